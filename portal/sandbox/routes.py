@@ -1,0 +1,78 @@
+"""Which endpoint answers a request, and who may call it."""
+
+import re
+from collections.abc import Callable
+
+from . import faults, files, storage, tenants
+from .catalogue import CLIENT_TOKEN
+from .wire import Refusal, Reply, Request, failure
+from .world import World
+
+FOR_THE_CLIENT: dict[str, Callable[[World, Request], Reply]] = {
+    "POST /tenants": tenants.create,
+    "GET /tenants": tenants.listing,
+    "PUT /tenants": tenants.update,
+}
+FOR_A_TENANT: dict[str, Callable[[World, Request, int], Reply]] = {
+    "POST /tenant/templates/apply": tenants.apply_template,
+    "POST /tenant/etl-schedules/run": tenants.run_schedules,
+    "GET /tenant/files": files.listing,
+    "GET /tenant/files/:id": files.detail,
+    "POST /tenant/files/upload": files.upload,
+    "POST /tenant/files/presign": files.presign,
+    "POST /tenant/files/confirm": files.confirm,
+    "PATCH /tenant/files/:id": files.set_visibility,
+    "POST /tenant/files/:id/sign": files.sign,
+    "DELETE /tenant/files/:id": files.delete,
+}
+FOR_ANYONE: dict[str, Callable[[World, Request], Reply]] = {
+    "PUT storage": storage.put,
+    "GET storage": storage.download,
+}
+ROUTES = {*FOR_THE_CLIENT, *FOR_A_TENANT, *FOR_ANYONE}
+STREAMED = {"PUT storage", "POST /tenant/files/upload"}
+TENANT_WRITES = {"POST /tenants", "PUT /tenants", "POST /tenant/templates/apply"}
+
+
+def resolve(method: str, path: str) -> tuple[str, str]:
+    """The route's name, empty if there is none, and the file id in the path."""
+    route = file_id = ""
+    if path.startswith("/v1/"):
+        route = f"{method} {path.removeprefix('/v1')}"
+        if route not in ROUTES and (found := re.fullmatch(r"/v1/tenant/files/([^/]+)(/sign)?", path)):
+            route, file_id = f"{method} /tenant/files/:id{found[2] or ''}", found[1]
+    elif found := re.fullmatch(r"/storage/\d+/([^/]+)" if method == "PUT" else r"/f/([^/]+)/.*", path):
+        route, file_id = f"{method} storage", found[1]
+    return route if route in ROUTES else "", file_id
+
+
+def answer(world: World, request: Request) -> Reply:
+    fault = world.script.pick(request)
+    request.fault = fault.kind if fault else None
+    call = world.journal.begin(request)
+    try:
+        if request.route not in FOR_ANYONE:
+            world.sleep(world.options.latency_seconds)
+        if fault:
+            reply = faults.play(fault, request, lambda: _work(world, request), world.sleep)
+        else:
+            reply = _work(world, request)
+        call.status = reply.status
+        return reply
+    finally:
+        # Before the answer leaves, or the caller's next call would count as overlapping this one.
+        world.journal.end(call)
+
+
+def _work(world: World, request: Request) -> Reply:
+    route = request.route
+    try:
+        if route in FOR_ANYONE:
+            return FOR_ANYONE[route](world, request)
+        if route in FOR_THE_CLIENT and request.bearer == CLIENT_TOKEN:
+            return FOR_THE_CLIENT[route](world, request)
+        if route in FOR_A_TENANT and (tenant_id := world.owner("tenant", request.bearer)):
+            return FOR_A_TENANT[route](world, request, tenant_id)
+    except Refusal as refusal:
+        return failure(world.options.refusal_status if route in TENANT_WRITES else refusal.status, str(refusal))
+    return failure(401, "Unauthorized")
