@@ -160,7 +160,7 @@ class Backstage:
         sha256 = None
         if row["writes"]:
             with storage.open_content(self.world, row) as content:
-                sha256 = hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[arg-type]
+                sha256 = hashlib.file_digest(content, "sha256").hexdigest()
         same = ("id", "tenant_id", "file_name", "file_size", "mime", "origin", "writes", "state", "criado_em")
         url = files.url(self.world, row["id"], row["file_name"])
         return vars(File(sha256=sha256, public=bool(row["public"]), url=url, **{key: row[key] for key in same}))

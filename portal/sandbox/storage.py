@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from sqlite3 import Connection, Row
-from typing import BinaryIO
 from urllib.parse import quote
 
 from .wire import Refusal, Reply, Request, block_size, paced, storage_failure
@@ -79,12 +78,12 @@ def download(world: World, request: Request) -> Reply:
     return Reply(content_type=mime, headers=headers, blocks=paced(_blocks(content, block_size(rate)), rate))
 
 
-def open_content(world: World, row: Row) -> BinaryIO:
+def open_content(world: World, row: Row) -> io.BufferedIOBase:
     # Files added in bulk have no blob, and read as zeros.
     return (world.blobs / row["blob"]).open("rb") if row["blob"] else io.BytesIO(bytes(row["file_size"]))
 
 
-def _blocks(content: BinaryIO, size: int) -> Iterator[bytes]:
+def _blocks(content: io.BufferedIOBase, size: int) -> Iterator[bytes]:
     with content:
         while block := content.read(size):
             yield block
