@@ -1,0 +1,49 @@
+import os
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import BaseCommand, CommandError
+from django.db import OperationalError, connection
+from django.db.migrations.executor import MigrationExecutor
+from django.utils import translation
+
+from portal import horusbi
+from portal.core import platform
+from portal.core.phrases import Refused, say
+from portal.vault import installation
+from portal.vault.redaction import redact
+
+
+def needs_migrating() -> bool:
+    executor = MigrationExecutor(connection)
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+class PortalCommand(BaseCommand):
+    """Checks the installation first, and reports expected failures in one line with no traceback."""
+
+    requires_system_checks: list[str] = []
+
+    def prepare(self) -> None:
+        if needs_migrating():
+            raise CommandError(
+                f"The database is not set up (data folder: {settings.DATA_DIR}). "
+                "Run `up` or `migrate` first, from the same folder and with the same settings."
+            )
+        installation.verify()
+        if settings.SANDBOX:
+            self.stderr.write("Using the sandbox: HORUSBI_CLIENT_TOKEN is not set.", style_func=str)
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        language = "pt-br" if (os.environ.get("LC_ALL") or os.environ.get("LANG", "")).startswith("pt") else "en"
+        with translation.override(language):
+            try:
+                self.prepare()
+                return super().execute(*args, **options)
+            except Refused as reason:
+                raise CommandError(str(reason)) from None
+            except horusbi.PlatformError as error:
+                raise CommandError(say(platform.explain(error))) from None
+            except OperationalError as error:
+                cause = redact(str(error).splitlines()[0])
+                raise CommandError(f"The database does not answer ({cause}). Check DATABASE_URL.") from None

@@ -1,0 +1,62 @@
+"""Fills a new sandbox portal, through the same workflows and jobs that staff use."""
+
+from django.contrib.auth.models import User
+
+from onboarding import orders, sync, tokens
+from onboarding.models import Agent, Template
+from onboarding.orders import Order, Pick, Value
+from portal.audit.trail import Actor
+from portal.core import platform
+from portal.jobs.models import Job
+from portal.jobs.running import run_here
+from portal.sandbox import catalogue
+from portal.sandbox.control import Sandbox
+
+API_VARIABLES: list[dict[str, object]] = [
+    {"key": "API_KEY", "description": "Chave da API do cliente", "secret": True, "required": True},
+    {"key": "CNPJ_EMPRESA", "description": "CNPJ da matriz", "kind": "cnpj"},
+]
+DATABASE_VARIABLES: list[dict[str, object]] = [
+    {"key": "DB_HOST", "description": "Servidor do ERP", "required": True},
+    {"key": "DB_USER", "description": "Usuário de leitura", "default": "horus"},
+    {"key": "DB_PASSWORD", "description": "Senha", "secret": True, "required": True},
+]
+
+
+def seed(apply_seconds: float) -> None:
+    sandbox = Sandbox(platform.api_url())
+    sandbox.configure(apply_seconds=0.05)
+    actor = Actor.system(User.objects.filter(is_superuser=True).first())
+    retail = _template("Varejo (API)", API_VARIABLES, platform_template=catalogue.API_TEMPLATE)
+    erp = _template("ERP local", DATABASE_VARIABLES, platform_template=catalogue.DATABASE_TEMPLATE)
+    line = _template("Linha Varejo", API_VARIABLES, platform_group=catalogue.PRODUCT_LINE)
+    broken = _template("Sempre falha", [], platform_template=catalogue.BROKEN_TEMPLATE)
+    cloud = tokens.save_shared_agent(Agent(), "Nuvem", catalogue.SHARED_AGENT_TOKEN, actor)
+
+    api = [Value("API_KEY", "chave-de-exemplo", True), Value("CNPJ_EMPRESA", "12ABC34501DE35", False)]
+    database = [
+        Value("DB_HOST", "erp.interno", False),
+        Value("DB_USER", "horus", False),
+        Value("DB_PASSWORD", "exemplo", True),
+    ]
+    for order in [
+        Order("Padaria Pão Dourado", "demo-1", retail, cloud, variables=api, first_load=True),
+        Order("Metalúrgica São Jorge", "demo-2", erp, None, variables=database, first_load=True),
+        Order("Farmácia Boa Saúde", "demo-3", line, cloud, variables=api[:1]),
+        Order("Transportes Ipê", "demo-4", broken, None),
+        Order(catalogue.FOREIGN_TENANT_NAME, "demo-5", retail, cloud, variables=api),
+        Order("Ótica Visão Clara", "demo-6", line, cloud, variables=api),
+    ]:
+        orders.place(order, actor)
+    sandbox.add_tenant("Construtora Horizonte", "demo-7")
+    sync.request_sync(actor)
+    while job := Job.objects.active().order_by("pk").first():
+        run_here(job)
+    sandbox.configure(apply_seconds=apply_seconds)
+
+
+def _template(name: str, variables: list[dict[str, object]], **ids: int) -> Pick:
+    template = Template.objects.create(name=name, **{field: str(value) for field, value in ids.items()})
+    for variable in variables:
+        template.variables.create(**variable)
+    return Pick.of(template)

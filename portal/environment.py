@@ -1,0 +1,99 @@
+"""Reads settings from the environment, then `.env`. A bad one is named in a single line, without its value."""
+
+import re
+import secrets
+import zoneinfo
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, overload
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+from dotenv import load_dotenv
+
+from portal.core.files import write_once
+from portal.core.text import is_token
+
+T = TypeVar("T")
+D = TypeVar("D")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+load_dotenv(".env", interpolate=False)
+env = environ.Env()
+
+
+@overload
+def read(name: str, parse: Callable[[str], T], expected: str) -> T | None: ...
+@overload
+def read(name: str, parse: Callable[[str], T], expected: str, default: D) -> T | D: ...
+def read(name: str, parse: Callable[[str], Any], expected: str, default: Any = None) -> Any:
+    text = env.ENVIRON.get(name, "").strip()
+    try:
+        return parse(text) if text else default
+    except (ValueError, LookupError, ImproperlyConfigured):
+        raise ImproperlyConfigured(f"{name} must be {expected}.") from None
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def number(name: str, default: int, lowest: int, highest: int) -> int:
+    def parse(text: str) -> int:
+        require(lowest <= int(text) <= highest)
+        return int(text)
+
+    return read(name, parse, f"a whole number from {lowest} to {highest}", default)
+
+
+def token(text: str) -> str:
+    require(is_token(text))
+    return text
+
+
+def web_address(text: str) -> str:
+    url = urlsplit(text)
+    require(url.hostname and url.port != 0 and not url.username and not url.query)
+    require(url.scheme == "https" or (url.scheme == "http" and url.hostname in LOOPBACK))
+    return text.rstrip("/")
+
+
+def redis_address(text: str) -> str:
+    url = urlsplit(text)
+    require(url.scheme in ("redis", "rediss") and url.hostname and url.port != 0)
+    require(re.fullmatch(r"/?\d*", url.path))
+    return text
+
+
+def database(text: str) -> dict[str, Any]:
+    require(urlsplit(text).scheme in ("postgres", "postgresql", "sqlite"))
+    config = env.db_url_config(text)
+    require(config["NAME"])
+    return dict(config)
+
+
+def mail(text: str) -> dict[str, Any]:
+    require(urlsplit(text).scheme in env.EMAIL_SCHEMES)
+    return dict(env.email_url_config(text))
+
+
+def time_zone(text: str) -> str:
+    return zoneinfo.ZoneInfo(text).key
+
+
+def private_folder(path: Path) -> Path:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.chmod(0o700)
+    except OSError as error:
+        raise ImproperlyConfigured(f"PORTAL_DATA_DIR must be a folder of ours: {path}: {error.strerror}.") from None
+    return path
+
+
+def stored_signing_key(path: Path) -> str:
+    """Losing this key only signs people out, so it is made whenever it is missing."""
+    if not path.exists():
+        write_once(path, secrets.token_urlsafe(50))
+    return path.read_text()

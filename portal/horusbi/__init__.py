@@ -1,0 +1,26 @@
+"""The HorusBI API client. Every guess about the platform lives here and is listed in docs/platform.md."""
+
+from .errors import Cause, NotSent, PlatformError, RateLimited, Refusal, Unauthorized, UnknownOutcome
+from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable
+from .tenants import Tenants, apply_template, run_load
+from .transport import Api
+
+__all__ = [
+    "Agent",
+    "Api",
+    "Cause",
+    "NotSent",
+    "Outcome",
+    "Override",
+    "PlatformError",
+    "RateLimited",
+    "Refusal",
+    "TemplateRef",
+    "Tenant",
+    "Tenants",
+    "Unauthorized",
+    "UnknownOutcome",
+    "Variable",
+    "apply_template",
+    "run_load",
+]

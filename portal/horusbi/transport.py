@@ -1,0 +1,171 @@
+"""One HTTP exchange, with its failures sorted. Nothing is repeated here: only a job may do that."""
+
+import contextlib
+import json
+import re
+import socket
+import ssl
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from http.cookiejar import DefaultCookiePolicy
+from typing import Any
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection
+
+from .errors import Cause, NotSent, RateLimited, Refusal, Unauthorized, UnknownOutcome, cause_of
+
+CONNECT_TIMEOUT = 10
+BLOCK_SIZE = 1 << 20
+LONGEST_ANSWER = 256 << 20
+# Routers forget a connection that stays silent while a template is applied.
+KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), 30)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL")
+    if hasattr(socket, name)
+]
+
+# (route, seconds) of this process's latest calls, for the status page.
+recent_calls: deque[tuple[str, float]] = deque(maxlen=200)
+_thread = threading.local()
+
+
+class _Adapter(HTTPAdapter):
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        options = [*HTTPConnection.default_socket_options, *KEEPALIVE]
+        super().init_poolmanager(*args, **kwargs, socket_options=options, blocksize=BLOCK_SIZE)
+
+
+@contextlib.contextmanager
+def _session(fresh: bool) -> Iterator[requests.Session]:
+    session = None if fresh else getattr(_thread, "session", None)
+    if session is None:
+        session = requests.Session()
+        session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        session.mount("https://", _Adapter())
+        session.mount("http://", _Adapter())
+    if fresh:
+        with session:
+            yield session
+    else:
+        _thread.session = session
+        yield session
+
+
+@dataclass
+class Answer:
+    status: int
+    body: bytes = field(repr=False)
+    retry_after: float | None
+
+
+def exchange(
+    method: str,
+    url: str,
+    *,
+    token: str | None,
+    timeout: float,
+    send_timeout: float = CONNECT_TIMEOUT,
+    fresh: bool = False,
+    **content: Any,
+) -> Answer:
+    """`fresh` opens a new connection: on a reused one, a close by the server looks like a lost answer."""
+
+    # Passing `auth` also keeps ~/.netrc out of the request.
+    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if token:
+            request.headers["Authorization"] = f"Bearer {token}"
+        return request
+
+    options = {"auth": authorize, "timeout": (send_timeout, timeout), "allow_redirects": False, "stream": True}
+    try:
+        with _session(fresh) as session, session.request(method, url, **options, **content) as response:  # type: ignore[arg-type]
+            return Answer(response.status_code, _read(response, time.monotonic() + timeout), _retry_after(response))
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        failure = _sort(error)
+    # Raised out here so that the library's error, which quotes the URL, is not chained to it.
+    raise failure
+
+
+def _read(response: requests.Response, deadline: float) -> bytes:
+    body = bytearray()
+    while block := response.raw.read1(BLOCK_SIZE, decode_content=True):
+        body += block
+        if time.monotonic() > deadline or len(body) > LONGEST_ANSWER:
+            raise UnknownOutcome("the answer did not end")
+    return bytes(body)
+
+
+def _retry_after(response: requests.Response) -> float | None:
+    with contextlib.suppress(KeyError, urllib3.exceptions.InvalidHeader):
+        return urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
+    return None
+
+
+def _sort(error: Exception) -> NotSent | UnknownOutcome:
+    reason = getattr(error.args[0], "reason", None) if error.args else None
+    if isinstance(reason, urllib3.exceptions.ProxyError):
+        reason = reason.original_error
+    if isinstance(reason, urllib3.exceptions.NameResolutionError):
+        return NotSent("unknown host")
+    if isinstance(reason, urllib3.exceptions.ConnectTimeoutError):
+        return NotSent("no connection")
+    if isinstance(reason, urllib3.exceptions.SSLError) and isinstance(reason.args[0], ssl.SSLCertVerificationError):
+        return NotSent("untrusted certificate")
+    timed_out = isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError)
+    return UnknownOutcome("time-out" if timed_out else "connection lost")
+
+
+@dataclass(frozen=True)
+class Api:
+    """The platform as the holder of one token sees it."""
+
+    url: str
+    token: str = field(repr=False)
+    apply_timeout: float = 180
+
+    def call(
+        self, method: str, path: str, *, timeout: float = 30, secrets: Iterable[str | None] = (), **content: Any
+    ) -> dict[str, Any]:
+        """Return the envelope of a success. `secrets` are masked should the platform quote them in an error."""
+        began = time.monotonic()
+        answer = exchange(method, self.url + path, token=self.token, timeout=timeout, **content)
+        recent_calls.append((f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic() - began))
+        try:
+            envelope = json.loads(answer.body)
+        except (ValueError, RecursionError):
+            envelope = None
+        if not isinstance(envelope, dict):
+            envelope = {}
+
+        if 200 <= answer.status < 300 and "data" in envelope and envelope.get("status") != "error":
+            return envelope
+        if answer.status == 429:
+            raise RateLimited(answer.retry_after)
+        said = str(envelope.get("message") or "")
+        message = _mask(said, [self.token, *secrets])
+        if answer.status == 401:
+            raise Unauthorized(message or "HTTP 401", tenant_token=path.startswith("/tenant/"))
+        cause = cause_of(said)
+        if cause is Cause.OTHER and b"AGENT_OFFLINE" in answer.body:
+            cause = Cause.AGENT_OFFLINE
+        client_error = 400 <= answer.status < 500 and answer.status != 408
+        if envelope.get("status") == "error" and (client_error or cause is not Cause.OTHER):
+            raise Refusal(message or f"HTTP {answer.status}", answer.status, cause)
+        unknown = UnknownOutcome(f"HTTP {answer.status}: {message}" if message else f"HTTP {answer.status}")
+        unknown.retry_after = answer.retry_after
+        raise unknown
+
+
+def _mask(message: str, secrets: Iterable[str | None]) -> str:
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        spellings = (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
+        pattern = "|".join(map(re.escape, spellings))
+        # A very short secret is masked only as a whole word, or it would garble the message.
+        message = re.sub(pattern if len(secret) > 3 else rf"(?<!\w)(?:{pattern})(?!\w)", "•••", message)
+    return message.replace("\0", "")[:500]

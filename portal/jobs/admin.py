@@ -1,0 +1,35 @@
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils.translation import gettext_lazy as _
+
+from portal.jobs.models import Job
+from portal.ui import navigation
+from portal.ui.admin import MirrorAdmin
+from portal.ui.tags import badge, moment
+
+navigation.add(navigation.SYSTEM, 10, _("Jobs"), "admin:jobs_job_changelist", "clock", "jobs.view_job")
+
+
+@admin.register(Job)
+class JobAdmin(MirrorAdmin[Job]):
+    list_display = ["title", "subject_name", "status", "attempts", "requester", "requested"]
+    list_filter = ["state", "queue"]
+    list_select_related = ["requester"]
+    empty_title = _("No jobs yet")
+    empty_text = _("Whatever the workers do for you is listed here, with its timeline.")
+
+    @admin.display(description=_("job"))
+    def title(self, job: Job) -> str:
+        return str(job)
+
+    @admin.display(description=_("state"))
+    def status(self, job: Job) -> str:
+        return badge(job.get_state_display(), job.tone)
+
+    @admin.display(description=_("requested"))
+    def requested(self, job: Job) -> str:
+        return moment(job.created_at)
+
+    def detail(self, request: HttpRequest, job: Job) -> HttpResponse:
+        return render(request, "jobs/job.html", {"title": str(job), "job": job, "subject": job.subject()})

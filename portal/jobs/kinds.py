@@ -1,0 +1,39 @@
+"""The kinds of job, and the queues that keep them from starving each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+    from portal.jobs.models import Job
+    from portal.jobs.running import Run
+
+
+class Queue(models.TextChoices):
+    TENANTS = "tenants", _("Tenants")
+    BATCHES = "batches", _("Batches")
+    UPLOADS = "uploads", _("Uploads")
+    HOUSEKEEPING = "housekeeping", _("Housekeeping")
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    label: "StrOrPromise"
+    queue: Queue
+    # One attempt. It may be cut anywhere and run again, so it must start from what the database says.
+    work: Callable[["Run"], None]
+    # Called in the transaction that ends the job, however it ends.
+    on_end: Callable[["Job"], None] | None = None
+    max_setbacks: int = 12
+
+    def __post_init__(self) -> None:
+        KINDS[self.name] = self
+
+
+KINDS: dict[str, Kind] = {}

@@ -1,0 +1,28 @@
+from django.conf import settings
+from django.core.mail import EmailMessage, get_connection
+from django.utils.translation import gettext_lazy as _
+
+from portal.core.phrases import Refused, phrase
+from portal.jobs.running import Retry, Run
+
+
+def send_once(run: Run, *, to: str, subject: str, text: str, path: str) -> None:
+    """Retries until the mail server answers; a message that may have left is never sent again."""
+    if run.job.progress.get("sent"):
+        return
+    body = f"{text}\n\n{settings.PORTAL_URL}{path}" if settings.PORTAL_URL else text
+    server = get_connection()
+    try:
+        server.open()
+    except OSError as error:
+        why = _("The mail server could not be reached (%(detail)s). Check EMAIL_URL.")
+        raise Retry(phrase(why, detail=type(error).__name__)) from None
+    try:
+        with run.writing() as job:
+            job.progress["sent"] = True
+        EmailMessage(subject, body, to=[to], connection=server).send()
+    except OSError as error:
+        why = _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM.")
+        raise Refused(why, detail=type(error).__name__) from None
+    finally:
+        server.close()

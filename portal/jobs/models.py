@@ -1,0 +1,136 @@
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from django.apps import apps
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from portal.core.phrases import Phrase
+from portal.jobs.kinds import KINDS, Queue
+from portal.vault.fields import EncryptedField
+
+ACTIVE = ("queued", "running")
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def active(self) -> Self:
+        return self.filter(state__in=ACTIVE)
+
+    def about(self, subject: models.Model | None) -> Self:
+        return self.filter(**subject_columns(subject))
+
+    def due(self) -> Self:
+        """Waiting for a worker, or left behind by one."""
+        return self.active().filter(due_at__lte=timezone.now())
+
+
+def subject_columns(subject: models.Model | None) -> dict[str, Any]:
+    return {"subject_type": subject._meta.label_lower if subject else "", "subject_id": subject.pk if subject else 0}
+
+
+class Job(models.Model):
+    """The truth about a piece of work. The broker only carries its id."""
+
+    class State(models.TextChoices):
+        QUEUED = "queued", _("Queued")
+        RUNNING = "running", _("Running")
+        SUCCEEDED = "succeeded", _("Done")
+        FAILED = "failed", _("Failed")
+        CANCELLED = "cancelled", _("Cancelled")
+
+    kind = models.CharField(_("job"), max_length=60)
+    queue = models.CharField(_("queue"), max_length=20, choices=Queue)
+    subject_type = models.CharField(max_length=60, blank=True)
+    subject_id = models.BigIntegerField(default=0)
+    subject_name = models.TextField(_("subject"), blank=True)
+    requester = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", verbose_name=_("requested by")
+    )
+    arguments = models.JSONField(default=dict)
+    # Erased when the job ends.
+    secret = EncryptedField()
+
+    state = models.CharField(_("state"), max_length=10, choices=State, default=State.QUEUED)
+    attempts = models.PositiveIntegerField(_("attempts"), default=0)
+    setbacks = models.PositiveIntegerField(default=0)
+    # While queued, the time of the next attempt; while running, the end of the lease.
+    due_at = models.DateTimeField(default=timezone.now)
+    lease = models.UUIDField(null=True)
+    published_at = models.DateTimeField(null=True)
+    progress = models.JSONField(default=dict)
+    timeline = models.JSONField(default=list)
+    error = models.JSONField(null=True)
+    created_at = models.DateTimeField(_("requested"), default=timezone.now)
+    finished_at = models.DateTimeField(_("finished"), null=True, db_index=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+        default_permissions = ("view",)
+        constraints = [
+            models.UniqueConstraint(
+                fields=["kind", "subject_type", "subject_id"],
+                condition=models.Q(state__in=ACTIVE),
+                name="one_active_job_per_kind_and_subject",
+            )
+        ]
+        indexes = [
+            models.Index(fields=["state", "queue", "due_at"], name="job_due"),
+            models.Index(fields=["subject_type", "subject_id"], name="job_subject"),
+        ]
+
+    def __str__(self) -> str:
+        return str(KINDS[self.kind].label) if self.kind in KINDS else self.kind
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:jobs_job_change", args=[self.pk])
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def tone(self) -> str:
+        return {"queued": "busy", "running": "busy", "succeeded": "good", "failed": "bad"}.get(self.state, "plain")
+
+    def subject(self) -> Any:
+        return apps.get_model(self.subject_type).objects.filter(pk=self.subject_id).first() if self.subject_id else None
+
+    def add_step(self, what: Phrase) -> None:
+        # A long wait repeats itself; the first time says it all.
+        if not self.timeline or self.timeline[-1]["what"] != what:
+            self.timeline.append({"at": timezone.now().isoformat(), "what": what})
+
+    def steps(self) -> list[tuple[datetime, Phrase]]:
+        return [(datetime.fromisoformat(step["at"]), step["what"]) for step in self.timeline]
+
+
+class WorkerQuerySet(models.QuerySet["Worker"]):
+    def alive(self) -> Self:
+        return self.filter(seen_at__gte=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
+
+    def unserved_queues(self) -> list[Queue]:
+        served = set(self.alive().values_list("queue", flat=True))
+        return [queue for queue in Queue if queue not in served]
+
+
+class Worker(models.Model):
+    """A worker process's heartbeat."""
+
+    name = models.CharField(primary_key=True, max_length=300)
+    queue = models.CharField(max_length=20, choices=Queue)
+    threads = models.PositiveIntegerField()
+    busy = models.PositiveIntegerField()
+    # Route -> seconds taken by its latest calls to the platform.
+    latencies = models.JSONField(default=dict)
+    seen_at = models.DateTimeField()
+
+    objects = WorkerQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()

@@ -1,0 +1,67 @@
+"""Asking for work, calling it off, and making sure that the broker knows of it."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models import Model, Q
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from portal.audit.trail import Actor
+from portal.core.phrases import Phrase, phrase
+from portal.jobs import broker
+from portal.jobs.kinds import KINDS, Kind
+from portal.jobs.models import Job, subject_columns
+
+REPUBLISH_AFTER = timedelta(seconds=5)
+
+
+def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = None, **arguments: Any) -> Job:
+    """Return the active job of this kind and subject, making one if there is none."""
+    same = Job.objects.active().about(subject).filter(kind=kind.name)
+    if job := same.first():
+        return job
+    job = Job(kind=kind.name, queue=kind.queue, requester=actor.user, arguments=arguments, secret=secret)
+    job.subject_type, job.subject_id = subject_columns(subject).values()
+    job.subject_name = str(subject or "")
+    job.published_at = job.created_at
+    try:
+        with transaction.atomic():
+            job.save()
+    except IntegrityError:
+        return Job.objects.about(subject).filter(kind=kind.name).latest("pk")
+    transaction.on_commit(lambda: broker.publish(job.queue, [job.pk]))
+    return job
+
+
+def close(job: Job, state: Job.State, error: Phrase | None = None) -> None:
+    """End a job whose row the caller's transaction has locked."""
+    job.state, job.error, job.finished_at = state, error, timezone.now()
+    job.lease = job.secret = None
+    if error:
+        job.add_step(error)
+    job.save()
+    if on_end := KINDS[job.kind].on_end:
+        on_end(job)
+
+
+@transaction.atomic
+def cancel(job: Job) -> bool:
+    """A worker that is running the job loses its lease, and so writes nothing more."""
+    current = Job.objects.active().select_for_update().filter(pk=job.pk).first()
+    if current:
+        current.add_step(phrase(_("Cancelled.")))
+        close(current, Job.State.CANCELLED)
+    return current is not None
+
+
+def republish(queue: str, *, most: int) -> None:
+    """Publish retries that have come due, orphans, and jobs whose message was lost."""
+    now = timezone.now()
+    unannounced = Q(published_at=None) | Q(published_at__lt=now - REPUBLISH_AFTER)
+    ids = list(
+        Job.objects.due().filter(unannounced, queue=queue).order_by("due_at").values_list("pk", flat=True)[:most]
+    )
+    if ids and broker.publish(queue, ids):
+        Job.objects.due().filter(pk__in=ids, due_at__lte=now).update(published_at=now)

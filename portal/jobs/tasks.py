@@ -1,0 +1,26 @@
+from datetime import timedelta
+
+from django.contrib.sessions.backends.db import SessionStore
+from django.db import close_old_connections
+from django.utils import timezone
+
+from portal.jobs import broker, running
+from portal.jobs.models import Job, Worker
+from portal.vault.models import Draft
+
+
+@broker.app.task(name=broker.RUN_JOB)
+def run_job(job_id: int) -> None:
+    close_old_connections()
+    running.run_job(job_id)
+
+
+def forget_what_expired() -> None:
+    now = timezone.now()
+    Draft.objects.filter(expires_at__lte=now).delete()
+    Worker.objects.filter(seen_at__lt=now - timedelta(hours=1)).delete()
+    Job.objects.filter(queue="housekeeping", requester=None, finished_at__lt=now - timedelta(days=7)).delete()
+    SessionStore.clear_expired()
+
+
+broker.every(600, forget_what_expired)

@@ -1,0 +1,80 @@
+"""A Celery worker for one queue, with a thread that reports its heartbeat and republishes what is due."""
+
+import logging
+import os
+import socket
+import threading
+import time
+import warnings
+from collections import defaultdict
+from typing import Any
+
+from celery import signals
+from celery.beat import Scheduler, Service
+from celery.exceptions import SecurityWarning
+from django.conf import settings
+from django.db import Error, connection
+from django.utils import timezone
+
+from portal.horusbi.transport import recent_calls
+from portal.jobs import leases, queueing, running
+from portal.jobs.broker import app
+from portal.jobs.models import Worker
+
+log = logging.getLogger(__name__)
+TICK = 0.5
+
+
+@signals.setup_logging.connect
+def keep_our_logging(**kwargs: Any) -> None:
+    """Celery leaves logging alone once this signal has a receiver."""
+
+
+@signals.worker_shutting_down.connect
+def wind_down(**kwargs: Any) -> None:
+    running.stopping.set()
+
+
+def work(queue: str) -> None:
+    name = f"{queue}@{socket.gethostname()}:{os.getpid()}"
+    threads = settings.WORKER_THREADS[queue]
+    threading.Thread(target=_watch, args=(name, queue, threads), daemon=True).start()
+    warnings.simplefilter("ignore", SecurityWarning)
+    app.Worker(
+        hostname=name,
+        queues=[queue],
+        pool_cls="threads",
+        concurrency=threads,
+        quiet=True,
+        without_mingle=True,
+        without_gossip=True,
+        without_heartbeat=True,
+    ).start()
+    Worker.objects.filter(name=name).delete()
+
+
+def beat() -> None:
+    Service(app, scheduler_cls=Scheduler, max_interval=5).start()
+
+
+def _watch(name: str, queue: str, threads: int) -> None:
+    next_heartbeat = 0.0
+    while not running.stopping.is_set():
+        try:
+            busy = len(leases.held)
+            if time.monotonic() >= next_heartbeat:
+                next_heartbeat = time.monotonic() + settings.JOB_LEASE_SECONDS / 4
+                Worker(name, queue, threads, busy, _latencies(), timezone.now()).save()
+            # Only as many as we have idle threads for, so that a backlog never floods the broker.
+            queueing.republish(queue, most=max(threads - busy, 0))
+        except Error as error:
+            log.warning("The database did not answer: %s", error)
+            connection.close()
+        time.sleep(TICK)
+
+
+def _latencies() -> dict[str, list[float]]:
+    by_route = defaultdict(list)
+    for route, seconds in recent_calls.copy():
+        by_route[route].append(round(seconds, 3))
+    return by_route

@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import CommandError
+
+from onboarding.models import Tenant
+from portal import health, horusbi
+from portal.core import platform
+from portal.core.commands import PortalCommand, needs_migrating
+from portal.core.phrases import say
+from portal.horusbi.files import Files
+from portal.vault import installation
+
+CURES = {
+    "database": "Check DATABASE_URL, and that the server is running.",
+    "broker": "Check REDIS_URL, and that the server is running.",
+    "workers": "Start `up` or `worker`, or restart them.",
+}
+# (verdict, subject, what was found)
+Finding = tuple[str, str, str]
+
+
+class Command(PortalCommand):
+    help = "Check the settings, database, broker, workers and, with read-only calls, the platform's answers."
+
+    def prepare(self) -> None:
+        """Whatever would stop another command is a finding here."""
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        failures = 0
+        for verdict, subject, text in self._findings():
+            failures += verdict == "FAIL"
+            self.stdout.write(f"{verdict:<5}{subject}: {text}")
+        if failures:
+            raise CommandError(f"Checks that failed: {failures}.")
+
+    def _findings(self) -> Iterator[Finding]:
+        where = "the sandbox (HORUSBI_CLIENT_TOKEN is not set)" if settings.SANDBOX else settings.HORUSBI_API_URL
+        yield "ok", "settings", f"platform {where}, data in {settings.DATA_DIR}"
+        parts = health.parts()
+        for part, how in parts.items():
+            yield ("ok", part, "working") if how == "ok" else ("FAIL", part, f"{how}. {CURES[part]}")
+        usable = parts["database"] == "ok"
+        if usable and needs_migrating():
+            usable = False
+            yield "FAIL", "migrations", "some are not applied. Run `up` or `migrate`."
+        try:
+            if usable:
+                installation.verify()
+                yield "ok", "keys", "they open this database"
+            yield from self._platform(usable)
+        except ImproperlyConfigured as problem:
+            yield "FAIL", "keys", str(problem)
+        except horusbi.PlatformError as error:
+            yield "FAIL", "platform", f"{say(platform.explain(error))} docs/platform.md lists what the portal assumes."
+
+    def _platform(self, with_database: bool) -> Iterator[Finding]:
+        tenants = platform.client().all()
+        yield "ok", "GET /tenants", f"{len(tenants)} tenants, in a shape that the portal reads"
+        for attribute, consequence in [
+            ("external_id", "sync can match only by platform id"),
+            ("token", "adopted tenants need their Tenant Token entered by hand"),
+            ("variables", "variables can be changed only in HEC"),
+            ("created_at", "an older tenant of the same name and id cannot be told from ours after a lost answer"),
+            ("status", "a lost answer is settled only once the create time-out has passed"),
+        ]:
+            if tenants and all(getattr(tenant, attribute) is None for tenant in tenants):
+                yield "note", "GET /tenants", f"no {attribute}: {consequence}"
+        if words := {tenant.status for tenant in tenants if tenant.status and not (tenant.done or tenant.failed)}:
+            yield "note", "GET /tenants", f"status words taken to mean “not done yet”: {', '.join(sorted(words))}"
+
+        known = Tenant.objects.filter(token__isnull=False).first() if with_database else None
+        if token := next((tenant.token for tenant in tenants if tenant.token), known and known.token):
+            Files(platform.api(str(token))).page(limit=1)
+            yield "ok", "GET /tenant/files", "in a shape that the portal reads"
+        else:
+            yield "note", "GET /tenant/files", "not tried: no Tenant Token is known yet"

@@ -1,0 +1,133 @@
+"""The portal's long-running processes, and a supervisor that forks them.
+
+Forking one loaded parent starts them in a fraction of the time, and memory, that separate interpreters take.
+"""
+
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import connections
+from gunicorn.app.base import BaseApplication
+
+from portal.jobs import worker
+
+log = logging.getLogger(__name__)
+Program = Callable[[], None]
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), backlog=1024)
+    except (OSError, OverflowError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise CommandError(f"Cannot listen on {host}:{port} ({cause}). Choose another port with --port.") from None
+
+
+class WebServer(BaseApplication):
+    def __init__(self, listener: socket.socket, processes: int) -> None:
+        self.options = {
+            "bind": f"fd://{listener.fileno()}",
+            "workers": processes,
+            "worker_class": "gthread",
+            "threads": 12,
+            "graceful_timeout": 20,
+            "loglevel": "warning",
+            "control_socket_disable": True,
+        }
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self.options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        from portal.wsgi import application
+
+        return application
+
+
+def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
+    return {"web": lambda: WebServer(listener, processes).run()}
+
+
+def workers(queues: list[str]) -> dict[str, Program]:
+    return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
+
+
+def fork(name: str, program: Program) -> BaseProcess:
+    connections.close_all()
+    # Keeps the collector from touching, and so copying, the pages that children share.
+    gc.freeze()
+    process = multiprocessing.get_context("fork").Process(target=_child, args=(program,), name=name)
+    process.start()
+    return process
+
+
+def _child(program: Program) -> None:
+    # Its own group, so that Ctrl-C reaches only the supervisor, which stops things in order.
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    program()
+
+
+def _die_with_parent() -> None:
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(0, signal.SIGKILL)
+
+
+class Supervisor:
+    """Restarts what dies. On leaving, it gives its children `patience` seconds to finish; leases cover the rest."""
+
+    def __init__(self, patience: float) -> None:
+        self.patience = patience
+        self.programs: dict[str, Program] = {}
+        self.children: dict[str, BaseProcess] = {}
+
+    def __enter__(self) -> "Supervisor":
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, signal.default_int_handler)
+        return self
+
+    def start(self, programs: dict[str, Program]) -> None:
+        self.programs |= programs
+        self.children |= {name: fork(name, program) for name, program in programs.items()}
+
+    def watch(self) -> None:
+        while True:
+            wait([child.sentinel for child in self.children.values()], timeout=1)
+            for name, child in list(self.children.items()):
+                if not child.is_alive():
+                    log.warning("%s stopped with code %s; starting it again.", name, child.exitcode)
+                    time.sleep(1)
+                    self.start({name: self.programs[name]})
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> bool:
+        deadline = time.monotonic() + self.patience
+        # The sandbox goes last, so that calls under way can end.
+        groups = [[c for name, c in self.children.items() if (name == "sandbox") == last] for last in (False, True)]
+        try:
+            for group in groups:
+                for child in group:
+                    child.terminate()
+                for child in group:
+                    child.join(max(deadline - time.monotonic(), 0.5))
+        finally:
+            for child in self.children.values():
+                if child.is_alive() and child.pid:
+                    os.killpg(child.pid, signal.SIGKILL)
+        return kind is KeyboardInterrupt

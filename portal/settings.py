@@ -1,0 +1,171 @@
+"""Every setting that an operator may change is listed in docs/settings.md."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import django_stubs_ext
+from django.core.exceptions import ImproperlyConfigured
+
+from portal import environment as env
+from portal.sandbox.catalogue import CLIENT_TOKEN as SANDBOX_TOKEN
+
+django_stubs_ext.monkeypatch()
+
+PACKAGE_DIR = Path(__file__).resolve().parent
+ADDRESS = "an https:// address (http:// only on 127.0.0.1)"
+
+# The platform
+
+_token = env.read("HORUSBI_CLIENT_TOKEN", env.token, "the token alone, with no spaces or accents")
+SANDBOX = _token is None
+HORUSBI_CLIENT_TOKEN = _token or SANDBOX_TOKEN
+HORUSBI_API_URL = env.read(
+    "HORUSBI_API_URL", env.web_address, ADDRESS, None if SANDBOX else "https://api.horusbi.com.br/v1"
+)
+if SANDBOX and HORUSBI_API_URL and urlsplit(HORUSBI_API_URL).hostname not in env.LOOPBACK:
+    raise ImproperlyConfigured("HORUSBI_API_URL is set but HORUSBI_CLIENT_TOKEN is not. Set both, or neither.")
+HORUSBI_APPLY_TIMEOUT = 180
+
+# Data
+
+_root = env.private_folder(env.read("PORTAL_DATA_DIR", Path, "a folder", Path("var")).expanduser().resolve())
+DATA_DIR = env.private_folder(_root / "sandbox") if SANDBOX else _root
+SANDBOX_DIR = _root / "sandbox" / "platform"
+SPOOL_DIR = env.read("PORTAL_SPOOL_DIR", Path, "a folder", DATA_DIR / "spool").resolve()
+
+SECRET_KEY = env.read("PORTAL_SECRET_KEY", str, "text") or env.stored_signing_key(DATA_DIR / "signing.key")
+ENCRYPTION_KEYS = env.read("PORTAL_ENCRYPTION_KEYS", str, "text")
+ENCRYPTION_KEYS_FILE = DATA_DIR / "encryption.keys"
+
+_database: dict[str, Any] = env.read(
+    "DATABASE_URL",
+    env.database,
+    "like postgres://user:password@host:5432/name",
+    {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "portal.sqlite3")},
+)
+_options: dict[str, Any] = {"connect_timeout": 5}
+if "sqlite" in _database["ENGINE"]:
+    _options = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 30,
+        # FULL: an attempt recorded before its call must survive a power cut.
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA mmap_size=1073741824",
+    }
+_database["OPTIONS"] = _options | _database.get("OPTIONS", {})
+DATABASES = {"default": _database | {"CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Work
+
+REDIS_URL = env.read("REDIS_URL", env.redis_address, "like redis://host:6379/0")
+CREATE_CONCURRENCY = env.number("PORTAL_CREATE_CONCURRENCY", 8, 1, 64)
+WORKER_THREADS = {"tenants": 16, "batches": CREATE_CONCURRENCY, "uploads": 12, "housekeeping": 4}
+JOB_LEASE_SECONDS = 15
+
+# The web
+
+DEBUG = False
+PORTAL_URL = env.read("PORTAL_URL", env.web_address, ADDRESS)
+ALLOWED_HOSTS = ["127.0.0.1", "localhost", *([str(urlsplit(PORTAL_URL).hostname)] if PORTAL_URL else [])]
+ROOT_URLCONF = "portal.urls"
+LOGIN_URL = "admin:login"
+LOGIN_REDIRECT_URL = "admin:index"
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 2000
+
+INSTALLED_APPS = [
+    "portal",
+    "filesrepo",
+    "onboarding",
+    "onboarding.batches",
+    "portal.jobs",
+    "portal.audit",
+    "portal.vault",
+    "portal.ui",
+    "portal.site_config.PortalAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "django.forms",
+    "django_htmx",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.locale.LocaleMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "portal.ui.middleware.whole_page_redirects",
+]
+
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": ["'self'"],
+        "base-uri": ["'none'"],
+        "form-action": ["'self'"],
+        "frame-ancestors": ["'none'"],
+        "object-src": ["'none'"],
+    }
+}
+
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        # A wheel carries the templates inside the package; a checkout has them beside it.
+        "DIRS": [
+            PACKAGE_DIR / "templates" if (PACKAGE_DIR / "templates").is_dir() else PACKAGE_DIR.parent / "templates"
+        ],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+                "portal.chrome.context",
+            ],
+            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "portal.ui.tags"],
+        },
+    }
+]
+FORM_RENDERER = "portal.ui.forms.Renderer"
+
+STATIC_URL = "/static/"
+# Served straight from the packages, so there is no collectstatic step.
+WHITENOISE_USE_FINDERS = True
+
+LANGUAGE_CODE = "en"
+LANGUAGES = [("en", "English"), ("pt-br", "Português")]
+LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
+LOCALE_PATHS = sorted((PACKAGE_DIR / "locales").glob("*"))
+TIME_ZONE = env.read("PORTAL_TIME_ZONE", env.time_zone, "a zone name such as America/Sao_Paulo", "America/Sao_Paulo")
+
+_mail = env.read("EMAIL_URL", env.mail, "like smtp+tls://user:password@host:587")
+SEND_MAIL = _mail is not None
+globals().update(_mail or {})
+EMAIL_TIMEOUT = 20
+DEFAULT_FROM_EMAIL = env.read("EMAIL_FROM", str, "an address", "Horus Portal <horus-portal@localhost>")
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "portal.vault.logs.JsonFormatter"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    # No handlers of Django's own: its error mails would carry request data.
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "portal": {"level": "INFO"}},
+}

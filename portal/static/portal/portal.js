@@ -1,0 +1,77 @@
+// Small behaviours that pages ask for with data attributes, since the CSP allows no inline script.
+
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+async function fetchSecret(box) {
+  const headers = { "X-CSRFToken": document.body.dataset.csrf };
+  const answer = await fetch(box.dataset.reveal, { method: "POST", headers }).then((r) => r.json()).catch(() => ({}));
+  const problem = box.querySelector(".errorlist");
+  problem.hidden = Boolean(answer.secret);
+  if (!answer.secret) problem.textContent = answer.error || problem.dataset.text;
+  return answer.secret;
+}
+
+function showSecret(box, secret) {
+  box.querySelector("output").textContent = secret || "•".repeat(24);
+  box.querySelector("[data-action=reveal]").hidden = Boolean(secret);
+  box.querySelector("[data-action=conceal]").hidden = !secret;
+  box.querySelector("[data-action=reveal]:not([hidden]), [data-action=conceal]:not([hidden])").focus();
+}
+
+const actions = {
+  menu: (button) => button.setAttribute("aria-expanded", button.ariaExpanded !== "true"),
+  print: () => print(),
+  theme() {
+    const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
+  },
+  reveal: async (button, box) => showSecret(box, await fetchSecret(box)),
+  conceal: (button, box) => showSecret(box, ""),
+  async copy(button, box) {
+    const text = button.dataset.text || (await fetchSecret(box));
+    if (!text) return;
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      // The browser withheld the clipboard, so let the person copy by hand.
+      return box && showSecret(box, text);
+    }
+    const label = button.querySelector("span");
+    button.dataset.label ??= label.textContent;
+    label.textContent = button.dataset.done;
+    setTimeout(() => (label.textContent = button.dataset.label), 2000);
+  },
+};
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-action]");
+  if (button) actions[button.dataset.action]?.(button, button.closest("[data-reveal]"));
+  for (const menu of document.querySelectorAll(".filter[open]")) menu.open = menu.contains(target);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.dataset.masks) document.getElementById(target.dataset.masks).type = target.checked ? "password" : "text";
+  if ("refreshes" in target.dataset) target.form.requestSubmit(target.form.querySelector("[value=refresh]"));
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.getElementById("searchbar");
+  if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
+    event.preventDefault();
+    search.select();
+  }
+  if (event.key === "Escape") for (const menu of document.querySelectorAll(".filter[open]")) menu.open = false;
+});
+
+// A live part waits while someone is choosing something in it.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (detail.target.id === "live" && detail.target.querySelector(".filter[open], .action-select:checked")) detail.shouldSwap = false;
+});
+
+// A page that can no longer update itself must not pass for current.
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  document.getElementById("offline").hidden = Boolean(detail.successful);
+});
+
+document.addEventListener("htmx:afterSwap", ({ target }) => target.querySelector("[data-attend]")?.focus());

@@ -1,0 +1,98 @@
+"""The stock changelist, made safe and quick for large tables."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern
+
+from portal.core.text import fold
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+M = TypeVar("M", bound=Model)
+
+
+class CappedPaginator(Paginator[Any]):
+    """Counts only a few pages past the current one: a full count is the slowest part of a long list."""
+
+    cap = 1000
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.object_list.order_by().values("pk")[: self.cap + 1].count())  # type: ignore[attr-defined]
+
+    @property
+    def capped(self) -> bool:
+        return self.count > self.cap
+
+
+class PortalAdmin(admin.ModelAdmin[M]):
+    """With `search_fields = ["search_text"]`, a column of folded text, search ignores case and accents."""
+
+    list_per_page = 50
+    list_max_show_all = 0
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    ordering = ["-pk"]
+    actions: Any = None
+    empty_value_display = "—"
+    # Query parameters that may filter the list, besides those of `list_filter`.
+    allowed_lookups: tuple[str, ...] = ()
+    empty_title: "StrOrPromise" = ""
+    empty_text: "StrOrPromise" = ""
+
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
+        paginator = CappedPaginator(queryset, per_page)
+        page = request.GET.get("p", "")
+        paginator.cap += int(page[:7]) // 10 * 10 * per_page if page.isdecimal() else 0
+        return paginator
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Django would let a query string filter on, and so probe, any column."""
+        fields = [each[0] if isinstance(each, tuple) else each for each in self.list_filter]
+        allowed = {*self.allowed_lookups, *(getattr(each, "parameter_name", None) for each in fields)}
+        allowed |= {f"{name}__{how}" for name in fields if isinstance(name, str) for how in ("exact", "id__exact")}
+        return lookup in allowed
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[M], search_term: str) -> Any:
+        if list(self.search_fields) != ["search_text"]:
+            return super().get_search_results(request, queryset, search_term)
+        for word in fold(search_term).split()[:10]:
+            queryset = queryset.filter(search_text__contains=word)
+        return queryset, False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        title = str(self.opts.verbose_name_plural)
+        return super().changelist_view(request, {"title": title[:1].upper() + title[1:], **(extra_context or {})})
+
+
+class MirrorAdmin(PortalAdmin[M]):
+    """A list of rows that only workflows may change: a stock form would alter the copy and not the platform."""
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    has_delete_permission = has_change_permission
+
+    def get_urls(self) -> list[URLPattern]:
+        return [url for url in super().get_urls() if (url.name or "").endswith(("_changelist", "_change"))]
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if (row := self.get_object(request, object_id)) is None:
+            raise Http404
+        return self.detail(request, row)
+
+    def detail(self, request: HttpRequest, row: M, /) -> HttpResponse:
+        return redirect(row.get_absolute_url())  # type: ignore[attr-defined]

@@ -1,0 +1,70 @@
+"""What every page of ours is built from."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.forms import BaseForm
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render, resolve_url
+from django.views.decorators.http import require_POST
+
+from portal.core.phrases import Refused
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+View = Callable[..., HttpResponseBase]
+
+
+def page(*permissions: str) -> Callable[[View], View]:
+    """For signed-in staff who hold all of the permissions; never cached."""
+
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def guarded(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            request.sensitive_post_parameters = "__ALL__"  # type: ignore[attr-defined]
+            if not request.user.has_perms(permissions):
+                raise PermissionDenied
+            return view(request, **kwargs)
+
+        guarded.permissions = permissions  # type: ignore[attr-defined]
+        return admin.site.admin_view(guarded)
+
+    return decorate
+
+
+def button(*permissions: str) -> Callable[[View], View]:
+    """A page that only takes a POST."""
+    return lambda view: page(*permissions)(require_POST(view))
+
+
+@contextmanager
+def reporting(request: HttpRequest, success: "StrOrPromise" = "") -> Iterator[None]:
+    """Turn a workflow's refusal, or its success, into a message on the next page."""
+    try:
+        yield
+    except Refused as reason:
+        messages.error(request, str(reason))
+    else:
+        if success:
+            messages.success(request, str(success))
+
+
+def ask(
+    request: HttpRequest,
+    title: "StrOrPromise",
+    *,
+    back: Any,
+    submit: "StrOrPromise",
+    form: BaseForm | None = None,
+    template: str = "portal/ask.html",
+    **context: Any,
+) -> HttpResponse:
+    """A confirmation or a small form. `back` is a model or a URL name. Context: `text`, `warnings`, `danger`."""
+    context |= {"back": resolve_url(back), "about": "" if isinstance(back, str) else str(back)}
+    return render(request, template, {"title": title, "submit": submit, "form": form, **context})

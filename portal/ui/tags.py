@@ -1,0 +1,67 @@
+"""Template tags and filters that every template has without loading them."""
+
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.template.defaultfilters import floatformat
+from django.templatetags.static import static
+from django.utils import timezone, translation
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext as _
+
+from portal.core import phrases
+
+register = template.Library()
+register.filter(phrases.say)
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("portal/icons.svg"), name
+    )
+
+
+@register.simple_tag
+def badge(label: Any, tone: str = "plain") -> SafeString:
+    """Tones: good, bad, warn, busy, info, plain."""
+    return format_html('<span class="badge {}">{}</span>', tone, label)
+
+
+@register.filter
+def moment(when: datetime | None, seconds: bool = False) -> str:
+    if when is None:
+        return "—"
+    day = "%d/%m/%Y" if translation.get_language() == "pt-br" else "%Y-%m-%d"
+    return timezone.localtime(when).strftime(f"{day} %H:%M:%S" if seconds else f"{day} %H:%M")
+
+
+@register.filter
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)} {unit}"
+    return f"{floatformat(max(seconds, 0), 1 if seconds < 1 else 0)} s"
+
+
+@register.filter
+def ago(when: datetime | None) -> str:
+    if when is None:
+        return "—"
+    seconds = (timezone.now() - when).total_seconds()
+    text = _("just now") if seconds < 120 else _("%(time)s ago") % {"time": duration(seconds)}
+    return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), moment(when), text)
+
+
+@register.simple_tag(takes_context=True)
+def live(context: template.Context, active: Any, seconds: int = 1) -> SafeString:
+    """Attributes for the one element of a page that reloads itself while `active`."""
+    if not active:
+        return format_html('id="{}"', "live")
+    return format_html(
+        'id="live" hx-get="{}" hx-trigger="every {}s" hx-select="#live" hx-select-oob="#notices" hx-swap="outerHTML"',
+        context["request"].get_full_path(),
+        seconds,
+    )

@@ -1,0 +1,16 @@
+from django.contrib import admin
+from django.urls import include, path
+from django.views.generic import RedirectView
+from django.views.i18n import set_language
+
+from portal.health import healthz
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("healthz", healthz, name="healthz"),
+    path("language/", set_language, name="set_language"),
+    path("admin/filesrepo/", include("filesrepo.urls")),
+    path("admin/batches/", include("onboarding.batches.urls")),
+    path("admin/onboarding/", include("onboarding.urls")),
+    path("admin/", admin.site.urls),
+]
