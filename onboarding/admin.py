@@ -1,0 +1,130 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
+
+from onboarding import sync
+from onboarding.models import Agent, Template, TemplateVariable, Tenant
+from onboarding.orders import Pick
+from onboarding.views.tenant import show
+from portal.audit import trail
+from portal.ui import navigation
+from portal.ui.admin import MirrorAdmin, PortalAdmin
+from portal.ui.tags import badge, moment
+
+TEMPLATE_SAVED = trail.action("template.saved", _("Saved a template"))
+TEMPLATE_DELETED = trail.action("template.deleted", _("Deleted a template"))
+
+for position, label, model, icon in [
+    (10, _("Tenants"), "tenant", "building"),
+    (30, _("Templates"), "template", "layers"),
+    (40, _("Agents"), "agent", "server"),
+]:
+    url_name = f"admin:onboarding_{model}_changelist"
+    navigation.add(navigation.ONBOARDING, position, label, url_name, icon, f"onboarding.view_{model}")
+
+
+class DriftFilter(admin.SimpleListFilter):
+    title = _("drift")
+    parameter_name = "drift"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("yes", _("Changed on the platform"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Tenant]) -> QuerySet[Tenant]:
+        return queryset.exclude(drift={}) if self.value() else queryset
+
+
+@admin.register(Tenant)
+class TenantAdmin(MirrorAdmin[Tenant]):
+    list_display = ["name", "external_id", "status", "needs", "template_name", "owner", "requested"]
+    list_filter = ["state", "attention", DriftFilter]
+    sortable_by = ["name", "external_id"]
+    search_fields = ["search_text"]
+    allowed_lookups = ("agent__id__exact",)
+    empty_title = _("No tenants yet")
+    empty_text = _("Onboard your first customer, or sync to adopt the tenants that the platform already has.")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
+        return super().get_queryset(request).select_related("template", "owner").defer("token", "found")
+
+    @admin.display(description=_("state"))
+    def status(self, tenant: Tenant) -> str:
+        state = badge(tenant.get_state_display(), tenant.tone)
+        return state + badge(_("Drift"), "warn") if tenant.drift else state
+
+    @admin.display(description=_("needs"))
+    def needs(self, tenant: Tenant) -> str:
+        return tenant.get_attention_display()
+
+    @admin.display(description=_("template"))
+    def template_name(self, tenant: Tenant) -> str:
+        return "" if tenant.adopted and not tenant.template else str(Pick.asked_for(tenant))
+
+    @admin.display(description=_("requested"))
+    def requested(self, tenant: Tenant) -> str:
+        return moment(tenant.requested_at)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        job = sync.latest()
+        return super().changelist_view(request, {"sync": job, "refreshing": job and job.active})
+
+    def detail(self, request: HttpRequest, tenant: Tenant) -> HttpResponse:
+        return show(request, tenant)
+
+
+@admin.register(Agent)
+class AgentAdmin(MirrorAdmin[Agent]):
+    list_display = ["name", "kind", "installed"]
+    list_filter = ["dedicated"]
+    ordering = ["dedicated", "-pk"]
+    search_fields = ["search_text"]
+    empty_title = _("No agents yet")
+    empty_text = _("Register a shared agent here. Dedicated agents appear as their tenants are created.")
+
+    @admin.display(description=_("kind"))
+    def kind(self, agent: Agent) -> str:
+        return badge(_("Dedicated")) if agent.dedicated else badge(_("Shared"), "info")
+
+    @admin.display(description=_("marked as installed"))
+    def installed(self, agent: Agent) -> str:
+        return moment(agent.installed_at)
+
+    def detail(self, request: HttpRequest, agent: Agent) -> HttpResponse:
+        if agent.dedicated and (tenant := agent.tenants.first()):
+            return redirect("onboarding:handover", tenant.pk)
+        return render(request, "onboarding/agent.html", {"title": agent.name, "agent": agent})
+
+
+class ExpectedVariables(admin.TabularInline[TemplateVariable, Template]):
+    model = TemplateVariable
+    extra = 0
+    max_num = 200
+
+
+@admin.register(Template)
+class TemplateAdmin(PortalAdmin[Template]):
+    list_display = ["name", "platform_template", "platform_group", "variable_count"]
+    ordering = ["name"]
+    search_fields = ["search_text"]
+    inlines = [ExpectedVariables]
+    empty_title = _("The catalogue is empty")
+    empty_text = _("HorusBI does not list templates. Add each one with its id and the variables that it expects.")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Template]:
+        return super().get_queryset(request).annotate(variable_count=Count("variables"))
+
+    @admin.display(description=_("variables"))
+    def variable_count(self, template: Any) -> int:
+        return int(template.variable_count)
+
+    def save_model(self, request: HttpRequest, obj: Template, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        trail.record(trail.Actor.of(request), TEMPLATE_SAVED, target=obj, template=Pick.of(obj).code)
+
+    def delete_model(self, request: HttpRequest, obj: Template) -> None:
+        trail.record(trail.Actor.of(request), TEMPLATE_DELETED, target=obj)
+        super().delete_model(request, obj)

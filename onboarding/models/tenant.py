@@ -1,0 +1,233 @@
+from typing import Self
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models.agent import Agent
+from onboarding.models.catalogue import Template
+from portal import horusbi
+from portal.core import platform
+from portal.core.phrases import Refused
+from portal.jobs.kinds import Queue
+from portal.jobs.models import Job, JobQuerySet
+from portal.vault.fields import EncryptedField
+
+
+class State(models.TextChoices):
+    WAITING = "waiting", _("Waiting in a batch")
+    QUEUED = "queued", _("Queued")
+    CREATING = "creating", _("Creating")
+    PROVISIONED = "provisioned", _("Provisioned")
+    ADOPTED = "adopted", _("Adopted")
+    INCOMPLETE = "incomplete", _("Incomplete")
+    REFUSED = "refused", _("Refused")
+    CONFLICT = "conflict", _("Already existed")
+    STALLED = "stalled", _("Stalled")
+    DISCARDED = "discarded", _("Discarded")
+
+
+UNDER_WAY = (State.QUEUED, State.CREATING)
+IN_USE = (State.PROVISIONED, State.ADOPTED)
+ON_PLATFORM = (*IN_USE, State.INCOMPLETE)
+UNDECIDED = (State.REFUSED, State.CONFLICT, State.STALLED)
+TONES = {
+    **dict.fromkeys(UNDER_WAY, "busy"),
+    **dict.fromkeys(UNDECIDED, "bad"),
+    State.PROVISIONED: "good",
+    State.ADOPTED: "info",
+    State.INCOMPLETE: "warn",
+}
+
+
+class Attention(models.TextChoices):
+    """The sections of the worklist."""
+
+    DECISION = "decision", _("Needs a decision")
+    INCOMPLETE = "incomplete", _("Incomplete")
+    VARIABLES = "variables", _("Variables empty")
+    AGENT = "agent", _("Agent awaiting installation")
+    LOAD = "load", _("First load pending")
+    RUNNING = "running", _("Running now")
+
+
+class Load(models.TextChoices):
+    NONE = "none", _("Not requested")
+    QUEUED = "queued", _("Being requested")
+    REQUESTED = "requested", _("Load requested")
+    OFFLINE = "offline", _("Agent offline")
+    UNKNOWN = "unknown", _("Outcome unknown")
+    FAILED = "failed", _("Not started")
+    SCHEDULED = "scheduled", _("Left to the schedule")
+
+
+class TenantQuerySet(models.QuerySet["Tenant"]):
+    def on_platform(self) -> Self:
+        return self.filter(state__in=ON_PLATFORM)
+
+
+class Tenant(models.Model):
+    """A request for a tenant, and then the mirror of that tenant. Change it only through `changes.editing`."""
+
+    # What was asked
+    name = models.CharField(_("name"), max_length=255)
+    external_id = models.CharField("external_id", max_length=255, null=True, unique=True)
+    domain = models.CharField(_("domain"), max_length=253, blank=True)
+    template = models.ForeignKey(Template, models.PROTECT, null=True, verbose_name=_("template"), related_name="+")
+    platform_template = models.CharField(max_length=64, blank=True)
+    platform_group = models.CharField(max_length=64, blank=True)
+    shared_agent = models.ForeignKey(Agent, models.PROTECT, null=True, related_name="+")
+    first_load = models.BooleanField(default=False)
+    owner = models.ForeignKey(
+        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", verbose_name=_("owner")
+    )
+    requested_at = models.DateTimeField(_("requested"), default=timezone.now)
+    # The language in which the owner is written to; blank if they are not.
+    mail_language = models.CharField(max_length=10, blank=True)
+    adopted = models.BooleanField(default=False)
+
+    # What may have reached the platform
+    first_sent_at = models.DateTimeField(null=True)
+    last_sent_at = models.DateTimeField(null=True)
+    sent_names = models.JSONField(default=list)
+    edited_after_sending = models.BooleanField(default=False)
+    repair_sent_at = models.DateTimeField(null=True)
+    # The tenant that already had this external_id, until a person adopts it or moves on.
+    found = EncryptedField()
+
+    # What came back
+    platform_id = models.CharField(max_length=64, null=True, unique=True)
+    platform_name = models.CharField(max_length=255, blank=True)
+    platform_domain = models.CharField(max_length=253, blank=True)
+    platform_status = models.CharField(max_length=255, blank=True)
+    failed_step = models.CharField(max_length=255, blank=True)
+    token = EncryptedField()
+    token_fingerprint = models.CharField(max_length=64, null=True, unique=True)
+    agent = models.ForeignKey(Agent, models.PROTECT, null=True, related_name="tenants", verbose_name=_("agent"))
+    platform_agent_id = models.CharField(max_length=64, blank=True)
+    # None: the platform did not say.
+    empty_variables = models.JSONField(null=True)
+    # Field -> [what we knew, what the platform said later].
+    drift = models.JSONField(default=dict)
+
+    # Where it stands
+    state = models.CharField(_("state"), max_length=20, choices=State, default=State.QUEUED)
+    problem = models.JSONField(null=True)
+    problem_kind = models.CharField(max_length=30, blank=True)
+    platform_message = models.TextField(blank=True)
+    provisioned_at = models.DateTimeField(null=True, db_index=True)
+    variables_unconfirmed = models.BooleanField(default=False)
+    empties_accepted = models.BooleanField(default=False)
+    load = models.CharField(max_length=20, choices=Load, default=Load.NONE)
+    load_at = models.DateTimeField(null=True)
+    told = models.JSONField(default=list)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    # Derived, so that lists need no more than this row
+    missing_required = models.JSONField(default=list)
+    attention = models.CharField(_("needs"), max_length=20, choices=Attention, blank=True)
+    attention_since = models.DateTimeField(null=True)
+    search_text = models.TextField()
+    likeness = models.CharField(max_length=255, db_index=True)
+
+    objects = TenantQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("tenant")
+        verbose_name_plural = _("tenants")
+        default_permissions = ("view",)
+        permissions = [
+            ("onboard_tenant", "Can onboard tenants"),
+            ("change_variables", "Can change a tenant's variables"),
+            ("reveal_tenant_token", "Can reveal a Tenant Token"),
+        ]
+        indexes = [
+            models.Index(fields=["attention", "attention_since"], name="tenant_worklist"),
+            models.Index(fields=["state", "-id"], name="tenant_by_state"),
+            models.Index(fields=["name"], name="tenant_by_name"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:onboarding_tenant_change", args=[self.pk])
+
+    def api(self) -> horusbi.Api:
+        if not self.token:
+            raise Refused(
+                _("The portal has no Tenant Token for “%(name)s”. Enter it on the tenant's page."), name=self.name
+            )
+        return platform.api(self.token)
+
+    def jobs(self) -> JobQuerySet:
+        """The jobs that create or change this tenant."""
+        return Job.objects.about(self).filter(queue__in=[Queue.TENANTS, Queue.BATCHES])
+
+    @property
+    def tone(self) -> str:
+        return TONES.get(State(self.state), "plain")
+
+    @property
+    def template_ref(self) -> horusbi.TemplateRef:
+        return horusbi.TemplateRef(self.platform_template, self.platform_group)
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in UNDER_WAY
+
+    @property
+    def in_use(self) -> bool:
+        return self.state in IN_USE
+
+    @property
+    def on_platform(self) -> bool:
+        return self.state in ON_PLATFORM
+
+    @property
+    def may_exist(self) -> bool:
+        """Whether a tenant of ours may exist under this external_id, which is then fixed."""
+        return self.first_sent_at is not None or self.platform_id is not None
+
+    @property
+    def correctable(self) -> bool:
+        return self.state in UNDECIDED and self.platform_id is None
+
+    @property
+    def discardable(self) -> bool:
+        return self.correctable or self.state == State.WAITING
+
+    @property
+    def acceptable(self) -> bool:
+        """It exists and has not failed, but only a person can say that it is as it should be."""
+        doubtful = self.state in (State.STALLED, State.INCOMPLETE)
+        return doubtful and self.platform_id is not None and self.platform_status.lower() != "failed"
+
+    @property
+    def lacks_agent(self) -> bool:
+        return self.state == State.PROVISIONED and self.agent_id is None and not self.platform_agent_id
+
+    @property
+    def load_held(self) -> bool:
+        return bool(self.missing_required or self.variables_unconfirmed)
+
+
+class Variable(models.Model):
+    """As last sent to the platform or read from it."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="variables")
+    key = models.CharField(max_length=255)
+    # Set on a per-agent value: the platform's id of that agent.
+    agent = models.CharField(max_length=64, blank=True)
+    # None once a secret has been erased, or if the portal never knew it.
+    value = EncryptedField()
+    empty = models.BooleanField(default=False)
+    description = models.TextField(blank=True)
+    secret = models.BooleanField()
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["pk"]
+        constraints = [models.UniqueConstraint(fields=["tenant", "key", "agent"], name="one_value_per_key_and_agent")]

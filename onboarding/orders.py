@@ -1,0 +1,125 @@
+"""An order is everything that staff ask for a new tenant, whether by the form or by a spreadsheet row."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Self
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone, translation
+from django.utils.translation import gettext_lazy as _
+
+from onboarding import changes, creation
+from onboarding.models import Agent, State, Template, Tenant, Variable
+from portal import horusbi
+from portal.audit import trail
+from portal.core.phrases import Refused
+from portal.jobs.queueing import enqueue
+
+REQUESTED = trail.action("tenant.requested", _("Requested a tenant"))
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A template or a product line, in the catalogue or not; with neither, the client's default template."""
+
+    ref: horusbi.TemplateRef = field(default_factory=horusbi.TemplateRef)
+    entry: Template | None = None
+
+    @classmethod
+    def of(cls, entry: Template) -> Self:
+        return cls(horusbi.TemplateRef(entry.platform_template, entry.platform_group), entry)
+
+    @classmethod
+    def asked_for(cls, tenant: Tenant) -> Self:
+        return cls(tenant.template_ref, tenant.template)
+
+    @property
+    def code(self) -> str:
+        """As a spreadsheet writes it."""
+        if self.ref.template_id:
+            return f"id:{self.ref.template_id}"
+        return f"group:{self.ref.group_id}" if self.ref.group_id else "default"
+
+    def __str__(self) -> str:
+        if self.entry:
+            return self.entry.name
+        return str(_("The client's default template")) if self.code == "default" else self.code
+
+
+@dataclass
+class Value:
+    key: str
+    value: str = field(repr=False)
+    secret: bool
+    description: str = ""
+    # The platform's id of an agent, on a per-agent value.
+    agent: str = ""
+
+    def row(self, tenant: Tenant) -> Variable:
+        return Variable(tenant=tenant, empty=self.value == "", **vars(self))
+
+
+@dataclass
+class Order:
+    name: str
+    external_id: str
+    template: Pick
+    # None asks for a dedicated agent.
+    shared_agent: Agent | None
+    domain: str = ""
+    variables: list[Value] = field(default_factory=list)
+    first_load: bool = False
+
+    def fill(self, tenant: Tenant, actor: trail.Actor) -> Tenant:
+        """Write the order onto a new or corrected request, without saving it."""
+        tenant.name, tenant.external_id, tenant.domain = self.name, self.external_id, self.domain
+        tenant.template, tenant.shared_agent, tenant.first_load = (
+            self.template.entry,
+            self.shared_agent,
+            self.first_load,
+        )
+        tenant.platform_template, tenant.platform_group = self.template.ref.template_id, self.template.ref.group_id
+        tenant.owner, tenant.requested_at = actor.user, timezone.now()
+        tenant.edited_after_sending = tenant.may_exist
+        tenant.found, tenant.told = None, []
+        changes.set_state(tenant, State.QUEUED)
+        return tenant
+
+
+def new_external_id() -> str:
+    return f"hp-{secrets.token_hex(5)}"
+
+
+def place(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
+    """Store the request and queue its job. The order must have passed `rules.check`."""
+    with transaction.atomic():
+        tenant = store(order, actor, correcting=correcting)
+        enqueue(creation.CREATE, tenant, actor)
+    return tenant
+
+
+def store(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None, waiting: bool = False) -> Tenant:
+    """Store the request alone. `waiting` is for a row that its batch will release."""
+    discarded = Tenant.objects.filter(external_id=order.external_id, state=State.DISCARDED)
+    try:
+        with transaction.atomic():
+            if correcting:
+                discarded.exclude(pk=correcting.pk).update(external_id=None)
+            row = correcting or discarded.first() or Tenant.objects.create(state=State.DISCARDED)
+            with changes.deciding(row) as tenant:
+                if not (tenant.correctable or tenant.state == State.DISCARDED):
+                    raise Refused(_("This request has moved on and can no longer be corrected. Open it to see."))
+                if tenant.may_exist and tenant.external_id != order.external_id:
+                    raise Refused(_("A tenant may already exist under this request's external_id, so it is fixed."))
+                order.fill(tenant, actor)
+                tenant.state = State.WAITING if waiting else State.QUEUED
+                tenant.mail_language = "" if waiting else translation.get_language() or "en"
+                tenant.variables.all().delete()
+                Variable.objects.bulk_create(value.row(tenant) for value in order.variables)
+                trail.record(actor, REQUESTED, tenant=tenant, target=order.external_id, template=order.template.code)
+    except IntegrityError:
+        raise Refused(
+            _("Another request has just taken the external_id “%(id)s”. Look it up in the tenant list."),
+            id=order.external_id,
+        ) from None
+    return tenant

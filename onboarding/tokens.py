@@ -1,0 +1,72 @@
+"""Agents, and tokens entered by hand."""
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.changes import editing
+from onboarding.decisions import require
+from onboarding.models import Agent, Load, Tenant
+from portal.audit import trail
+from portal.core.phrases import Refused
+from portal.vault.keys import fingerprint
+
+AGENT_SAVED = trail.action("agent.saved", _("Registered or changed a shared agent"))
+AGENT_INSTALLED = trail.action("agent.installed", _("Marked an agent as installed"))
+AGENT_TOKEN_ENTERED = trail.action("agent.token_entered", _("Entered an agent token"))
+AGENT_TOKEN_REVEALED = trail.action("agent.token_revealed", _("Revealed an agent token"), exposes=True)
+TENANT_TOKEN_ENTERED = trail.action("tenant.token_entered", _("Entered a Tenant Token"))
+TENANT_TOKEN_REVEALED = trail.action("tenant.token_revealed", _("Revealed a Tenant Token"), exposes=True)
+
+
+def refuse_known_agent_token(token: str, agent: Agent | None) -> None:
+    holder = Agent.objects.filter(token_fingerprint=fingerprint(token)).first()
+    if holder and holder != agent:
+        raise Refused(_("This is the token of the agent “%(name)s”. Copy the right one."), name=holder.name)
+
+
+def refuse_known_tenant_token(token: str, tenant: Tenant) -> None:
+    holder = Tenant.objects.filter(token_fingerprint=fingerprint(token)).first()
+    if holder and holder != tenant:
+        raise Refused(_("This is the Tenant Token of “%(name)s”. Copy the right one."), name=holder.name)
+
+
+@transaction.atomic
+def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -> Agent:
+    """A blank token leaves the stored one."""
+    if token:
+        refuse_known_agent_token(token, agent)
+    agent.name, agent.token = name, token or agent.token
+    agent.save()
+    trail.record(actor, AGENT_SAVED, target=name, new_token=bool(token))
+    return agent
+
+
+def enter_agent_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
+    with editing(tenant.pk) as tenant:
+        require(tenant.on_platform and (tenant.agent is None or tenant.agent.dedicated))
+        refuse_known_agent_token(token, tenant.agent)
+        agent = tenant.agent or Agent(name=tenant.name, dedicated=True)
+        agent.token = token
+        agent.save()
+        tenant.agent = agent
+        trail.record(actor, AGENT_TOKEN_ENTERED, tenant=tenant, target=agent)
+
+
+def enter_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
+    with editing(tenant.pk) as tenant:
+        require(tenant.on_platform)
+        refuse_known_tenant_token(token, tenant)
+        tenant.token = token
+        trail.record(actor, TENANT_TOKEN_ENTERED, tenant=tenant)
+
+
+def mark_installed(tenant: Tenant, actor: trail.Actor) -> None:
+    with editing(tenant.pk) as tenant:
+        require(tenant.agent and tenant.agent.dedicated)
+        if tenant.agent and tenant.agent.awaits_installation:
+            tenant.agent.installed_at, tenant.agent.installed_by = timezone.now(), actor.user
+            tenant.agent.save()
+            if tenant.load == Load.OFFLINE:
+                tenant.load = Load.NONE
+            trail.record(actor, AGENT_INSTALLED, tenant=tenant, target=tenant.agent)

@@ -1,0 +1,36 @@
+from django.urls import include, path
+
+from onboarding.views import ordering, tenant, tokens, variables
+
+app_name = "onboarding"
+
+one_tenant = [
+    path("correct/", ordering.start, name="correct"),
+    path("retry/", tenant.retry, name="retry"),
+    path("discard/", tenant.discard, name="discard"),
+    path("adopt/", tenant.adopt, name="adopt"),
+    path("accept/", tenant.accept, name="accept"),
+    path("apply/", tenant.apply, name="apply"),
+    path("load/", tenant.load, name="load"),
+    path("load/leave/", tenant.leave_load, name="leave_load"),
+    path("drift/seen/", tenant.acknowledge_drift, name="acknowledge_drift"),
+    path("variables/", variables.read, name="read_variables"),
+    path("variables/accept/", tenant.accept_variables, name="accept_variables"),
+    path("variables/<uuid:draft_id>/", variables.edit, name="variables"),
+    path("handover/", tokens.handover, name="handover"),
+    path("agent/installed/", tokens.mark_installed, name="mark_installed"),
+    path("agent/token/", tokens.enter_agent_token, name="enter_agent_token"),
+    path("agent/token/reveal/", tokens.reveal_agent_token, name="reveal_agent_token"),
+    path("token/", tokens.enter_tenant_token, name="enter_tenant_token"),
+    path("token/reveal/", tokens.reveal_tenant_token, name="reveal_tenant_token"),
+]
+
+urlpatterns = [
+    path("tenant/add/", ordering.start, name="start"),
+    path("tenant/add/<uuid:draft_id>/", ordering.edit, name="edit"),
+    path("tenant/add/<uuid:draft_id>/review/", ordering.review, name="review"),
+    path("tenant/sync/", tenant.sync_now, name="sync"),
+    path("tenant/<int:pk>/", include(one_tenant)),
+    path("agent/add/", tokens.register_agent, name="register_agent"),
+    path("agent/<int:pk>/edit/", tokens.change_agent, name="change_agent"),
+]

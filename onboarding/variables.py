@@ -1,0 +1,149 @@
+"""Changing a tenant's variables. PUT /tenants may replace the whole set, and secrets cannot be read back."""
+
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.changes import deciding, recording
+from onboarding.decisions import require
+from onboarding.models import Tenant, Variable
+from onboarding.orders import Value
+from portal import horusbi
+from portal.audit import trail
+from portal.core import platform
+from portal.core.phrases import Refused
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.models import Job
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Run
+
+CHANGED = trail.action("tenant.variables_changed", _("Changed variables"))
+CONFIRMED = trail.action("tenant.variables_confirmed", _("Accepted the variables as they are"))
+
+# (key, agent): the agent is blank for the variable's own value.
+Slot = tuple[str, str]
+
+
+def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
+    with deciding(tenant) as tenant:
+        require(tenant.in_use)
+        return enqueue(READ, tenant, actor)
+
+
+def request_change(tenant: Tenant, values: list[Value], removed: list[Slot], actor: trail.Actor) -> None:
+    """`values` are the changed ones and every secret. Only per-agent values can be `removed`."""
+    with deciding(tenant) as tenant:
+        require(tenant.in_use)
+        trail.record(
+            actor, CHANGED, tenant=tenant, target=", ".join(sorted({v.key for v in values} | dict(removed).keys()))
+        )
+        enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed)
+
+
+def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
+    with deciding(tenant) as tenant:
+        require(tenant.in_use)
+        if not tenant.variables_unconfirmed:
+            tenant.empties_accepted = True
+        tenant.variables_unconfirmed = False
+        trail.record(actor, CONFIRMED, tenant=tenant)
+
+
+def _fetch(run: Run) -> tuple[horusbi.Tenant, dict[Slot, horusbi.Variable]]:
+    """The tenant as the platform has it now, with one flat entry per slot."""
+    theirs = platform.client().find(id=Tenant.objects.get(pk=run.job.subject_id).platform_id)
+    if theirs is None or theirs.variables is None:
+        raise Refused(_("The platform does not list this tenant's variables, so a change could wipe some. Use HEC."))
+    slots = {}
+    for variable in theirs.variables:
+        slots[variable.key, ""] = variable
+        for override in variable.agent_overrides or []:
+            slots[variable.key, override.agent_id] = variable.model_copy(update={"value": override.value})
+    return theirs, slots
+
+
+def _hidden(variable: horusbi.Variable) -> bool:
+    return bool(variable.is_secret) or variable.value is None
+
+
+def _mirror(tenant: Tenant, slots: dict[Slot, horusbi.Variable], sent: dict[Slot, Value]) -> None:
+    before = {(row.key, row.agent): row for row in tenant.variables.all()}
+    rows = {}
+    for slot, variable in slots.items():
+        row = Variable(tenant=tenant, key=slot[0], agent=slot[1], description=variable.description or "")
+        row.secret, row.value, row.empty = _hidden(variable), variable.value, variable.value == ""
+        if row.secret:
+            row.value, row.empty = None, slot in sent and sent[slot].value == ""
+        rows[slot] = row
+    if tenant.variables_unconfirmed:
+        # What we sent with the request is still ours to send again.
+        rows |= {slot: row for slot, row in before.items() if row.value and (slot not in rows or not rows[slot].value)}
+    tenant.variables.all().delete()
+    Variable.objects.bulk_create(rows.values())
+    tenant.empty_variables = [key for (key, agent), variable in slots.items() if not agent and variable.value == ""]
+
+
+def _read(run: Run) -> None:
+    _theirs, slots = _fetch(run)
+    with recording(run) as tenant:
+        _mirror(tenant, slots, {})
+        run.note(_("Read the variables from the platform."))
+        run.end()
+
+
+def _change(run: Run) -> None:
+    """Sending the same complete set twice is harmless, so after a lost answer this simply runs again."""
+    theirs, slots = _fetch(run)
+    given = {(item["key"], item["agent"]): Value(**item) for item in run.job.secret}
+    for key, agent in run.job.arguments["removed"]:
+        if agent and (key, agent) in slots and not _hidden(slots[key, agent]):
+            del slots[key, agent]
+    unreadable = [slot for slot, variable in slots.items() if _hidden(variable)]
+    if missing := sorted({slot[0] for slot in unreadable if slot not in given or not given[slot].value}):
+        raise Refused(
+            _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again."),
+            keys=", ".join(missing),
+        )
+    wanted = {
+        slot: Value(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in slots.items()
+    } | given
+    platform.client().put_variables(theirs, _nest(wanted))
+    run.note(_("Sent the complete set of variables."))
+
+    after, stored = _fetch(run)
+    differing = {slot[0] for slot in wanted.keys() | stored.keys() if not _agree(wanted.get(slot), stored.get(slot))}
+    if (after.name, after.domain) != (theirs.name, theirs.domain):
+        differing.add("nome/dominio")
+    with recording(run) as tenant:
+        tenant.variables_unconfirmed &= bool(differing)
+        _mirror(tenant, stored, wanted)
+    if differing:
+        raise Refused(
+            _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
+            keys=", ".join(sorted(differing)),
+        )
+    run.note(_("Read them back, and they match. Secret values cannot be compared."))
+
+
+def _nest(values: dict[Slot, Value]) -> list[horusbi.Variable]:
+    return [
+        horusbi.Variable(
+            key=key,
+            value=own.value,
+            description=own.description,
+            is_secret=any(value.secret for value in values.values() if value.key == key),
+            agent_overrides=[
+                horusbi.Override(agent_id=v.agent, value=v.value) for v in values.values() if v.key == key and v.agent
+            ],
+        )
+        for (key, agent), own in values.items()
+        if not agent
+    ]
+
+
+def _agree(sent: Value | None, stored: horusbi.Variable | None) -> bool:
+    if sent is None or stored is None:
+        return False
+    return bool(stored.is_secret) if sent.secret else stored.value == sent.value
+
+
+READ = Kind("read_variables", _("Read the variables"), Queue.TENANTS, _read, max_setbacks=4)
+CHANGE = Kind("change_variables", _("Change the variables"), Queue.TENANTS, _change)

@@ -1,0 +1,56 @@
+"""Shorthands for tests that run jobs in their own process, against a real sandbox."""
+
+import time
+
+from django.utils import timezone
+
+from onboarding import orders
+from onboarding.models import Template
+from onboarding.orders import Order, Pick, Value
+from portal.audit.trail import Actor
+from portal.horusbi import TemplateRef
+from portal.jobs.models import Job
+from portal.jobs.running import run_job
+
+
+def step():
+    """Run one attempt of the next job without sitting out its back-off. Return it, or None if there is none."""
+    job = Job.objects.active().order_by("due_at").first()
+    if job:
+        if job.attempts:
+            time.sleep(min(max((job.due_at - timezone.now()).total_seconds(), 0), 0.03))
+        Job.objects.filter(pk=job.pk).update(due_at=timezone.now())
+        run_job(job.pk)
+        job.refresh_from_db()
+    return job
+
+
+def drain(most=2000):
+    for _ in range(most):
+        if not step():
+            return
+    raise AssertionError("The jobs never ended")
+
+
+def reload(row):
+    return type(row).objects.get(pk=row.pk)
+
+
+def order(name="Padaria Sol", external_id="1042", template=13, agent=None, variables=(), **more):
+    """`template` is a catalogue entry, a platform id, a Pick, or None for the default. API_KEY is secret."""
+    if isinstance(template, Template):
+        template = Pick.of(template)
+    elif not isinstance(template, Pick):
+        template = Pick(TemplateRef(str(template or "")))
+    values = [Value(key, value, secret=key == "API_KEY") for key, value in dict(variables).items()]
+    return Order(name, external_id, template, agent, variables=values, **more)
+
+
+def request_tenant(*args, actor=None, correcting=None, **kwargs):
+    return orders.place(order(*args, **kwargs), actor or Actor.system(), correcting=correcting)
+
+
+def onboard(*args, **kwargs):
+    tenant = request_tenant(*args, **kwargs)
+    drain()
+    return reload(tenant)
