@@ -38,13 +38,49 @@ def explain(refusal: horusbi.Refusal) -> Phrase:
 
 
 def attempt(run: Run) -> None:
+    if not (answer := _send(run)):
+        return
+    theirs, outcome, earlier_call = answer
+    with recording(run) as tenant:
+        if not (outcome.created or is_ours(tenant, theirs, outcome.created, sent_before=earlier_call is not None)):
+            return _existed_before(run, tenant, theirs, outcome)
+        if outcome.created:
+            tenant.edited_after_sending = False
+        elif earlier_call:
+            # That is the call whose apply may still be running.
+            tenant.last_sent_at = earlier_call
+        answers.take_outcome(tenant, outcome)
+        wait = _patience(tenant.repair_sent_at or tenant.last_sent_at)
+        repairable = theirs.failed and not tenant.repair_sent_at
+        if repairable:
+            run.job.add_step(answers.apply_failed(tenant))
+        elif theirs.failed:
+            # While a repair is unanswered, "failed" may be left over from before it.
+            if not (wait and run.job.progress.get("repairing")):
+                return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
+        elif outcome.created or theirs.done:
+            return _finish(run, tenant, outcome)
+        elif not wait:
+            return _finish(run, tenant, outcome, unknown_word=bool(theirs.status))
+        else:
+            run.job.progress["repairing"] = False
+
+    if repairable:
+        return _repair(run, tenant)
+    # The platform is answering again, and this wait is bounded by time.
+    run.job.setbacks = 0
+    raise Wait(phrase(_("The tenant exists, but its template may still be being applied. Waiting.")), wait)
+
+
+def _send(run: Run) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None] | None:
+    """Record the attempt, then call. Returns the answer and the time of the call before it; None once refused."""
     with recording(run) as tenant:
         before = (tenant.first_sent_at, tenant.last_sent_at)
         tenant.state = State.CREATING
         if tenant.platform_id is None:
             tenant.last_sent_at = timezone.now()
-            tenant.first_sent_at = tenant.first_sent_at or tenant.last_sent_at
-            tenant.sent_names = sorted({*tenant.sent_names, tenant.name})
+        tenant.first_sent_at = tenant.first_sent_at or tenant.last_sent_at
+        tenant.sent_names = sorted({*tenant.sent_names, tenant.name})
         if before[0]:
             run.note(_("Asked again with the same external_id, which cannot create a second tenant."))
         else:
@@ -74,31 +110,8 @@ def attempt(run: Run) -> None:
             if refusal.created_nothing:
                 tenant.first_sent_at, tenant.last_sent_at = before
             _refused(run, tenant, refusal)
-        return
-
-    with recording(run) as tenant:
-        if not (outcome.created or is_ours(tenant, theirs, outcome.created, sent_before=before[0] is not None)):
-            return _existed_before(run, tenant, theirs, outcome)
-        if outcome.created:
-            tenant.edited_after_sending = False
-        elif tenant.platform_id is None and before[1]:
-            # It was an earlier call that created it, and whose apply may still be running.
-            tenant.last_sent_at = before[1]
-        answers.take_outcome(tenant, outcome)
-        wait = _patience(tenant.repair_sent_at or tenant.last_sent_at)
-        repair_unanswered = run.job.progress.get("repair") == "sent"
-        if theirs.failed and not tenant.repair_sent_at:
-            run.job.add_step(answers.apply_failed(tenant))
-        elif theirs.failed and not (repair_unanswered and wait):
-            return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
-        elif not theirs.failed and (outcome.created or theirs.done or not wait):
-            return _finish(
-                run, tenant, outcome, unknown_word=bool(theirs.status and not (outcome.created or theirs.done))
-            )
-
-    if theirs.failed and not tenant.repair_sent_at:
-        return _repair(run, tenant)
-    raise Wait(phrase(_("The tenant exists, but its template may still be being applied. Waiting.")), wait)
+        return None
+    return theirs, outcome, before[1]
 
 
 def is_ours(tenant: Tenant, theirs: horusbi.Tenant, created: bool | None, *, sent_before: bool) -> bool:
@@ -168,7 +181,7 @@ def _repair(run: Run, tenant: Tenant) -> None:
         tenant.token = tenant.token or (listed.token if listed else None)
         if not tenant.token:
             return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
-        tenant.repair_sent_at, run.job.progress["repair"] = timezone.now(), "sent"
+        tenant.repair_sent_at, run.job.progress["repairing"] = timezone.now(), True
         run.note(_("Applying the template once more."))
 
     run.release_connection()
@@ -176,7 +189,10 @@ def _repair(run: Run, tenant: Tenant) -> None:
         outcome = horusbi.apply_template(tenant.api(), tenant.template_ref)
     except horusbi.NotSent:
         with recording(run) as tenant:
-            tenant.repair_sent_at, run.job.progress["repair"] = None, None
+            tenant.repair_sent_at = None
+        raise
+    except horusbi.UnknownOutcome as unknown:
+        run.job.progress["repairing"] = not unknown.over
         raise
     except horusbi.Refusal as refusal:
         with recording(run) as tenant:
@@ -185,7 +201,7 @@ def _repair(run: Run, tenant: Tenant) -> None:
 
     with recording(run) as tenant:
         answers.take_outcome(tenant, outcome)
-        run.job.progress["repair"] = "answered"
+        run.job.progress["repairing"] = False
         if outcome.failed:
             return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
         if outcome.agent:

@@ -14,7 +14,7 @@ def _tell_owner(run: Run) -> None:
         step = next_step(tenant)
         if step and tenant.owner and tenant.attention != Attention.RUNNING:
             subject = f"{tenant.name}: {tenant.get_attention_display()}"
-            text = f"{step.text}\n\n{_('Next step')}: {step.label}"
+            text = step.text + "\n\n" + _("Next step: %(step)s") % {"step": step.label}
             send_once(run, to=tenant.owner.email, subject=subject, text=text, path=tenant.get_absolute_url())
 
 

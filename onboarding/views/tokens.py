@@ -87,7 +87,7 @@ def enter_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
         except horusbi.Unauthorized:
             form.add_error("token", _("The platform does not accept this token. Copy it again from HEC."))
         except horusbi.PlatformError as error:
-            form.add_error("token", f"{say(platform.explain(error))} {_('Try again in a moment.')}")
+            form.add_error("token", say(platform.explain(error)) + " " + _("Try again in a moment."))
         else:
             shown: dict[str, Any] = {"files": files, "draft_id": drafts.start(request, purpose, token=token).pk}
             return ask(

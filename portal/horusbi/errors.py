@@ -63,6 +63,8 @@ class UnknownOutcome(PlatformError):
     """The platform may have done all, part or none of the work."""
 
     retry_after: float | None = None
+    # The platform itself answered, and not a gateway, so whatever it did is finished.
+    over = False
 
 
 class Refusal(PlatformError):

@@ -158,7 +158,7 @@ class Api:
         if envelope.get("status") == "error" and (client_error or cause is not Cause.OTHER):
             raise Refusal(message or f"HTTP {answer.status}", answer.status, cause)
         unknown = UnknownOutcome(f"HTTP {answer.status}: {message}" if message else f"HTTP {answer.status}")
-        unknown.retry_after = answer.retry_after
+        unknown.retry_after, unknown.over = answer.retry_after, answer.status == 500 and "message" in envelope
         raise unknown
 
 
