@@ -2,5 +2,5 @@
 
 from portal.settings import *  # noqa: F403
 
-JOB_LEASE_SECONDS = 4
-HORUSBI_APPLY_TIMEOUT = 6
+JOB_LEASE_SECONDS = 3
+HORUSBI_APPLY_TIMEOUT = 8

@@ -74,11 +74,14 @@ class Stack:
     def sandbox(self):
         return Sandbox(self.env.get("HORUSBI_API_URL") or (self.data / "sandbox/platform/url").read_text())
 
+    def workers(self, queues):
+        """The worker processes that `up` or `worker` started for these queues."""
+        names = self.evaluate(f"result = [worker.name for worker in Worker.objects.filter(queue__in={queues!r})]")
+        pids = {int(name.rpartition(":")[2]) for name in names}
+        return [process for process in self.family() if process.pid in pids]
+
     def worker(self, queue):
-        """The newest live worker process of a queue."""
-        names = self.evaluate(f"result = [w.name for w in Worker.objects.filter(queue={queue!r}).order_by('-seen_at')]")
-        pids = [int(name.rpartition(":")[2]) for name in names]
-        return next(process for pid in pids for process in self.family() if process.pid == pid)
+        return self.workers([queue])[-1]
 
     def family(self):
         found = []

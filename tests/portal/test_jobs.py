@@ -1,0 +1,152 @@
+from datetime import timedelta
+
+import pytest
+from django.db import IntegrityError
+from django.utils import timezone
+
+from portal.audit.trail import Actor
+from portal.core.phrases import phrase, say
+from portal.jobs import broker, queueing, running
+from portal.jobs.kinds import KINDS, Kind, Queue
+from portal.jobs.models import Job, Worker
+from portal.vault.models import Installation
+from tests.support.work import drain, reload
+
+pytestmark = [pytest.mark.django_db, pytest.mark.database]
+
+
+@pytest.fixture
+def enqueue():
+    def make(work, subject=None, **options):
+        return queueing.enqueue(Kind("trial", "Trial", Queue.HOUSEKEEPING, work, **options), subject, Actor.system())
+
+    yield make
+    del KINDS["trial"]
+
+
+def expire_lease():
+    Job.objects.update(due_at=timezone.now() - timedelta(seconds=1))
+
+
+def test_asking_twice_makes_one_job_and_a_repeated_message_runs_it_once(enqueue):
+    runs = []
+
+    def work(run):
+        runs.append(run.job.pk)
+        running.run_job(run.job.pk)
+
+    first, second = enqueue(work), enqueue(work)
+    running.run_job(first.pk), running.run_job(first.pk)
+
+    assert (first, runs, reload(first).state) == (second, [first.pk], Job.State.SUCCEEDED)
+
+
+def test_a_worker_that_lost_its_lease_writes_nothing_more(enqueue):
+    def work(run):
+        if run.job.attempts == 1:
+            expire_lease()
+            running.run_job(run.job.pk)
+        with run.writing():
+            Installation.objects.create(platform=f"attempt {run.job.attempts}")
+
+    job = enqueue(work)
+    running.run_job(job.pk)
+
+    assert list(Installation.objects.values_list("platform", flat=True)) == ["attempt 2"]
+    assert "another has taken over" in say(reload(job).timeline[0]["what"])
+
+
+def test_a_cancelled_job_writes_nothing_more(enqueue):
+    def work(run):
+        queueing.cancel(run.job)
+        with run.writing():
+            Installation.objects.create()
+
+    job = enqueue(work)
+    drain()
+
+    assert (reload(job).state, Installation.objects.count()) == (Job.State.CANCELLED, 0)
+
+
+def test_a_retry_does_not_run_early_and_retries_are_bounded(enqueue):
+    def work(run):
+        raise running.Retry(phrase("No luck."))
+
+    job = enqueue(work, max_setbacks=3)
+    running.run_job(job.pk), running.run_job(job.pk)
+    assert reload(job).attempts == 1
+
+    drain()
+
+    assert say(reload(job).error) == "Gave up after 3 attempts. No luck."
+
+
+def test_a_crash_ends_the_job_without_quoting_the_error(enqueue):
+    ended = []
+
+    def work(run):
+        raise ValueError("hunter2")
+
+    job = enqueue(work, on_end=ended.append)
+    drain()
+
+    assert (reload(job).state, ended) == (Job.State.FAILED, [job])
+    assert f"job {job.pk} in the logs" in say(reload(job).error) and "hunter2" not in str(reload(job).timeline)
+
+
+def test_a_job_that_keeps_killing_workers_gives_up(enqueue):
+    job = enqueue(pytest.fail, max_setbacks=2)
+    Job.objects.update(state=Job.State.RUNNING, setbacks=2)
+
+    drain()
+
+    assert "Workers kept stopping" in say(reload(job).error)
+
+
+def test_republishing_is_limited_and_not_repeated_at_once(enqueue):
+    for _ in range(5):
+        enqueue(print, Installation.objects.create())
+    Job.objects.update(published_at=None)
+
+    with broker.app.connection_for_write() as link:
+        before = link.default_channel._size("housekeeping")
+        sizes = []
+        for _ in range(3):
+            queueing.republish("housekeeping", most=3)
+            sizes.append(link.default_channel._size("housekeeping") - before)
+
+    assert sizes == [3, 5, 5]
+
+
+def test_the_database_allows_one_active_job_per_kind_and_subject(enqueue):
+    job = enqueue(print)
+    job.pk = None
+
+    with pytest.raises(IntegrityError):
+        job.save()
+
+
+def beat(queues, **fields):
+    for queue in queues:
+        Worker(name=queue, queue=queue, **{"threads": 1, "busy": 0, "seen_at": timezone.now(), **fields}).save()
+
+
+def test_pages_and_healthz_name_the_queues_that_no_worker_serves(admin_client):
+    beat(Queue.values)
+    assert admin_client.get("/healthz").status_code == 200
+    assert "No worker" not in admin_client.get("/admin/").text
+
+    beat(["uploads"], seen_at=timezone.now() - timedelta(minutes=1))
+
+    health = admin_client.get("/healthz")
+    assert (health.status_code, health.json()["workers"]) == (503, "none for the queues uploads")
+    assert "No worker is running</strong> for: Uploads" in admin_client.get("/admin/").text
+
+
+@pytest.mark.parametrize(("busy", "status"), [(0, 503), (1, 200)])
+def test_a_worker_that_idles_beside_waiting_work_is_unhealthy(client, enqueue, busy, status):
+    beat(Queue.values, busy=busy)
+    enqueue(print)
+    Job.objects.update(due_at=timezone.now() - timedelta(minutes=2))
+
+    assert client.get("/healthz").status_code == status
