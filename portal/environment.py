@@ -1,5 +1,6 @@
 """Reads settings from the environment, then `.env`. A bad one is named in a single line, without its value."""
 
+import ipaddress
 import re
 import secrets
 import zoneinfo
@@ -58,6 +59,23 @@ def web_address(text: str) -> str:
     require(url.hostname and url.port != 0 and not url.username and not url.query)
     require(url.scheme == "https" or (url.scheme == "http" and url.hostname in LOOPBACK))
     return text.rstrip("/")
+
+
+def origin(text: str) -> str:
+    require(urlsplit(text).path in ("", "/") and not urlsplit(text).fragment)
+    return web_address(text).lower()
+
+
+def networks(text: str) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    found = [ipaddress.ip_network(each) for each in text.replace(",", " ").split()]
+    # Trusting everyone would let anyone choose their address.
+    require(all(network.prefixlen for network in found))
+    return found
+
+
+def signing_key(text: str) -> str:
+    require(len(text) >= 50 and len(set(text)) >= 5)
+    return text
 
 
 def redis_address(text: str) -> str:

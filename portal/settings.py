@@ -34,7 +34,8 @@ DATA_DIR = env.private_folder(_root / "sandbox") if SANDBOX else _root
 SANDBOX_DIR = _root / "sandbox" / "platform"
 SPOOL_DIR = env.read("PORTAL_SPOOL_DIR", Path, "a folder", DATA_DIR / "spool").resolve()
 
-SECRET_KEY = env.read("PORTAL_SECRET_KEY", str, "text") or env.stored_signing_key(DATA_DIR / "signing.key")
+_signing_key = env.read("PORTAL_SECRET_KEY", env.signing_key, "at least 50 random characters")
+SECRET_KEY = _signing_key or env.stored_signing_key(DATA_DIR / "signing.key")
 ENCRYPTION_KEYS = env.read("PORTAL_ENCRYPTION_KEYS", str, "text")
 ENCRYPTION_KEYS_FILE = DATA_DIR / "encryption.keys"
 
@@ -66,12 +67,25 @@ JOB_LEASE_SECONDS = 15
 # The web
 
 DEBUG = False
-PORTAL_URL = env.read("PORTAL_URL", env.web_address, ADDRESS)
+PORTAL_URL = env.read("PORTAL_URL", env.origin, f"{ADDRESS} with no path")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", *([str(urlsplit(PORTAL_URL).hostname)] if PORTAL_URL else [])]
 ROOT_URLCONF = "portal.urls"
-LOGIN_URL = "admin:login"
-LOGIN_REDIRECT_URL = "admin:index"
+TRUSTED_PROXIES: list[Any] = env.read("PORTAL_PROXIES", env.networks, "like 127.0.0.1,10.0.0.0/24", [])
+
+if PORTAL_URL and PORTAL_URL.startswith("https:"):
+    CSRF_TRUSTED_ORIGINS = [PORTAL_URL]
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_HOST = urlsplit(PORTAL_URL).netloc
+    SECURE_REDIRECT_EXEMPT = ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 2000
+DATA_UPLOAD_MAX_NUMBER_FILES = 1
+# Only sheets come as file parts. They hold secrets, so they never touch a temporary file.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
+FILE_UPLOAD_MAX_MEMORY_SIZE = 24 * 2**20
 
 INSTALLED_APPS = [
     "portal",
@@ -90,21 +104,30 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django.forms",
     "django_htmx",
+    "allauth",
+    "allauth.account",
+    "allauth.mfa",
+    # Last, so that every permission exists by the time that it fills the groups.
+    "portal.access",
 ]
 
 MIDDLEWARE = [
+    "portal.access.middleware.ClientAddress",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
+    "portal.access.middleware.BodyLimit",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "portal.ui.middleware.whole_page_redirects",
+    "allauth.account.middleware.AccountMiddleware",
+    "portal.access.middleware.SessionGuard",
 ]
 
 CONTENT_SECURITY_POLICY = {
@@ -117,11 +140,41 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 
+# Signing in
+
+LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTHENTICATION_BACKENDS = ["portal.access.adapters.StaffBackend"]
+REQUIRE_TOTP = not SANDBOX
+SESSION_COOKIE_AGE = env.number("PORTAL_SESSION_HOURS", 12, 1, 720) * 3600
+SESSION_SERIALIZER = "portal.access.adapters.EncryptedSession"
+
+# Attempts are counted in the database, which every host shares and which is there when Redis is not.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "access_cacheentry",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "20/5m/ip,5/5m/key"}
+ACCOUNT_ADAPTER = "portal.access.adapters.AccountAdapter"
+ACCOUNT_EMAIL_VERIFICATION = "none"
+ACCOUNT_REAUTHENTICATION_METHODS = ["password"]
+ACCOUNT_SESSION_REMEMBER = False
+MFA_ADAPTER = "portal.access.adapters.MfaAdapter"
+MFA_ALLOW_UNVERIFIED_EMAIL = True
+MFA_RECOVERY_CODES_SHOW_ONCE = True
+MFA_TOTP_ISSUER = "Horus Portal (sandbox)" if SANDBOX else "Horus Portal"
+MFA_TOTP_TOLERANCE = 1
+
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
     {"NAME": "django.contrib.auth.password_validation.UserAttributeSimilarityValidator"},
 ]
+
+# Pages
 
 TEMPLATES = [
     {
@@ -154,6 +207,8 @@ LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
 LOCALE_PATHS = sorted((PACKAGE_DIR / "locales").glob("*"))
 TIME_ZONE = env.read("PORTAL_TIME_ZONE", env.time_zone, "a zone name such as America/Sao_Paulo", "America/Sao_Paulo")
 
+# Mail and logs
+
 _mail = env.read("EMAIL_URL", env.mail, "like smtp+tls://user:password@host:587")
 SEND_MAIL = _mail is not None
 globals().update(_mail or {})
@@ -167,5 +222,9 @@ LOGGING = {
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     # No handlers of Django's own: its error mails would carry request data.
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "portal": {"level": "INFO"}},
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},
+        "gunicorn.error": {"handlers": [], "propagate": True},
+        "portal": {"level": "INFO"},
+    },
 }

@@ -9,8 +9,11 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("healthz", healthz, name="healthz"),
     path("language/", set_language, name="set_language"),
+    path("admin/", include("portal.access.urls")),
     path("admin/filesrepo/", include("filesrepo.urls")),
     path("admin/batches/", include("onboarding.batches.urls")),
     path("admin/onboarding/", include("onboarding.urls")),
     path("admin/", admin.site.urls),
 ]
+
+handler429 = "portal.access.signing_in.too_many"

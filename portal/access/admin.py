@@ -1,0 +1,82 @@
+from typing import Any
+
+from allauth.mfa.models import Authenticator
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.db.models import Count, Exists, OuterRef, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from portal.access import groups, people, views
+from portal.ui import navigation
+from portal.ui.admin import MirrorAdmin
+from portal.ui.tags import ago, badge
+
+navigation.add(navigation.SYSTEM, 40, _("People"), views.PEOPLE, "user", groups.MANAGE_PEOPLE)
+navigation.add(navigation.SYSTEM, 50, _("Groups"), views.GROUPS, "lock", groups.MANAGE_GROUPS)
+
+
+@admin.register(User)
+class PersonAdmin(MirrorAdmin[User]):
+    list_display = ["username", "full_name", "memberships", "access", "last_seen"]
+    ordering = ["-is_active", "username"]
+    sortable_by = ()
+    search_fields = ["username", "first_name", "last_name", "email"]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm(groups.MANAGE_PEOPLE)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[User]:
+        has_app = Exists(Authenticator.objects.filter(user=OuterRef("pk")))
+        return super().get_queryset(request).annotate(has_app=has_app).prefetch_related("groups")
+
+    @admin.display(description=_("name"))
+    def full_name(self, user: User) -> str:
+        return user.get_full_name()
+
+    @admin.display(description=_("Groups"))
+    def memberships(self, user: User) -> str:
+        return ", ".join(sorted(groups.label(Group(name=name)) for name in people.group_names(user)))
+
+    @admin.display(description=_("Sign-in"))
+    def access(self, user: Any) -> str:
+        if not (user.is_active and user.is_staff):
+            return badge(_("Deactivated"))
+        return badge(_("Password and app"), "good") if user.has_app else badge(_("No app yet"), "warn")
+
+    @admin.display(description=_("Last sign-in"))
+    def last_seen(self, user: User) -> str:
+        return ago(user.last_login)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": _("People")})
+
+    def detail(self, request: HttpRequest, user: User) -> HttpResponse:
+        return views.show_person(request, user)
+
+
+@admin.register(Group)
+class GroupAdmin(MirrorAdmin[Group]):
+    list_display = ["title", "allows", "members"]
+    ordering = ["pk"]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return request.user.has_perm(groups.MANAGE_GROUPS)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return groups.with_permissions().annotate(members=Count("user"))
+
+    @admin.display(description=_("name"))
+    def title(self, group: Group) -> str:
+        return groups.label(group)
+
+    @admin.display(description=_("What it allows"))
+    def allows(self, group: Group) -> str:
+        return groups.description(group)
+
+    @admin.display(description=_("People"))
+    def members(self, group: Any) -> int:
+        return int(group.members)
+
+    def detail(self, request: HttpRequest, group: Group) -> HttpResponse:
+        return views.show_group(request, group)

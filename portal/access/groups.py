@@ -1,0 +1,127 @@
+"""The permissions that a group may hold, and the four groups that come ready."""
+
+from typing import Any
+
+from django.contrib.auth.models import Group, Permission
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Concat
+from django.utils.translation import gettext_lazy as _
+
+ADMINISTRATOR = "Administrator"
+# Only the Administrator group holds these, so nobody else can raise anyone's privileges.
+MANAGE_PEOPLE, MANAGE_GROUPS = "auth.change_user", "auth.change_group"
+
+SECTIONS = [
+    (
+        _("Looking"),
+        {
+            "onboarding.view_tenant": _("See tenants"),
+            "onboarding.view_template": _("See templates"),
+            "onboarding.view_agent": _("See agents"),
+            "batches.view_batch": _("See batches"),
+            "filesrepo.view_file": _("See the list of files"),
+            "jobs.view_job": _("See jobs and the status page"),
+            "audit.view_event": _("Read and export the audit trail"),
+        },
+    ),
+    (
+        _("Onboarding"),
+        {
+            "onboarding.onboard_tenant": _("Onboard tenants"),
+            "batches.run_batch": _("Run batches"),
+            "onboarding.change_variables": _("Change a tenant's variables"),
+            "onboarding.reveal_agent_token": _("Reveal an agent token"),
+            "onboarding.reveal_tenant_token": _("Reveal a Tenant Token"),
+        },
+    ),
+    (
+        _("Files"),
+        {
+            "filesrepo.upload_file": _("Upload new files"),
+            "filesrepo.replace_file": _("Replace files"),
+            "filesrepo.download_file": _("Download files"),
+            "filesrepo.sign_file": _("Make signed links"),
+            "filesrepo.publish_file": _("Make files public or private"),
+            "filesrepo.delete_file": _("Delete files"),
+        },
+    ),
+    (
+        _("Catalogue"),
+        {
+            "onboarding.add_template": _("Add templates"),
+            "onboarding.change_template": _("Change templates"),
+            "onboarding.delete_template": _("Delete templates"),
+            "onboarding.add_agent": _("Register shared agents"),
+            "onboarding.change_agent": _("Change shared agents"),
+        },
+    ),
+]
+LABELS = {name: label for _title, section in SECTIONS for name, label in section.items()}
+
+# A template's variables are edited on its page, so their permissions go with the template's.
+_VARIABLES = {f"onboarding.{verb}_templatevariable" for verb in ("add", "change", "delete")}
+IMPLIED = {
+    "onboarding.view_template": {"onboarding.view_templatevariable"},
+    "onboarding.add_template": _VARIABLES,
+    "onboarding.change_template": _VARIABLES,
+}
+
+VIEWER = {name for name in LABELS if ".view_" in name} - {"audit.view_event"}
+OPERATOR = VIEWER | {
+    "onboarding.onboard_tenant",
+    "onboarding.change_variables",
+    "onboarding.reveal_agent_token",
+    "batches.run_batch",
+    "filesrepo.upload_file",
+    "filesrepo.replace_file",
+    "filesrepo.download_file",
+    "filesrepo.sign_file",
+}
+# Name -> (label, description, permissions)
+READY = {
+    "Viewer": (_("Viewer"), _("Sees tenants, batches and the list of files. Changes nothing."), VIEWER),
+    "Operator": (
+        _("Operator"),
+        _("Onboards tenants, hands over agents, and uploads, downloads and signs files."),
+        OPERATOR,
+    ),
+    "Auditor": (_("Auditor"), _("Sees what a viewer sees, and the audit trail."), VIEWER | {"audit.view_event"}),
+    ADMINISTRATOR: (
+        _("Administrator"),
+        _("Does everything: also Tenant Tokens, publishing, deleting, the catalogue and people."),
+        {*LABELS, MANAGE_PEOPLE, MANAGE_GROUPS},
+    ),
+}
+
+
+def label(group: Group) -> str:
+    return str(READY[group.name][0]) if group.name in READY else group.name
+
+
+def description(group: Group) -> str:
+    if group.name in READY:
+        return str(READY[group.name][1])
+    held = held_by(group)
+    return ", ".join(str(text) for name, text in LABELS.items() if name in held)
+
+
+def held_by(group: Group) -> set[str]:
+    return {f"{each.content_type.app_label}.{each.codename}" for each in group.permissions.all()}
+
+
+def with_permissions() -> QuerySet[Group]:
+    return Group.objects.prefetch_related("permissions__content_type").order_by("pk")
+
+
+def grant(group: Group, names: set[str]) -> None:
+    """Make these the group's only permissions."""
+    names = names.union(*(IMPLIED.get(name, ()) for name in names))
+    full_name = Concat("content_type__app_label", Value("."), "codename")
+    group.permissions.set(Permission.objects.annotate(full_name=full_name).filter(full_name__in=names))
+
+
+def fill_ready_groups(apps: Any = None, **kwargs: Any) -> None:
+    """After every `migrate`, so that the groups follow the product."""
+    if apps is None or "group" in apps.all_models["auth"]:
+        for name, (_label, _description, permissions) in READY.items():
+            grant(Group.objects.get_or_create(name=name)[0], permissions)

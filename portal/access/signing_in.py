@@ -1,0 +1,48 @@
+"""allauth's pages, with forms that match the rest of the portal."""
+
+from collections.abc import Callable
+from typing import Any
+
+from allauth.account import views as account
+from allauth.mfa.base import views as mfa
+from allauth.mfa.totp import views as totp
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.cache import never_cache
+
+from portal.access.forms import Bounded
+
+
+class Tidied(Bounded):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name, field in self.fields.items():
+            field.widget.attrs.pop("placeholder", None)
+            # The current password's help is a link to a reset by e-mail, which the portal does not have.
+            field.help_text = field.help_text if name == "password1" else ""
+            field.widget.attrs["autocapitalize"] = "none"
+        next(iter(self.fields.values())).widget.attrs["autofocus"] = True
+
+
+def _with_tidy_form(view: Any, **options: Any) -> Callable[..., HttpResponse]:
+    form = type(view.form_class.__name__, (Tidied, view.form_class), {})
+    return never_cache(view.as_view(form_class=form, **options))
+
+
+class EnterCode(mfa.AuthenticateView):
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        # allauth would take such a post for a security key.
+        if request.method == "POST" and "code" not in request.POST:
+            return redirect("mfa_authenticate")
+        return super().dispatch(request, *args, **kwargs)
+
+
+sign_in = _with_tidy_form(account.LoginView)
+enter_code = _with_tidy_form(EnterCode)
+confirm_password = _with_tidy_form(account.ReauthenticateView)
+change_password = _with_tidy_form(account.PasswordChangeView, success_url="/admin/account/")
+set_up_app = _with_tidy_form(totp.ActivateTOTPView)
+
+
+def too_many(request: HttpRequest) -> HttpResponse:
+    return render(request, "access/too_many.html", status=429)

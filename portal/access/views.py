@@ -1,0 +1,93 @@
+"""The pages on which administrators manage people and groups."""
+
+from allauth.mfa.utils import is_mfa_enabled
+from django.contrib.auth.models import Group, User
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+
+from portal.access import groups, people
+from portal.access.forms import GroupForm, NewPersonForm, PasswordForm, PersonForm
+from portal.audit.trail import Actor
+from portal.ui.pages import ask, page, reporting
+
+PEOPLE, GROUPS = "admin:auth_user_changelist", "admin:auth_group_changelist"
+
+
+@page(groups.MANAGE_PEOPLE)
+def add_person(request: HttpRequest) -> HttpResponse:
+    form = NewPersonForm(request.POST or None)
+    if form.is_valid():
+        with reporting(request, _("The person is added. Give them their password in private.")):
+            people.save(form.save(commit=False), list(form.cleaned_data["memberships"]), Actor.of(request))
+        return redirect(PEOPLE)
+    return ask(request, _("Add a person"), back=PEOPLE, submit=_("Add"), form=form, template="access/add_person.html")
+
+
+def show_person(request: HttpRequest, person: User) -> HttpResponse:
+    form = PersonForm(request.POST or None, instance=person)
+    if form.is_valid():
+        with reporting(request, _("The changes are saved.")):
+            people.save(person, list(form.cleaned_data["memberships"]), Actor.of(request))
+        return redirect(request.path)
+    context = {"title": person.username, "person": person, "form": form, "has_app": is_mfa_enabled(person)}
+    return render(request, "access/person.html", context)
+
+
+def _someone_else(request: HttpRequest, pk: int) -> User:
+    """One's own password and app are changed on the account page, which asks for the current password."""
+    return get_object_or_404(User.objects.exclude(username=request.user.get_username()), pk=pk)
+
+
+@page(groups.MANAGE_PEOPLE)
+def set_password(request: HttpRequest, pk: int) -> HttpResponse:
+    person = _someone_else(request, pk)
+    form = PasswordForm(request.POST or None, user=person)
+    if form.is_valid():
+        with reporting(request, _("The password is set. Give it to them in private.")):
+            people.set_password(person, form.cleaned_data["password1"], Actor.of(request))
+        return redirect("admin:auth_user_change", pk)
+    text = _("This signs %(name)s out everywhere.") % {"name": person}
+    return ask(request, _("Set a new password"), back=PEOPLE, submit=_("Save"), form=form, text=text)
+
+
+@page(groups.MANAGE_PEOPLE)
+def reset_totp(request: HttpRequest, pk: int) -> HttpResponse:
+    person = _someone_else(request, pk)
+    if request.method == "POST":
+        with reporting(request, _("The authenticator app is reset.")):
+            people.reset_totp(person, Actor.of(request))
+        return redirect("admin:auth_user_change", pk)
+    title = _("Reset the authenticator app")
+    text = _("This signs %(name)s out everywhere, and their app and recovery codes stop working.") % {"name": person}
+    warning = _("Whoever has their password can then set up a new app. Make sure that it is they who asked.")
+    return ask(request, title, back=PEOPLE, submit=title, text=text, warnings=[warning], danger=True)
+
+
+@page(groups.MANAGE_GROUPS)
+def add_group(request: HttpRequest) -> HttpResponse:
+    return show_group(request, Group())
+
+
+def show_group(request: HttpRequest, group: Group) -> HttpResponse:
+    form = GroupForm(request.POST or None, group=group)
+    if form.is_valid():
+        with reporting(request, _("The group is saved.")):
+            people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request))
+        return redirect(GROUPS)
+    if ready := group.name in groups.READY:
+        for field in form.fields.values():
+            field.widget.attrs["disabled"] = True
+    context = {"title": groups.label(group) or _("Add a group"), "group": group, "form": form, "ready": ready}
+    return render(request, "access/group.html", context)
+
+
+@page(groups.MANAGE_GROUPS)
+def delete_group(request: HttpRequest, pk: int) -> HttpResponse:
+    group = get_object_or_404(Group, pk=pk)
+    if request.method == "POST":
+        with reporting(request, _("The group is deleted.")):
+            people.delete_group(group, Actor.of(request))
+        return redirect(GROUPS)
+    text = _("The members of “%(name)s” lose its permissions at once.") % {"name": groups.label(group)}
+    return ask(request, _("Delete the group"), back=GROUPS, submit=_("Delete the group"), text=text, danger=True)
