@@ -105,6 +105,7 @@ def store(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None,
         with transaction.atomic():
             if correcting:
                 discarded.exclude(pk=correcting.pk).update(external_id=None)
+            # A new request starts as a blank discarded one, so that all three cases are filled in alike.
             row = correcting or discarded.first() or Tenant.objects.create(state=State.DISCARDED)
             with changes.deciding(row) as tenant:
                 if not (tenant.correctable or tenant.state == State.DISCARDED):

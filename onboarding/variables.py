@@ -66,19 +66,26 @@ def _hidden(variable: horusbi.Variable) -> bool:
 
 def _mirror(tenant: Tenant, slots: dict[Slot, horusbi.Variable], sent: dict[Slot, Value]) -> None:
     before = {(row.key, row.agent): row for row in tenant.variables.all()}
+    left_empty = {(key, "") for key in tenant.empty_variables or []}
     rows = {}
     for slot, variable in slots.items():
-        row = Variable(tenant=tenant, key=slot[0], agent=slot[1], description=variable.description or "")
-        row.secret, row.value, row.empty = _hidden(variable), variable.value, variable.value == ""
-        if row.secret:
-            row.value, row.empty = None, slot in sent and sent[slot].value == ""
-        rows[slot] = row
+        row = rows[slot] = Variable(tenant=tenant, key=slot[0], agent=slot[1], description=variable.description or "")
+        row.secret = _hidden(variable)
+        if not row.secret:
+            row.value, row.empty = variable.value, variable.value == ""
+        elif slot in sent:
+            row.empty = sent[slot].value == ""
+        else:
+            # A secret cannot be seen, so one that was empty still counts as empty.
+            row.empty = slot in left_empty or (slot in before and before[slot].empty)
+    # Empty text that was sent on purpose was not "left" empty.
+    on_purpose = {slot for slot, row in before.items() if row.empty} - left_empty
+    tenant.empty_variables = [s[0] for s, row in rows.items() if row.empty and not s[1] and s not in on_purpose]
     if tenant.variables_unconfirmed:
         # What we sent with the request is still ours to send again.
         rows |= {slot: row for slot, row in before.items() if row.value and (slot not in rows or not rows[slot].value)}
     tenant.variables.all().delete()
     Variable.objects.bulk_create(rows.values())
-    tenant.empty_variables = [key for (key, agent), variable in slots.items() if not agent and variable.value == ""]
 
 
 def _read(run: Run) -> None:

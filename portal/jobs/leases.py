@@ -51,3 +51,5 @@ def _renew_forever() -> None:
         except Error as error:
             log.warning("Leases could not be renewed: %s", error)
             connection.close()
+        if not held:
+            connection.close()

@@ -65,6 +65,17 @@ def test_an_empty_required_variable_holds_the_load_until_it_is_filled_in(sandbox
     assert (reload(tenant).load, sandbox.tenants()[0].loads) == (Load.REQUESTED, 1)
 
 
+def test_merely_reading_the_variables_changes_nothing(sandbox, shared_agent, retail, operator):
+    tenant = onboard(template=retail, agent=shared_agent, variables={"API_KEY": "", "NOTE": ""}, first_load=True)
+
+    for _ in range(2):
+        variables.request_read(tenant, operator)
+        drain()
+
+    assert (reload(tenant).missing_required, reload(tenant).empty_variables) == (["API_KEY"], ["CNPJ_EMPRESA"])
+    assert sandbox.calls(RUN) == []
+
+
 def test_the_button_overrides_a_hold_only_after_a_confirmation(sandbox, shared_agent, retail, admin_client):
     tenant = onboard(template=retail, agent=shared_agent, first_load=True)
     url = f"/admin/onboarding/tenant/{tenant.pk}/load/"
