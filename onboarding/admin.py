@@ -40,7 +40,7 @@ class DriftFilter(admin.SimpleListFilter):
 
 @admin.register(Tenant)
 class TenantAdmin(MirrorAdmin[Tenant]):
-    list_display = ["name", "external_id", "status", "needs", "template_name", "owner", "requested"]
+    list_display = ["name", "status", "external_id", "needs", "template_name", "owner", "requested"]
     list_filter = ["state", "attention", DriftFilter]
     sortable_by = ["name", "external_id"]
     search_fields = ["search_text"]

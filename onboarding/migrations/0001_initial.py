@@ -97,7 +97,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=255, verbose_name="name")),
-                ("external_id", models.CharField(max_length=255, null=True, unique=True, verbose_name="external_id")),
+                ("external_id", models.CharField(max_length=255, null=True, unique=True, verbose_name="external id")),
                 ("domain", models.CharField(blank=True, max_length=253, verbose_name="domain")),
                 ("platform_template", models.CharField(blank=True, max_length=64)),
                 ("platform_group", models.CharField(blank=True, max_length=64)),
@@ -216,7 +216,7 @@ class Migration(migrations.Migration):
                     "template",
                     models.ForeignKey(
                         null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
+                        on_delete=django.db.models.deletion.SET_NULL,
                         related_name="+",
                         to="onboarding.template",
                         verbose_name="template",

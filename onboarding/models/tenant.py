@@ -73,9 +73,9 @@ class Tenant(models.Model):
 
     # What was asked
     name = models.CharField(_("name"), max_length=255)
-    external_id = models.CharField("external_id", max_length=255, null=True, unique=True)
+    external_id = models.CharField(_("external id"), max_length=255, null=True, unique=True)
     domain = models.CharField(_("domain"), max_length=253, blank=True)
-    template = models.ForeignKey(Template, models.PROTECT, null=True, verbose_name=_("template"), related_name="+")
+    template = models.ForeignKey(Template, models.SET_NULL, null=True, verbose_name=_("template"), related_name="+")
     platform_template = models.CharField(max_length=64, blank=True)
     platform_group = models.CharField(max_length=64, blank=True)
     shared_agent = models.ForeignKey(Agent, models.PROTECT, null=True, related_name="+")
