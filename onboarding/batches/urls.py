@@ -1,4 +1,21 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from onboarding.batches.views import batch, downloads, importing
 
 app_name = "batches"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("batch/add/", importing.upload, name="upload"),
+    path("batch/add/<uuid:draft_id>/", importing.preview, name="preview"),
+    path("batch/add/<uuid:draft_id>/forget/", importing.forget, name="forget"),
+    path("batch/<int:pk>/pause/", batch.pause, name="pause"),
+    path("batch/<int:pk>/resume/", batch.resume, name="resume"),
+    path("batch/<int:pk>/retry/", batch.retry, name="retry"),
+    path("batch/<int:pk>/cancel/", batch.cancel, name="cancel"),
+    path("workbook/", downloads.workbook, name="workbook"),
+    path("workbook/<int:pk>/", downloads.workbook, name="workbook"),
+]
+for kind in ("csv", "xlsx"):
+    urlpatterns += [
+        path(f"batch/<int:pk>/results.{kind}", downloads.results, {"file_format": kind}, name=f"results_{kind}"),
+        path(f"tenants.{kind}", downloads.tenants, {"file_format": kind}, name=f"tenants_{kind}"),
+    ]

@@ -1,0 +1,36 @@
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.batches.models import Batch
+from onboarding.batches.views.batch import show
+from portal.ui import navigation
+from portal.ui.admin import MirrorAdmin
+from portal.ui.tags import badge, moment
+
+navigation.add(navigation.ONBOARDING, 20, _("Batches"), "admin:batches_batch_changelist", "table", "batches.view_batch")
+
+
+@admin.register(Batch)
+class BatchAdmin(MirrorAdmin[Batch]):
+    list_display = ["title", "status", "size", "owner", "requested"]
+    list_filter = ["state"]
+    list_select_related = ["owner"]
+    sortable_by = []
+    empty_title = _("No batches yet")
+    empty_text = _("Import a spreadsheet to onboard many tenants at once. You see a preview before anything is sent.")
+
+    @admin.display(description=_("batch"))
+    def title(self, batch: Batch) -> str:
+        return str(batch)
+
+    @admin.display(description=_("state"))
+    def status(self, batch: Batch) -> str:
+        return badge(batch.get_state_display(), batch.tone)
+
+    @admin.display(description=_("requested"))
+    def requested(self, batch: Batch) -> str:
+        return moment(batch.created_at)
+
+    def detail(self, request: HttpRequest, batch: Batch) -> HttpResponse:
+        return show(request, batch)

@@ -1,0 +1,85 @@
+"""The words by which a sheet names a template, an agent or a yes, and what the catalogue says of a variable."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models import Agent, Template, TemplateVariable
+from onboarding.orders import Pick, Value
+from portal.core.phrases import Refused
+from portal.core.text import fold
+from portal.horusbi import TemplateRef
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+T = TypeVar("T")
+YES = ("yes", "y", "sim", "s", "true", "verdadeiro", "1")
+NO = ("no", "n", "não", "false", "falso", "0", "")
+CODE = re.compile(r"(id|group) ?: ?([A-Za-z0-9._-]{1,64})", re.IGNORECASE)
+# Finding the nearest word is slow, and past a few mistakes it helps nobody.
+MOST_SUGGESTIONS = 50
+
+
+class Words(Generic[T]):
+    """Matched without regard to case or accents."""
+
+    def __init__(self, meanings: Iterable[tuple[str, T]], advice: "StrOrPromise") -> None:
+        self._advice = advice
+        self._nearest: dict[str, list[str]] = {}
+        self._meanings: dict[str, list[tuple[str, T]]] = defaultdict(list)
+        for word, meaning in meanings:
+            self._meanings[fold(word)].append((word, meaning))
+
+    def __getitem__(self, text: str) -> T:
+        found = self._meanings.get(fold(text), [])
+        if len(found) == 1:
+            return found[0][1]
+        if found:
+            raise Refused(_("“%(word)s” has two meanings in the portal. Rename one of them there."), word=text)
+        if text not in self._nearest and len(self._nearest) < MOST_SUGGESTIONS:
+            self._nearest[text] = difflib.get_close_matches(fold(text)[:200], self._meanings, 1, 0.7)
+        if nearest := self._nearest.get(text):
+            raise Refused(_("Not recognised. Did you mean “%(nearest)s”?"), nearest=self._meanings[nearest[0]][0][0])
+        raise Refused(self._advice)
+
+
+class Catalogue:
+    """Read once for a whole sheet."""
+
+    def __init__(self) -> None:
+        picks = [Pick.of(entry) for entry in Template.objects.all()]
+        self._by_code = {pick.code: pick for pick in reversed(picks)}
+        self._templates = Words(
+            [("default", Pick()), *((str(pick), pick) for pick in picks)],
+            _("Write a template's name from the catalogue, id:11, group:7 or default."),
+        )
+        self.agents: Words[Agent | None] = Words(
+            [("dedicated", None), ("dedicado", None), *((a.name, a) for a in Agent.objects.shared().defer("token"))],
+            _("Write dedicated, or the name of a shared agent as listed under Agents."),
+        )
+        self.answers = Words([(word, word in YES) for word in YES + NO], _("Write yes or no, or leave it empty."))
+        variables = list(TemplateVariable.objects.all())
+        self._secret_keys = {variable.key.casefold() for variable in variables if variable.secret}
+        self._variables = {(variable.template_id, variable.key.casefold()): variable for variable in variables}
+        self._variables |= {(variable.template_id, variable.key): variable for variable in variables}
+
+    def template(self, text: str) -> Pick:
+        if not (code := CODE.fullmatch(text)):
+            return self._templates[text]
+        pick = Pick(TemplateRef(code[2], "") if code[1].lower() == "id" else TemplateRef("", code[2]))
+        return self._by_code.get(pick.code, pick)
+
+    def value(self, pick: Pick, column: str, text: str) -> Value:
+        """The row's own template decides a key's spelling and secrecy; failing that, any template makes it secret."""
+        prefix, _colon, key = column.partition(":")
+        template_id = pick.entry.pk if pick.entry else 0
+        known = self._variables.get((template_id, key)) or self._variables.get((template_id, key.casefold()))
+        secret = prefix == "secret" or (known.secret if known else key.casefold() in self._secret_keys)
+        text = text if secret else unicodedata.normalize("NFC", text.strip())
+        return Value(known.key, text, secret, known.description) if known else Value(key, text, secret)

@@ -1,0 +1,94 @@
+"""What a person may do with a batch."""
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.batches.flow import PAUSED, steering
+from onboarding.batches.models import Batch, Row
+from onboarding.models import Attention, State, Tenant, Variable
+from portal.audit import trail
+from portal.core.phrases import Phrase, Refused, phrase
+from portal.jobs.kinds import Queue
+from portal.jobs.models import Job
+
+RESUMED = trail.action("batch.resumed", _("Resumed a batch"))
+CANCELLED = trail.action("batch.cancelled", _("Cancelled the rest of a batch"))
+RETRIED = trail.action("batch.retried", _("Retried a batch's failed rows"))
+RETRYABLE = (State.STALLED, State.REFUSED)
+
+
+def pause(batch: Batch, actor: trail.Actor) -> None:
+    with steering(batch.pk) as batch:
+        _require(batch.state == Batch.State.RUNNING)
+        batch.state, batch.reason = Batch.State.PAUSED, phrase(_("%(who)s paused it."), who=actor.name)
+        trail.record(actor, PAUSED, target=batch)
+
+
+def resume(batch: Batch, actor: trail.Actor) -> None:
+    with steering(batch.pk) as batch:
+        _require(batch.state == Batch.State.PAUSED)
+        _restart(batch)
+        trail.record(actor, RESUMED, target=batch)
+
+
+def retry_failed(batch: Batch, actor: trail.Actor) -> None:
+    """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
+    with steering(batch.pk) as batch:
+        failed = _idle_tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE)
+        count = _move(failed, State.WAITING)
+        _require(count)
+        batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
+        if batch.over:
+            _restart(batch)
+        trail.record(actor, RETRIED, target=batch, rows=count)
+
+
+def cancel(batch: Batch, actor: trail.Actor) -> None:
+    with steering(batch.pk) as batch:
+        _require(not batch.over)
+        count = call_off(batch, phrase(_("%(who)s cancelled the rows that had not started."), who=actor.name))
+        trail.record(actor, CANCELLED, target=batch, rows=count)
+
+
+def call_off(batch: Batch, reason: Phrase | None) -> int:
+    """Inside `steering`: discard the rows that wait. Those in flight run to their end."""
+    batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
+    waiting = _idle_tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
+    unsent = waiting.filter(first_sent_at=None, platform_id=None)
+    Variable.objects.filter(tenant__in=unsent, secret=True).update(value=None)
+    count = _move(unsent, State.DISCARDED)
+    doubt = phrase(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
+    count += _move(waiting, State.STALLED, doubt)
+    batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
+    return count
+
+
+def _require(possible: object) -> None:
+    if not possible:
+        raise Refused(_("That no longer applies to this batch. The page shows where it stands now."))
+
+
+def _restart(batch: Batch) -> None:
+    batch.state, batch.reason, batch.finished_at = Batch.State.RUNNING, None, None
+    batch.streak, batch.told = 0, False
+
+
+def _idle_tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
+    jobs = Job.objects.active().filter(subject_type=Tenant._meta.label_lower, queue__in=[Queue.TENANTS, Queue.BATCHES])
+    tenants = Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
+    return tenants.exclude(pk__in=jobs.values("subject_id"))
+
+
+def _move(tenants: QuerySet[Tenant], state: State, problem: Phrase | None = None) -> int:
+    """What `changes.editing` would do, in one statement: row by row, thousands would hold the lock for a minute."""
+    now = timezone.now()
+    return tenants.update(
+        state=state,
+        problem=problem,
+        problem_kind="cancelled" if problem else "",
+        platform_message="",
+        attention=Attention.DECISION if problem else "",
+        attention_since=now,
+        updated_at=now,
+    )

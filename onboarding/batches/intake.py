@@ -1,0 +1,157 @@
+"""Turns a plan into a batch. A job stores the rows a few at a time, and none runs until all are stored."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.utils import translation
+from django.utils.translation import gettext_lazy as _
+
+from onboarding import changes, orders
+from onboarding.batches.controls import call_off
+from onboarding.batches.flow import steering
+from onboarding.batches.models import OWN, Batch, Row
+from onboarding.batches.planning import REPLACEABLE, Line, Plan, Verdict, same_name
+from onboarding.models import Agent, State, Template, Tenant, Variable
+from onboarding.orders import Order, Pick, Value
+from onboarding.rules import Known
+from portal.audit import trail
+from portal.audit.models import Event
+from portal.core.phrases import Refused, phrase
+from portal.core.text import tidy
+from portal.horusbi import TemplateRef
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.models import Job
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Retry, Run
+
+QUEUED = trail.action("batch.queued", _("Queued a batch"))
+ROWS_AT_ONCE = 100
+SECONDS_AT_ONCE = 0.1
+HAS_ERRORS = _("The sheet has errors, so nothing was queued. Mend them and import it again.")
+NOTHING_NEW = _("No row asks for a new tenant, so there is nothing to queue.")
+TAKEN = _("Another request took this external_id after the preview. Look it up in the tenant list.")
+
+
+def queue(
+    plan: Plan, name: str, actor: trail.Actor, *, trial: bool = False, valid_only: bool = False
+) -> tuple[Batch, Job]:
+    """The batch, and the job that stores its rows."""
+    if plan.errors or (plan.counts["invalid"] and not valid_only):
+        raise Refused(HAS_ERRORS)
+    if not plan.counts["ready"]:
+        raise Refused(NOTHING_NEW)
+    lines = [_pack(line) for line in plan.lines]
+    language = translation.get_language() or "en"
+    with transaction.atomic():
+        batch = Batch(name=tidy(name)[:255], size=len(lines), owner=actor.user, trial=trial, mail_language=language)
+        batch.save()
+        trail.record(actor, QUEUED, target=batch, **plan.counts)
+        asker = {"via": actor.via, "name": actor.name, "address": actor.address}
+        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=asker)
+
+
+def _pack(line: Line) -> dict[str, Any]:
+    order = line.order
+    row = {"number": line.number, "name": order.name[:255], "external_id": order.external_id[:255]}
+    if line.verdict == Verdict.INVALID:
+        return row | {"errors": " ".join(str(remark) for remark in line.remarks if remark.blocking)}
+    if line.verdict == Verdict.SKIPPED and line.known:
+        return row | {"skips": line.known.pk}
+    return row | {
+        "domain": order.domain,
+        "first_load": order.first_load,
+        "ref": vars(order.template.ref),
+        "entry": order.template.entry.pk if order.template.entry else None,
+        "agent": order.shared_agent.pk if order.shared_agent else None,
+        "variables": [vars(value) for value in order.variables],
+    }
+
+
+def _prepare(run: Run) -> None:
+    actor = replace(run.actor, **run.job.arguments["asker"])
+    templates, agents = Template.objects.in_bulk(), Agent.objects.shared().in_bulk()
+
+    def unpack(line: dict[str, Any]) -> Order:
+        pick = Pick(TemplateRef(**line["ref"]), templates.get(line["entry"]))
+        agent = agents[line["agent"]] if line["agent"] else None
+        values = [Value(**value) for value in line["variables"]]
+        return Order(line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"])
+
+    while run.job.active:
+        run.check()
+        stored = run.job.progress.get("stored", 0)
+        lines = run.job.secret[stored : stored + ROWS_AT_ONCE]
+        chunk = [(line, unpack(line) if "ref" in line else None) for line in lines]
+        started = time.monotonic()
+        try:
+            with run.writing() as job, steering(job.subject_id) as batch:
+                if batch.state == Batch.State.PREPARING:
+                    with translation.override(batch.mail_language):
+                        stored += _store(batch, chunk, actor)
+                    batch.state = Batch.State.RUNNING if stored == batch.size else batch.state
+                job.progress["stored"] = stored
+                if batch.state != Batch.State.PREPARING:
+                    run.end()
+        except IntegrityError:
+            # The next attempt sees the request that got there first.
+            raise Retry(phrase(TAKEN)) from None
+        # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
+        time.sleep(min(time.monotonic() - started, SECONDS_AT_ONCE) / 2 if run.job.active else 0)
+
+
+def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor: trail.Actor) -> int:
+    """Store as many of the rows as fit in a short transaction, and return how many."""
+    holders = Tenant.objects.filter(external_id__in=[order.external_id for _line, order in chunk if order])
+    known = {each.external_id: each for each in map(Known._make, holders.values_list(*Known._fields))}
+    deadline = time.monotonic() + SECONDS_AT_ONCE
+    rows, new = [], []
+    for line, order in chunk:
+        row = Row(batch=batch, number=line["number"], stage=Row.Stage.WAITING)
+        holder = known.get(line["external_id"])
+        if "skips" in line:
+            row.stage, row.tenant_id = Row.Stage.SKIPPED, line["skips"]
+        elif order and not holder:
+            row.tenant = tenant = order.fill(Tenant(), actor)
+            tenant.state = State.WAITING
+            changes.derive(tenant)
+            new.append((tenant, order))
+        elif order and holder and holder.state in REPLACEABLE:
+            row.tenant = _replace(holder, order, actor)
+        elif order and holder and same_name(order.name, holder):
+            row.stage, row.tenant_id = Row.Stage.SKIPPED, holder.pk
+        if row.tenant_id is None and row.tenant is None:
+            row.stage, row.name, row.external_id = Row.Stage.INVALID, line["name"], line["external_id"]
+            row.errors = line.get("errors") or str(TAKEN)
+        rows.append(row)
+        if time.monotonic() > deadline:
+            break
+    Tenant.objects.bulk_create(tenant for tenant, _order in new)
+    Variable.objects.bulk_create(value.row(tenant) for tenant, order in new for value in order.variables)
+    Event.objects.bulk_create(
+        trail.event(actor, orders.REQUESTED, tenant=tenant, target=order.external_id, template=order.template.code)
+        for tenant, order in new
+    )
+    return len(Row.objects.bulk_create(rows))
+
+
+def _replace(holder: Known, order: Order, actor: trail.Actor) -> Tenant | None:
+    """None if a person has just acted on the request."""
+    with suppress(Refused):
+        tenant = orders.store(order, actor, correcting=Tenant(pk=holder.pk), waiting=True)
+        earlier = Row.objects.filter(tenant=tenant, stage__in=OWN)
+        earlier.update(stage=Row.Stage.REPLACED)
+        return tenant
+    return None
+
+
+def _undo_if_unfinished(job: Job) -> None:
+    with steering(job.subject_id) as batch:
+        if batch.state == Batch.State.PREPARING:
+            text = _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s")
+            call_off(batch, phrase(text, why=job.error or ""))
+
+
+PREPARE = Kind("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)

@@ -1,0 +1,36 @@
+"""One message when a batch stops and needs its owner; its rows send none."""
+
+from django.conf import settings
+from django.utils import translation
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.batches.models import OWN, Batch
+from onboarding.models import Attention
+from portal.audit.trail import Actor
+from portal.core.phrases import say
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.mail import send_once
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Run
+
+
+def tell_owner(batch: Batch) -> None:
+    """The caller saves the batch."""
+    if settings.SEND_MAIL and not batch.told and batch.owner and batch.owner.email:
+        batch.told = True
+        enqueue(TELL_OWNER, batch, Actor.system(batch.owner))
+
+
+def _write(run: Run) -> None:
+    batch = Batch.objects.get(pk=run.job.subject_id)
+    needy = batch.rows.filter(stage__in=OWN).exclude(tenant__attention__in=["", Attention.RUNNING]).count()
+    if batch.owner and (batch.state == Batch.State.PAUSED or (batch.over and needy)):
+        with translation.override(batch.mail_language):
+            text = say(batch.reason) or _("Tenants that need a person for their next step: %(count)s.") % {
+                "count": needy
+            }
+            subject = f"{batch}: {batch.get_state_display()}"
+            send_once(run, to=batch.owner.email, subject=subject, text=text, path=batch.get_absolute_url())
+
+
+TELL_OWNER = Kind("batch_tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _write)

@@ -1,0 +1,166 @@
+"""What importing a sheet would do, row by row. It writes nothing, and makes no query per row."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from django.db import models
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from onboarding.batches.catalogue import Catalogue
+from onboarding.batches.sheets.cells import loss
+from onboarding.batches.sheets.columns import REQUIRED, TITLES
+from onboarding.batches.sheets.reading import Cells, Sheet
+from onboarding.models import State
+from onboarding.orders import Order, Pick
+from onboarding.rules import Known, Rules
+from portal.core.phrases import Refused
+from portal.core.text import fold, tidy
+
+T = TypeVar("T")
+REPLACEABLE = (State.REFUSED, State.DISCARDED)
+SKIPPING = gettext_lazy("Skipped rows are tenants that the portal already has. Changed cells in them are not applied.")
+
+
+class Verdict(models.TextChoices):
+    NEW = "new", gettext_lazy("New")
+    REPLACES = "replaces", gettext_lazy("Replaces a request")
+    SKIPPED = "skipped", gettext_lazy("Skipped")
+    INVALID = "invalid", gettext_lazy("Has errors")
+
+
+class Remark(NamedTuple):
+    """`title` is the column's, as the sheet has it. No message quotes a variable's value."""
+
+    title: str
+    message: str
+    blocking: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.title}: {self.message}" if self.title else self.message
+
+
+@dataclass
+class Line:
+    number: int
+    order: Order = field(default_factory=lambda: Order("", "", Pick(), None))
+    verdict: Verdict = Verdict.NEW
+    known: Known | None = None
+    remarks: list[Remark] = field(default_factory=list)
+    # Columns that could not be read, of which nothing more is said or shown.
+    unread: set[str] = field(default_factory=set)
+
+    @property
+    def tone(self) -> str:
+        return {Verdict.INVALID: "bad", Verdict.SKIPPED: "plain", Verdict.REPLACES: "info"}.get(self.verdict, "good")
+
+
+@dataclass
+class Plan:
+    # Faults of the header, which no row can get past.
+    errors: list[str]
+    lines: list[Line]
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        verdicts = Counter(line.verdict for line in self.lines)
+        return {
+            "ready": verdicts[Verdict.NEW] + verdicts[Verdict.REPLACES],
+            "skipped": verdicts[Verdict.SKIPPED],
+            "invalid": verdicts[Verdict.INVALID],
+            "warned": sum(any(not remark.blocking for remark in line.remarks) for line in self.lines),
+        }
+
+    @property
+    def digest(self) -> str:
+        """Changes if the portal would now do something else with any row."""
+        fates = [(line.verdict.value, line.order.template.code, len(line.remarks)) for line in self.lines]
+        return hashlib.sha256(repr(fates).encode()).hexdigest()[:16]
+
+
+def same_name(name: str, known: Known) -> bool:
+    return fold(name) in (fold(known.name), fold(known.platform_name))
+
+
+def plan(sheet: Sheet) -> Plan:
+    catalogue = Catalogue()
+    lines = [_read(number, cells, sheet.titles, catalogue) for number, cells in sheet.rows]
+    rules = Rules([line.order for line in lines])
+    for line in lines:
+        _judge(line, rules, sheet.titles)
+    _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda order: order.external_id)
+    _flag_repeats(lines, sheet.titles.get("name", ""), lambda order: fold(order.name))
+    for line in lines:
+        if line.unread or any(remark.blocking for remark in line.remarks):
+            line.verdict = Verdict.INVALID
+    return Plan(sheet.errors, lines)
+
+
+def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue) -> Line:
+    line = Line(number, unread={column for column in REQUIRED if column not in titles})
+    if cells is None:
+        message = _("A value stands in a column with no title. Title the column, or look for a stray separator.")
+        return Line(number, remarks=[Remark("", message)], unread=set(TITLES))
+
+    def fault(column: str, message: str) -> None:
+        line.remarks.append(Remark(titles[column], message))
+        line.unread.add(column)
+
+    def take(column: str, meaning: Callable[[str], T], otherwise: T) -> T:
+        text, mark = cells.get(column, ("", None))
+        if lost := loss(text, mark, is_id=column == "external_id"):
+            fault(column, lost)
+        elif column in titles:
+            try:
+                return meaning(tidy(text))
+            except Refused as reason:
+                fault(column, str(reason))
+        return otherwise
+
+    order = line.order
+    order.name, order.external_id = take("name", str, ""), take("external_id", str, "")
+    order.domain = take("domain", str.lower, "")
+    order.template = take("template", catalogue.template, order.template)
+    order.shared_agent = take("agent", catalogue.agents.__getitem__, None)
+    order.first_load = take("first_load", catalogue.answers.__getitem__, False)
+    for column, (text, mark) in cells.items():
+        if column not in TITLES:
+            value = catalogue.value(order.template, column, text)
+            if lost := loss(text, mark, secret=value.secret):
+                line.remarks.append(Remark(titles[column], lost))
+                line.unread.add(f"var:{value.key}")
+            else:
+                order.variables.append(value)
+    return line
+
+
+def _judge(line: Line, rules: Rules, titles: dict[str, str]) -> None:
+    order = line.order
+    line.known = known = rules.by_external_id.get(order.external_id)
+    if known and known.state in REPLACEABLE:
+        line.verdict = Verdict.REPLACES
+    elif known and order.name and same_name(order.name, known):
+        # Nothing in the row is applied, so nothing in it can be wrong.
+        line.verdict, line.remarks, line.unread = Verdict.SKIPPED, [], set()
+        return
+    for problem in rules.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
+        column = problem.field if problem.key is None else f"var:{problem.key}"
+        if column not in line.unread:
+            title = titles.get(column) or titles.get(f"secret:{problem.key}") or problem.key or ""
+            line.remarks.append(Remark(title, problem.message, problem.blocking))
+
+
+def _flag_repeats(lines: list[Line], title: str, key: Callable[[Order], str]) -> None:
+    """Every copy is at fault: nothing says which of them is the right one."""
+    groups = defaultdict(list)
+    for line in lines:
+        groups[key(line.order)].append(line)
+    for text, group in groups.items():
+        for line in group if text and len(group) > 1 else []:
+            other = group[1] if line is group[0] else group[0]
+            message = _("Row %(row)s has the same value. Each row needs its own.") % {"row": other.number}
+            line.remarks.append(Remark(title, message))

@@ -1,0 +1,91 @@
+"""Workbooks to fill in, and exports. An export has no variables and no tokens."""
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.http import FileResponse, HttpRequest
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect
+from django.utils.text import slugify
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.batches import workbook as workbooks
+from onboarding.batches.models import Batch, Row
+from onboarding.batches.views.batch import RUN, rows_of
+from onboarding.models import Template, Tenant
+from onboarding.orders import Pick
+from portal.audit import trail
+from portal.core.phrases import say
+from portal.ui.export import XLSX, download
+from portal.ui.pages import page
+
+BATCH_EXPORTED = trail.action("batch.exported", _("Exported a batch's results"), exposes=True)
+TENANTS_EXPORTED = trail.action("tenant.exported", _("Exported the tenant list"), exposes=True)
+TENANT_TITLES = [
+    _("Name"),
+    "external_id",
+    _("State"),
+    _("Next step"),
+    _("Problem"),
+    _("HorusBI id"),
+    _("Domain"),
+    _("Template"),
+    _("Agent"),
+    _("Owner"),
+    _("Requested at"),
+    _("Provisioned at"),
+]
+RELATED = ["template", "agent", "shared_agent", "owner"]
+SECRETS = ["token", "found", "agent__token", "shared_agent__token"]
+
+
+@page(RUN)
+def workbook(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
+    template = get_object_or_404(Template, pk=pk) if pk else None
+    filename = f"tenants-{slugify(template.name) if template else 'default'}.xlsx"
+    return FileResponse(workbooks.blank(template), as_attachment=True, filename=filename, content_type=XLSX)
+
+
+@page("batches.view_batch")
+def results(request: HttpRequest, pk: int, file_format: str) -> HttpResponseBase:
+    batch = get_object_or_404(Batch, pk=pk)
+    rows = rows_of(batch).select_related(*(f"tenant__{name}" for name in RELATED))
+    rows = rows.defer(*(f"tenant__{name}" for name in SECRETS))
+    header = [str(title) for title in (_("Row"), _("Note"), *TENANT_TITLES)]
+    trail.record(trail.Actor.of(request), BATCH_EXPORTED, target=batch, format=file_format)
+    return download(f"batch-{batch.pk}", header, map(_row_cells, rows.iterator(500)), file_format)
+
+
+@page("onboarding.view_tenant")
+def tenants(request: HttpRequest, file_format: str) -> HttpResponseBase:
+    """Takes the list page's own query string."""
+    try:
+        listed = admin.site.get_model_admin(Tenant).get_changelist_instance(request).queryset
+    except IncorrectLookupParameters:
+        return redirect("admin:onboarding_tenant_changelist")
+    rows = listed.select_related(*RELATED).defer(*SECRETS).iterator(500)
+    trail.record(trail.Actor.of(request), TENANTS_EXPORTED, target=request.GET.urlencode()[:500], format=file_format)
+    return download("tenants", [str(title) for title in TENANT_TITLES], map(_tenant_cells, rows), file_format)
+
+
+def _row_cells(row: Row) -> list[object]:
+    note = "" if row.own else row.get_stage_display()
+    if row.tenant:
+        return [row.number, note, *_tenant_cells(row.tenant)]
+    return [row.number, note, row.name, row.external_id, "", "", row.errors]
+
+
+def _tenant_cells(tenant: Tenant) -> list[object]:
+    return [
+        tenant.name,
+        tenant.external_id,
+        tenant.get_state_display(),
+        tenant.get_attention_display(),
+        say(tenant.problem),
+        tenant.platform_id,
+        tenant.platform_domain or tenant.domain,
+        "" if tenant.adopted and not tenant.template else tenant.template or Pick.asked_for(tenant).code,
+        tenant.agent or tenant.shared_agent,
+        tenant.owner,
+        tenant.requested_at,
+        tenant.provisioned_at,
+    ]

@@ -1,0 +1,117 @@
+"""Uploading a sheet, and its preview. The file is read in memory; its cells wait in an encrypted draft."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.core.files.uploadhandler import MemoryFileUploadHandler
+from django.core.paginator import Paginator
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.csrf import csrf_exempt, csrf_protect
+
+from onboarding.batches import intake, planning
+from onboarding.batches.models import Batch
+from onboarding.batches.planning import Plan, Verdict
+from onboarding.batches.sheets import reading
+from onboarding.batches.views.batch import RUN
+from onboarding.models import Template
+from portal.audit.trail import Actor
+from portal.core.phrases import Refused
+from portal.ui.pages import button, page, reporting
+from portal.vault import drafts
+from portal.vault.models import Draft
+
+PURPOSE = "sheet"
+LINES_PER_PAGE = 100
+# What a form adds around its file.
+ENVELOPE_BYTES = 10_000
+
+
+class InMemory(MemoryFileUploadHandler):
+    """Django would spool a large file, secrets and all, to the disk."""
+
+    def handle_raw_input(self, *args: Any, **kwargs: Any) -> None:
+        self.activated = True
+
+
+@page(RUN)
+@csrf_exempt
+def upload(request: HttpRequest) -> HttpResponse:
+    """The CSRF check reads the body, so it is put off until the size is checked and the handler is in place."""
+    length = request.headers.get("Content-Length", "")
+    if length.isdecimal() and int(length) > reading.MOST_BYTES + ENVELOPE_BYTES:
+        messages.error(request, reading.TOO_LARGE)
+        return redirect("batches:upload")
+    request.upload_handlers = [InMemory(request)]
+    return _upload(request)
+
+
+@csrf_protect
+def _upload(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        with reporting(request):
+            if (file := request.FILES.get("sheet")) is None:
+                raise Refused(_("Choose a file first."))
+            draft = drafts.start(request, PURPOSE, name=file.name, sheet=reading.read(file.read()))
+            return redirect("batches:preview", draft.pk)
+    context = {
+        "title": _("Import a spreadsheet"),
+        "templates": Template.objects.all(),
+        "most_bytes": str(reading.MOST_BYTES),
+        "too_large": reading.TOO_LARGE,
+    }
+    return render(request, "batches/upload.html", context)
+
+
+@page(RUN)
+def preview(request: HttpRequest, draft_id: UUID) -> HttpResponse:
+    with reporting(request):
+        draft = drafts.fetch(request, PURPOSE, draft_id)
+        return _already_queued(draft) or _preview(request, draft)
+    return redirect("batches:upload")
+
+
+def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
+    # Planned anew each time, since tenants and the catalogue may have changed.
+    plan = planning.plan(reading.Sheet(*draft.content["sheet"]))
+    if request.method == "POST":
+        with reporting(request):
+            return _queue(request, draft.pk, plan)
+    worst_first = sorted(plan.lines, key=lambda line: (line.verdict != Verdict.INVALID, not line.remarks))
+    context = {
+        "title": draft.content["name"],
+        "draft_id": draft.pk,
+        "plan": plan,
+        "rows": Paginator(worst_first, LINES_PER_PAGE).get_page(request.GET.get("p")),
+        "skipping": planning.SKIPPING,
+        "nothing_new": intake.NOTHING_NEW,
+    }
+    return render(request, "batches/preview.html", context)
+
+
+@transaction.atomic
+def _queue(request: HttpRequest, draft_id: UUID, plan: Plan) -> HttpResponse:
+    # The lock makes the second of two clicks wait for the first, and then find the batch queued.
+    draft = drafts.fetch(request, PURPOSE, draft_id, lock=True)
+    if response := _already_queued(draft):
+        return response
+    if request.POST.get("digest") != plan.digest:
+        raise Refused(_("Tenants or templates have changed since this preview was shown. Look it over again."))
+    options = {name: name in request.POST for name in ("trial", "valid_only")}
+    batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), **options)
+    draft.content = {"queued": batch.pk}
+    draft.save()
+    return redirect(batch)
+
+
+def _already_queued(draft: Draft) -> HttpResponse | None:
+    return redirect(Batch(pk=draft.content["queued"])) if "queued" in draft.content else None
+
+
+@button(RUN)
+def forget(request: HttpRequest, draft_id: UUID) -> HttpResponse:
+    Draft.objects.filter(pk=draft_id, owner=request.user.pk, purpose=PURPOSE).delete()
+    return redirect("batches:upload")

@@ -1,0 +1,54 @@
+"""A workbook to fill in. Its columns are text, so that a spreadsheet program leaves ids and secrets alone."""
+
+import io
+
+from django.utils import translation
+from django.utils.translation import gettext as _
+
+from onboarding.batches.sheets.cells import MOST_ROWS
+from onboarding.batches.sheets.columns import TITLES
+from onboarding.models import Agent, Template
+from portal.ui.export import text_cell
+
+
+def blank(template: Template | None) -> io.BytesIO:
+    # Imported late: every process loads the views, and few of them ever write a workbook.
+    from openpyxl import Workbook
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    portuguese = translation.get_language() == "pt-br"
+    titles = {column: other if portuguese else column for column, other in TITLES.items()}
+    choices = {
+        "template": [template.name if template else "default"],
+        "agent": ["dedicado" if portuguese else "dedicated", *Agent.objects.shared().values_list("name", flat=True)],
+        "first_load": ["sim", "não"] if portuguese else ["yes", "no"],
+    }
+    hints = {}
+    for variable in template.variables.all() if template else []:
+        column = f"{'secret' if variable.secret else 'var'}:{variable.key}"
+        usual = _("Usually: %(value)s") % {"value": variable.default} if variable.default else ""
+        parts = [variable.description, _("Required") if variable.required else "", usual]
+        titles[column], hints[column] = column, "\n".join(filter(None, parts))[:255]
+
+    book = Workbook(write_only=True)
+    sheet, lists = book.create_sheet("Tenants"), book.create_sheet("Lists")
+    sheet.freeze_panes, lists.sheet_state = "A2", "hidden"
+    for number, column in enumerate(titles, 1):
+        letter = get_column_letter(number)
+        sheet.column_dimensions[letter].width = 36 if column == "name" else 24
+        sheet.column_dimensions[letter].number_format = "@"
+        cells = f"{letter}2:{letter}{MOST_ROWS + 1}"
+        if options := choices.get(column):
+            # On a tab of their own, since a list written in place allows neither commas nor many names.
+            lists.append([text_cell(lists, option) for option in options])
+            row = list(choices).index(column) + 1
+            source = f"Lists!$A${row}:${get_column_letter(len(options))}${row}"
+            sheet.data_validations.append(DataValidation("list", source, allow_blank=True, sqref=cells))
+        elif hint := hints.get(column):
+            sheet.data_validations.append(DataValidation(prompt=hint, showInputMessage=True, sqref=cells))
+    sheet.append([text_cell(sheet, title, bold=True) for title in titles.values()])
+    file = io.BytesIO()
+    book.save(file)
+    file.seek(0)
+    return file
