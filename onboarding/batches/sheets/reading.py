@@ -36,9 +36,7 @@ def read(data: bytes) -> Sheet:
     top = next((record for record in islice(records, TITLE_ROWS) if is_header(record.cells.values())), None)
     if top is None:
         raise Refused(
-            _(
-                "No header row was found. Use CSV, TSV or XLSX with the columns name, external_id, template, agent."
-            )
+            _("No header row was found. Use CSV, TSV or XLSX with the columns name, external_id, template, agent.")
         )
     header = read_header(top.cells)
     rows = [(record.number, _by_column(record, header)) for record in islice(records, MOST_ROWS + 1)]

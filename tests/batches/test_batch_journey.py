@@ -1,0 +1,60 @@
+"""The real product, with its workers."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.batches.sheets import HEADER, as_csv, customers
+from tests.support.browser import sign_in
+from tests.support.servers import wait_for
+from tests.support.stack import ROOT
+
+pytestmark = pytest.mark.stack
+
+
+def ours(sandbox):
+    return [tenant.external_id for tenant in sandbox.tenants() if tenant.nome.startswith("Cliente ")]
+
+
+def test_250_rows_come_through_a_pause_and_a_restart(stack, page):
+    stack.up().sandbox.configure(apply_seconds=0.3)
+    sign_in(page, stack).get_by_role("link", name="Batches").click()
+    page.get_by_role("link", name="Import a spreadsheet").click()
+    sheet = {"name": "clientes.csv", "mimeType": "text/csv", "buffer": as_csv([HEADER, *customers(250)], ";")}
+    page.get_by_label("Spreadsheet").set_input_files(sheet)
+    page.get_by_role("button", name="Preview").click()
+    page.get_by_role("button", name="Create 250 tenants").click()
+
+    page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_role("link", name="In flight").locator("strong")).to_have_text("0")
+    paused_at = len(ours(stack.sandbox))
+    expect(page.locator("#progress")).to_have_text(f"{paused_at} of 250 provisioned")
+    page.get_by_role("button", name="Resume").click()
+    wait_for(lambda: len(ours(stack.sandbox)) > paused_at + 8, what="the batch to move")
+
+    # No orderly end for the rows in flight.
+    stack.worker("batches").kill()
+    stack.stop()
+    assert stack.up().evaluate("result = Batch.objects.get().state") == "running"
+    stack.sandbox.configure(apply_seconds=0)
+
+    expect(page.locator("#state")).to_have_text("Finished", timeout=90_000)
+    expect(page.locator("#progress")).to_have_text("250 of 250 provisioned")
+    assert sorted(ours(stack.sandbox)) == sorted(row[1] for row in customers(250))
+
+
+@pytest.mark.database
+def test_the_limit_holds_with_two_workers_and_two_batches(either_stack, tmp_path):
+    either_stack.env["PORTAL_CREATE_CONCURRENCY"] = "3"
+    stack = either_stack.up()
+    stack.spawn("worker", "--queue", "batches")
+    stack.sandbox.configure(apply_seconds=0.3)
+    (tmp_path / "a.csv").write_bytes(as_csv([HEADER, *customers(30)]))
+
+    assert stack.manage("onboard", tmp_path / "a.csv").returncode == 0
+    example = stack.manage("onboard", ROOT / "examples/tenants.csv", "--wait")
+    again = stack.manage("onboard", tmp_path / "a.csv", "--wait")
+
+    assert (example.returncode, again.returncode) == (0, 0), example.stderr + again.stderr
+    assert "Provisioned: 5 of 5." in example.stdout
+    assert len(ours(stack.sandbox)) == 30
+    assert stack.sandbox.peak_in_flight("POST /tenants") == 3
