@@ -1,18 +1,37 @@
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import execute_from_command_line
+from django.core.management import CommandError, execute_from_command_line
+from django.db import OperationalError
+
+from portal.vault import logs
+from portal.vault.redaction import redact
+
+
+@contextmanager
+def starting(exit_code: int = 1) -> Iterator[None]:
+    """Loads the settings, and turns whatever an operator must mend into one line."""
+    try:
+        # Django would hide a bad setting behind "unknown command".
+        importlib.import_module(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings"))
+        logs.catch_the_rest()
+        yield
+        return
+    except (ImproperlyConfigured, CommandError) as error:
+        problem = str(error)
+    except OperationalError as error:
+        problem = f"The database does not answer ({redact(str(error).splitlines()[0])}). Check DATABASE_URL."
+    print(f"Error: {problem}", file=sys.stderr)
+    sys.exit(exit_code)
 
 
 def main() -> None:
-    module = os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
     try:
-        # Django would hide a bad setting behind "unknown command".
-        importlib.import_module(module)
-        execute_from_command_line()
-    except ImproperlyConfigured as problem:
-        sys.exit(f"Error: {problem}")
+        with starting():
+            execute_from_command_line()
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,6 +3,7 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
+from portal import status
 from portal.health import healthz
 
 urlpatterns = [
@@ -10,6 +11,8 @@ urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("language/", set_language, name="set_language"),
     path("admin/", include("portal.access.urls")),
+    path("admin/audit/", include("portal.audit.urls")),
+    path("admin/status/", status.show, name="status"),
     path("admin/filesrepo/", include("filesrepo.urls")),
     path("admin/batches/", include("onboarding.batches.urls")),
     path("admin/onboarding/", include("onboarding.urls")),

@@ -1,12 +1,14 @@
-import os
-
 from django.core.wsgi import get_wsgi_application
 from django.db import connections
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-application = get_wsgi_application()
+from portal.cli import starting
 
-from portal.vault import installation  # noqa: E402
+# On this exit code gunicorn stops, rather than start the worker again for ever.
+with starting(exit_code=3):
+    application = get_wsgi_application()
 
-installation.verify()
-connections.close_all()
+    from portal.vault import installation
+
+    installation.verify()
+    installation.note_start()
+    connections.close_all()

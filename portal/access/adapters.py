@@ -25,10 +25,10 @@ class EncryptedSession:
     """A session holds the TOTP secret while it is being set up."""
 
     def dumps(self, content: Any) -> bytes:
-        return keys.encrypt(json.dumps(content)).encode()
+        return keys.cipher(keys.listed()).encrypt(json.dumps(content).encode())
 
     def loads(self, stored: bytes) -> Any:
-        return json.loads(keys.decrypt(stored.decode()))
+        return json.loads(keys.cipher(keys.listed()).decrypt(stored))
 
 
 class AccountAdapter(DefaultAccountAdapter):

@@ -13,7 +13,7 @@ class Via(models.TextChoices):
 class Event(models.Model):
     """Names are copied in, so that an event reads the same after its subject has changed."""
 
-    at = models.DateTimeField(_("when"), default=timezone.now, db_index=True)
+    at = models.DateTimeField(_("when"), default=timezone.now)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+", db_index=False)
     who = models.CharField(_("who"), max_length=150, blank=True)
     via = models.CharField(_("through"), max_length=10, choices=Via)
@@ -28,8 +28,10 @@ class Event(models.Model):
         verbose_name = _("audit event")
         verbose_name_plural = _("audit trail")
         default_permissions = ("view",)
+        # Each is in the order of the page and carries the other filters, so no mix of them reads the table.
         indexes = [
-            models.Index(fields=["user", "-id"], name="event_by_user"),
-            models.Index(fields=["tenant_id", "-id"], name="event_by_tenant"),
-            models.Index(fields=["action", "-id"], name="event_by_action"),
+            models.Index(fields=["at", "id", "user", "tenant_id", "action", "via"], name="event_by_time"),
+            models.Index(fields=["user", "at", "id", "tenant_id", "action", "via"], name="event_by_user"),
+            models.Index(fields=["tenant_id", "at", "id", "user", "action", "via"], name="event_by_tenant"),
+            models.Index(fields=["action", "at", "id", "user", "tenant_id", "via"], name="event_by_action"),
         ]

@@ -1,18 +1,59 @@
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
+"""Whether the database, the key and the platform belong together."""
 
-from portal.vault import keys
+from allauth.mfa.models import Authenticator
+from django.conf import settings
+from django.core.cache import cache
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
+
+from portal.vault import keys, rotation
 from portal.vault.models import Installation
 
 
-def verify() -> None:
-    """Stop unless the database, the key and the platform belong together. A new database adopts them."""
-    platform = "the sandbox" if settings.SANDBOX else str(settings.HORUSBI_API_URL)
-    if not Installation.objects.exists():
-        keys.generate_if_missing()
-    installation, _ = Installation.objects.get_or_create(pk=1, defaults={"platform": platform, "canary": "open"})
-    if installation.platform != platform:
+def _platform() -> str:
+    return "the sandbox" if settings.SANDBOX else str(settings.HORUSBI_API_URL)
+
+
+def require_platform(mirrored: str) -> None:
+    if mirrored != _platform():
         raise ImproperlyConfigured(
-            f"This database mirrors {installation.platform}, but the settings name {platform}. "
+            f"This database mirrors {mirrored}, but the settings name {_platform()}. "
             "Use another DATABASE_URL or PORTAL_DATA_DIR, or correct HORUSBI_API_URL and HORUSBI_CLIENT_TOKEN."
         )
+
+
+def verify_if_claimed() -> bool:
+    """Writes nothing, and needs no migration to have run. Reading the canary is what tries the key."""
+    exists = Installation._meta.db_table in connection.introspection.table_names()
+    if found := exists and Installation.objects.first():
+        require_platform(found.platform)
+    return bool(found)
+
+
+def verify() -> None:
+    """Stop unless they do. A new database adopts them."""
+    if verify_if_claimed():
+        return
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        raise ImproperlyConfigured("The database is not set up. Run `migrate` first, with the same settings.")
+    samples = [stored for _name, rows in rotation.columns() for stored in rows.values_list("stored", flat=True)[:1]]
+    samples += Authenticator.objects.filter(type="totp").values_list("data__secret", flat=True)[:1]
+    # Even with the canary gone, a new key never takes over data that another encrypted.
+    for stored in samples:
+        keys.decrypt(stored)
+    keys.generate_if_missing()
+    found, _ = Installation.objects.get_or_create(pk=1, defaults={"platform": _platform(), "canary": "open"})
+    require_platform(found.platform)
+
+
+def _first_key() -> str:
+    return f"started-with-{keys.fingerprint(keys.listed()[0])}"
+
+
+def note_start() -> None:
+    """Lets `rotate_keys` notice a new key that was put in the settings with no restart."""
+    cache.set(_first_key(), True, timeout=None)
+
+
+def started_with_first_key() -> bool:
+    return bool(cache.get(_first_key()))

@@ -2,12 +2,14 @@
 
 import functools
 import hashlib
+import os
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from portal.core.files import write_once
+from portal.vault import redaction
 
 
 def source() -> str:
@@ -20,30 +22,53 @@ def generate_if_missing() -> None:
         write_once(settings.ENCRYPTION_KEYS_FILE, Fernet.generate_key().decode())
 
 
-@functools.cache
-def cipher() -> MultiFernet:
+def listed() -> tuple[str, ...]:
+    """The file is read every time, so that a running portal follows `rotate_keys`."""
     try:
-        text = settings.ENCRYPTION_KEYS or settings.ENCRYPTION_KEYS_FILE.read_text()
-        return MultiFernet([Fernet(key) for key in text.replace(",", " ").split()])
-    except FileNotFoundError:
+        text = settings.ENCRYPTION_KEYS or settings.ENCRYPTION_KEYS_FILE.read_text(errors="replace")
+    except OSError as error:
+        state = "is missing" if isinstance(error, FileNotFoundError) else f"cannot be read ({error.strerror})"
         raise ImproperlyConfigured(
-            f"The encryption key is missing. Restore {source()} or set PORTAL_ENCRYPTION_KEYS."
+            f"The encryption key {state}. Restore {source()} or set PORTAL_ENCRYPTION_KEYS."
         ) from None
+    return tuple(text.replace(",", " ").split())
+
+
+def rewrite_file(keys: tuple[str, ...]) -> None:
+    """Whole or not at all, and on the disk before anything is encrypted with it."""
+    draft = settings.ENCRYPTION_KEYS_FILE.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    write_once(draft, "\n".join(keys) + "\n")
+    draft.replace(settings.ENCRYPTION_KEYS_FILE)
+    folder = os.open(draft.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+@functools.cache
+def cipher(keys: tuple[str, ...]) -> MultiFernet:
+    try:
+        return MultiFernet([Fernet(key) for key in keys])
     except ValueError:
-        raise ImproperlyConfigured(f"{source()} must hold Fernet keys, separated by commas.") from None
+        raise ImproperlyConfigured(
+            f"{source()} must hold Fernet keys, separated by commas. Restore it from your copy."
+        ) from None
 
 
 def encrypt(text: str) -> str:
-    return cipher().encrypt(text.encode()).decode()
+    redaction.remember(text)
+    return cipher(listed()).encrypt(text.encode()).decode()
 
 
 def decrypt(stored: str) -> str:
     try:
-        return cipher().decrypt(stored).decode()
+        text = cipher(listed()).decrypt(stored).decode()
     except InvalidToken:
         raise ImproperlyConfigured(
             f"No key in {source()} opens this database. Restore the key that it was encrypted with."
         ) from None
+    redaction.remember(text)
+    return text
 
 
 def fingerprint(token: str) -> str:

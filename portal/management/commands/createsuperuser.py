@@ -1,0 +1,20 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from portal.access import people
+from portal.audit.trail import Actor
+from portal.core.commands import PortalCommand
+
+
+class Command(PortalCommand):
+    """In place of Django's, which prompts and leaves no audit event."""
+
+    help = "Add an administrator, and print their password once."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("username")
+
+    def handle(self, *args: Any, username: str, **options: Any) -> None:
+        password = people.new_password()
+        people.add_administrator(username, password, Actor.command())
+        self.stdout.write(f"Password: {password}   (shown only this once)")

@@ -1,0 +1,58 @@
+import fcntl
+from argparse import ArgumentParser
+from typing import Any
+
+from cryptography.fernet import Fernet
+from django.conf import settings
+from django.core.management.base import CommandError
+
+from portal.audit import trail, upkeep
+from portal.core.commands import PortalCommand
+from portal.jobs.models import Worker
+from portal.vault import installation, keys, rotation
+
+
+class Command(PortalCommand):
+    help = "Re-encrypt every secret with a new key. The portal may be running; if interrupted, run it again."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--forget-old", action="store_true", help="make no key, and drop the old ones from the key file"
+        )
+
+    def handle(self, *args: Any, forget_old: bool, **options: Any) -> None:
+        with (settings.DATA_DIR / "rotation.lock").open("w") as lock:
+            try:
+                # Two at once could each write the key file without the other's key.
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise CommandError("Another rotate_keys is running. Wait for it to end.") from None
+            if settings.ENCRYPTION_KEYS:
+                self._require_new_key_in_use()
+            elif not (forget_old or rotation.unfinished()):
+                keys.rewrite_file((Fernet.generate_key().decode(), *keys.listed()))
+            self._sweep()
+            if settings.ENCRYPTION_KEYS:
+                self.stdout.write("Only the first key of PORTAL_ENCRYPTION_KEYS is needed now, except by old backups.")
+            elif forget_old:
+                keys.rewrite_file(keys.listed()[:1])
+                self.stdout.write("The old keys are gone from the key file. Backups made with them need your copy.")
+            else:
+                self.stdout.write(f"Copy {keys.source()} to where you keep it. `--forget-old` then drops the old keys.")
+
+    def _require_new_key_in_use(self) -> None:
+        if len(keys.listed()) < 2:
+            raise CommandError("Put a new key first in PORTAL_ENCRYPTION_KEYS, before the old one, and restart.")
+        if Worker.objects.alive().exists() and not installation.started_with_first_key():
+            raise CommandError("The running portal does not have the new key yet. Restart every process first.")
+
+    def _sweep(self) -> None:
+        total = 0
+        # Until a pass finds nothing: a write that was under way may have used the old key.
+        while (sweep := rotation.Sweep().run()).renewed:
+            total += sweep.renewed
+        trail.record(trail.Actor.command(), upkeep.KEYS_ROTATED, values=total)
+        self.stdout.write(f"Values re-encrypted: {total}.")
+        if sweep.unreadable:
+            some = ", ".join(sweep.unreadable[:5])
+            raise CommandError(f"No key opens {some}. Add the missing key to the end of {keys.source()} and run again.")

@@ -1,0 +1,74 @@
+"""The status page: whether work is being done, and how the platform answers."""
+
+import statistics
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count, Min
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from portal import health
+from portal.jobs import broker
+from portal.jobs.kinds import Queue
+from portal.jobs.models import Job, Worker
+from portal.ui.pages import page
+
+
+@page("jobs.view_job")
+def show(request: HttpRequest) -> HttpResponse:
+    workers = list(Worker.objects.alive().order_by("name"))
+    context = {
+        "title": _("Status"),
+        "broker": broker.reachable(),
+        "workers": workers,
+        "queues": _queues(workers),
+        "outcomes": _outcomes(),
+        "latencies": _latencies(workers),
+    }
+    return render(request, "portal/status.html", context)
+
+
+def _queues(workers: list[Worker]) -> list[dict[str, Any]]:
+    now = timezone.now()
+    active = dict(Job.objects.active().values_list("queue").annotate(Count("pk")))
+    running = dict(Job.objects.filter(state="running", due_at__gt=now).values_list("queue").annotate(Count("pk")))
+    due = {row[0]: row[1:] for row in Job.objects.due().values_list("queue").annotate(Count("pk"), Min("due_at"))}
+    rows = []
+    for queue in Queue:
+        waiting, since = due.get(queue, (0, now))
+        rows.append(
+            {
+                "queue": queue,
+                "threads": sum(worker.threads for worker in workers if worker.queue == queue),
+                "running": running.get(queue, 0),
+                "waiting": waiting,
+                "later": max(active.get(queue, 0) - running.get(queue, 0) - waiting, 0),
+                "age": (now - since).total_seconds(),
+                "slow": now - since > health.STUCK_AFTER,
+            }
+        )
+    return rows
+
+
+def _outcomes() -> list[tuple[str, dict[str, int]]]:
+    ended = Job.objects.filter(finished_at__gte=timezone.now() - timedelta(days=1))
+    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    for kind, state, count in ended.values_list("kind", "state").annotate(Count("pk")):
+        counts[str(Job(kind=kind))][state] = count
+    return sorted(counts.items())
+
+
+def _latencies(workers: list[Worker]) -> list[tuple[str, int, int, int]]:
+    """Each route, its number of recent calls, and their median and longest time in milliseconds."""
+    calls: dict[str, list[float]] = defaultdict(list)
+    for worker in workers:
+        for route, seconds in worker.latencies.items():
+            calls[route] += seconds
+    return [
+        (route, len(seconds), round(1000 * statistics.median(seconds)), round(1000 * max(seconds)))
+        for route, seconds in sorted(calls.items())
+    ]

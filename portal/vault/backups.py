@@ -1,0 +1,86 @@
+"""A backup is a folder with a copy of the SQLite database and of the spool. It never holds a key."""
+
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.core.management.base import CommandError
+from django.core.management.color import no_style
+from django.db import connection, transaction
+
+from portal.vault import installation, keys
+from portal.vault.models import Installation
+
+DATABASE, SPOOL = "portal.sqlite3", "spool"
+APPLIED = "SELECT app, name FROM django_migrations"
+
+
+def take(folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as parent:
+        draft = Path(parent, "backup")
+        draft.mkdir(mode=0o700)
+        with closing(sqlite3.connect(draft / DATABASE)) as copy:
+            connection.ensure_connection()
+            # One step, so one snapshot; in WAL mode it holds up no writer.
+            connection.connection.backup(copy)
+            # A session's key would let whoever reads the backup into the running portal.
+            copy.executescript("PRAGMA journal_mode=DELETE; DELETE FROM django_session; VACUUM")
+        # After the database, so that it has at least the bytes that the database speaks of.
+        _copy_files(settings.SPOOL_DIR, draft / SPOOL)
+        draft.rename(folder)
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for path in source.glob("*"):
+        # A file leaves the spool as soon as the platform has it.
+        with suppress(FileNotFoundError):
+            (_copy_files if path.is_dir() else shutil.copy2)(path, target / path.name)
+
+
+def restore(folder: Path) -> None:
+    """Into an unused database of either kind, so this is also the move to PostgreSQL."""
+    tables = connection.introspection.table_names()
+    if any(model._meta.db_table in tables and model._default_manager.exists() for model in (Installation, User)):
+        raise CommandError("This database is in use. Restore into a new PORTAL_DATA_DIR or an empty DATABASE_URL.")
+    with closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as backup:
+        platform, canary = backup.execute("SELECT platform, canary FROM vault_installation").fetchone()
+        installation.require_platform(platform)
+        keys.decrypt(canary)
+        _copy_files(folder / SPOOL, settings.SPOOL_DIR)
+        if connection.vendor == "sqlite":
+            backup.backup(connection.connection)
+        call_command("migrate", verbosity=0)
+        if connection.vendor == "postgresql":
+            _copy_rows(backup)
+
+
+@transaction.atomic
+def _copy_rows(backup: sqlite3.Connection) -> None:
+    """PostgreSQL reads each value as SQLite wrote it, so ids, times and ciphertexts arrive unchanged."""
+    models = [m for m in apps.get_models(include_auto_created=True) if m._meta.managed and not m._meta.proxy]
+    quote = connection.ops.quote_name
+    with connection.cursor() as cursor:
+        cursor.execute(APPLIED)
+        if set(cursor.fetchall()) != set(backup.execute(APPLIED)):
+            raise CommandError(
+                "The backup is from another version of the portal. Run `migrate` there and back up again."
+            )
+        for model in models:
+            table = quote(model._meta.db_table)
+            columns = ", ".join(quote(str(f.column)) for f in model._meta.local_concrete_fields if not f.generated)
+            # `migrate` has made permissions and groups under ids of its own.
+            cursor.execute(f"DELETE FROM {table}")
+            with cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in backup.execute(f"SELECT {columns} FROM {table}"):
+                    copy.write_row(row)
+        for statement in connection.ops.sequence_reset_sql(no_style(), models):
+            cursor.execute(statement)
+        cursor.execute("ANALYZE")
