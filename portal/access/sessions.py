@@ -21,7 +21,7 @@ WRONG_PASSWORD = trail.action("session.wrong_password", _("Gave a wrong password
 WRONG_CODE = trail.action("session.wrong_code", _("Gave a wrong code"))
 RECOVERY_CODE_USED = trail.action("session.recovery_code_used", _("Used a recovery code"))
 PASSWORD_CHANGED = trail.action("account.password_changed", _("Changed their password"))
-TOTP_ADDED = trail.action("account.totp_added", _("Set up an authenticator app"))
+TOTP_ADDED = trail.action("account.totp_added", _("Added an authenticator app"))
 TOTP_REMOVED = trail.action("account.totp_removed", _("Removed their authenticator app"))
 CODES_RENEWED = trail.action("account.codes_renewed", _("Made new recovery codes"))
 

@@ -36,3 +36,13 @@ def set_up_app(client):
 
 def is_in(client):
     return client.get("/admin/").status_code == 200
+
+
+def submit(session, page, **fields):
+    """Post a form of a page that a `requests` session has fetched."""
+    fields["csrfmiddlewaretoken"] = session.cookies["csrftoken"]
+    return session.post(page.url, fields, headers={"Referer": page.url})
+
+
+def sign_in_over_http(session, url, username, password):
+    return submit(session, session.get(f"{url}/admin/login/"), login=username, password=password)

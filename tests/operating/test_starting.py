@@ -1,0 +1,108 @@
+"""What stops the portal from starting, and what an installed copy needs."""
+
+import shutil
+import site
+import subprocess
+import sys
+import venv
+
+import pytest
+import requests
+from cryptography.fernet import Fernet
+
+from tests.support.servers import free_port, program
+from tests.support.stack import ROOT, Stack
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture(scope="module")
+def in_use(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("portal")) as stack:
+        assert stack.manage("migrate").returncode == 0
+        assert stack.manage("createsuperuser", "ana").returncode == 0
+        (stack.data / "sandbox/encryption.keys").unlink()
+        yield stack
+
+
+def start(stack, entry, **env):
+    if entry != "wsgi":
+        return stack.manage(entry, *(["--port", free_port()] if entry in ("up", "web") else []), timeout=60, **env)
+    command = [sys.executable, "-c", "import portal.wsgi"]
+    return subprocess.run(command, cwd=stack.folder, env=stack.env | env, capture_output=True, text=True)
+
+
+def assert_one_line(done, words):
+    assert done.returncode != 0
+    [line] = (done.stdout + done.stderr).splitlines()
+    assert words in line
+
+
+@pytest.mark.parametrize("entry", ["up", "web", "worker", "beat", "migrate", "wsgi"])
+def test_a_missing_key_stops_every_entry_point_and_is_not_replaced(in_use, entry):
+    assert_one_line(start(in_use, entry), "The encryption key is missing")
+    assert not (in_use.data / "sandbox/encryption.keys").exists()
+
+
+@pytest.mark.parametrize(
+    ("entry", "setting", "words"),
+    [
+        ("wsgi", {"PORTAL_ENCRYPTION_KEYS": Fernet.generate_key().decode()}, "No key in PORTAL_ENCRYPTION_KEYS opens"),
+        ("migrate", {"PORTAL_ENCRYPTION_KEYS": "not a key"}, "must hold Fernet keys"),
+        ("migrate", {"DATABASE_URL": "postgres://horus:hush@127.0.0.1:{closed}/horus"}, "The database does not answer"),
+        ("wsgi", {"PORTAL_DATA_DIR": "elsewhere"}, "Run `migrate` first"),
+        ("wsgi", {"PORTAL_PROXIES": "0.0.0.0/0"}, "PORTAL_PROXIES must be"),
+        ("web", {"PORTAL_SECRET_KEY": "hush"}, "PORTAL_SECRET_KEY must be"),
+        ("web", {"PORTAL_URL": "https://portal.example.com/hush"}, "PORTAL_URL must be"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_mistakes_get_one_line_too(in_use, entry, setting, words):
+    done = start(in_use, entry, **{name: value.format(closed=free_port()) for name, value in setting.items()})
+
+    assert_one_line(done, words)
+    assert "hush" not in done.stderr
+
+
+def test_the_deployment_check_is_clean_with_a_public_address(stack):
+    done = stack.manage("check", "--deploy", "--fail-level", "WARNING", PORTAL_URL="https://portal.example.com")
+
+    assert "no issues (0 silenced)" in done.stdout, done.stderr
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a repository of its own, so that the test sees changes that are not committed."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("portal", "onboarding", "filesrepo", "templates"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = [program("git"), "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Source"]):
+        subprocess.run([*git, *arguments], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_outside_the_checkout(repository, tmp_path, source):
+    # The dependencies, the build backend among them, are borrowed from this environment; the portal is not.
+    venv.create(tmp_path / "venv", symlinks=True)
+    [packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    python, what = tmp_path / "venv/bin/python", f"git+file://{repository}"
+    if source == "wheel":
+        subprocess.run([python, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=repository, check=True)
+        [what] = tmp_path.glob("*.whl")
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
+    subprocess.run([python, "-m", "pip", "install", *options, what], check=True)
+
+    with Stack(tmp_path / "elsewhere") as stack:
+        del stack.env["PYTHONPATH"]
+        stack.command = lambda *arguments: [tmp_path / "venv/bin/horus-portal", *map(str, arguments)]
+        stack.up()
+
+        page = requests.get(stack.url, headers={"Accept-Language": "pt-BR"})
+        assert "Nada daqui chega ao HorusBI" in page.text
+        for path in ("portal/portal.css", "portal/icons.svg", "django_htmx/htmx-2.min.js"):
+            assert requests.get(f"{stack.url}/static/{path}").status_code == 200
