@@ -3,7 +3,7 @@ from typing import Any
 from allauth.mfa.models import Authenticator
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
-from django.db.models import Count, Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
@@ -64,7 +64,7 @@ class GroupAdmin(MirrorAdmin[Group]):
         return request.user.has_perm(groups.MANAGE_GROUPS)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
-        return groups.with_permissions().annotate(members=Count("user"))
+        return groups.with_permissions().annotate(members=Count("user", filter=Q(user__is_active=True)))
 
     @admin.display(description=_("name"))
     def title(self, group: Group) -> str:
@@ -76,6 +76,8 @@ class GroupAdmin(MirrorAdmin[Group]):
 
     @admin.display(description=_("People"))
     def members(self, group: Any) -> int:
+        if group.name == groups.ADMINISTRATOR:
+            return User.objects.filter(Q(groups=group) | Q(is_superuser=True), is_active=True).distinct().count()
         return int(group.members)
 
     def detail(self, request: HttpRequest, group: Group) -> HttpResponse:

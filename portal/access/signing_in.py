@@ -6,6 +6,7 @@ from typing import Any
 from allauth.account import views as account
 from allauth.mfa.base import views as mfa
 from allauth.mfa.totp import views as totp
+from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
@@ -21,6 +22,9 @@ class Tidied(Bounded):
             # The current password's help is a link to a reset by e-mail, which the portal does not have.
             field.help_text = field.help_text if name == "password1" else ""
             field.widget.attrs["autocapitalize"] = "none"
+        if "code" in self.fields:
+            # A wrong code is of no use the second time, so the box comes back empty.
+            self.fields["code"].widget = forms.PasswordInput({"type": "text", "autocomplete": "one-time-code"})
         next(iter(self.fields.values())).widget.attrs["autofocus"] = True
 
 
@@ -31,9 +35,11 @@ def _with_tidy_form(view: Any, **options: Any) -> Callable[..., HttpResponse]:
 
 class EnterCode(mfa.AuthenticateView):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        # allauth would take such a post for a security key.
+        # Such a post is the Cancel button. allauth would take it for a security key.
         if request.method == "POST" and "code" not in request.POST:
-            return redirect("mfa_authenticate")
+            if not request.user.is_authenticated:
+                request.session.flush()
+            return redirect("account_login")
         return super().dispatch(request, *args, **kwargs)
 
 

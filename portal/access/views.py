@@ -75,9 +75,7 @@ def show_group(request: HttpRequest, group: Group) -> HttpResponse:
         with reporting(request, _("The group is saved.")):
             people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request))
         return redirect(GROUPS)
-    if ready := group.name in groups.READY:
-        for field in form.fields.values():
-            field.widget.attrs["disabled"] = True
+    ready = group.name in groups.READY
     context = {"title": groups.label(group) or _("Add a group"), "group": group, "form": form, "ready": ready}
     return render(request, "access/group.html", context)
 

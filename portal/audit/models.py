@@ -34,4 +34,5 @@ class Event(models.Model):
             models.Index(fields=["user", "at", "id", "tenant_id", "action", "via"], name="event_by_user"),
             models.Index(fields=["tenant_id", "at", "id", "user", "action", "via"], name="event_by_tenant"),
             models.Index(fields=["action", "at", "id", "user", "tenant_id", "via"], name="event_by_action"),
+            models.Index(fields=["user", "action", "at", "id", "tenant_id"], name="event_by_user_and_action"),
         ]

@@ -155,7 +155,9 @@ def test_the_password_alone_is_not_enough(enrolled, client):
 
     assert "Enter your code" in give_password(client, "ana").text
     assert not is_in(client)
-    assert "Enter your code" in client.post("/admin/login/code/", {}, follow=True).text
+    cancelled = client.post("/admin/login/code/", {}, follow=True)
+    assert 'name="password"' in cancelled.text
+    give_password(client, "ana")
     assert "That code is wrong" in give_code(client, code(key, periods_ahead=10)).text
     give_code(client, code(key))
 
@@ -182,9 +184,11 @@ def test_a_code_works_once(enrolled, kind):
 
 def test_codes_cannot_be_guessed_at_length(enrolled, client):
     for _ in range(5):
-        give_password(client, "ana")
-        give_code(client, "wrong")
+        guesser = Client()
+        give_password(guesser, "ana")
+        give_code(guesser, "wrong")
 
+    give_password(client, "ana")
     assert TOO_MANY in give_code(client, code(enrolled[0])).text
     assert not is_in(client)
 
