@@ -14,6 +14,7 @@ from requests.adapters import HTTPAdapter
 from portal.sandbox import catalogue
 from tests.access.signing import code, key_on, sign_in_over_http, submit
 from tests.operating.manual import block
+from tests.support import leaks
 from tests.support.servers import free_port, program, succeeds, wait_for
 
 pytestmark = pytest.mark.stack
@@ -37,7 +38,9 @@ def nginx(folder, port, web_ports):
     site = block("upstream horus").replace("/etc/ssl/horus", str(folder)).replace("portal.example.com", "localhost")
     site = site.replace("listen 443", f"listen 127.0.0.1:{port}")
     site = re.sub(r":800([01]);", lambda match: f":{web_ports[int(match[1])]};", site)
-    temporary = "".join(f"{kind}_temp_path {folder}/tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    temporary = "".join(
+        f"{kind}_temp_path {folder}/tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
     log = f"log_format served '$upstream_addr $request_method $status'; access_log {folder}/access.log served;"
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}} http {{ {temporary} {log} {site} }}"
@@ -48,6 +51,12 @@ def nginx(folder, port, web_ports):
             yield
         finally:
             server.terminate()
+
+
+def onboard(session, url, name):
+    form = session.get(f"{url}/admin/onboarding/tenant/add/")
+    review = submit(session, form, name=name, template="default", agent="dedicated", action="submit")
+    return submit(session, review, version=re.search(r'name="version" value="(\w+)"', review.text)[1])
 
 
 def test_two_of_everything_behind_nginx(stack, sandbox, postgres, redis_server, tmp_path):
@@ -88,7 +97,15 @@ def test_two_of_everything_behind_nginx(stack, sandbox, postgres, redis_server, 
         assert "max-age" in asked.headers["Strict-Transport-Security"]
         wait_for(lambda: ana.get(f"{url}/admin/status/").text.count("@") == 8, what="both hosts' workers")
 
-        STEPS
+        # SIGTERM in the middle of a create: the call is seen through, once.
+        sandbox.configure(apply_seconds=2)
+        onboard(ana, url, "Padaria Sol")
+        wait_for(sandbox.tenants, what="the create call")
+        for process in [*workers, beat]:
+            process.terminate()
+        assert [process.wait(60) for process in workers] == [0, 0]
+        assert ana.get(f"{url}/admin/onboarding/tenant/?state__exact=provisioned").text.count("Padaria Sol") == 1
+        assert len(sandbox.calls("POST /tenants")) == 1
 
         trail = ana.get(f"{url}/admin/audit/").text
         assert VISITOR in trail
@@ -101,4 +118,10 @@ def test_two_of_everything_behind_nginx(stack, sandbox, postgres, redis_server, 
         guesses = [submit(ana, login, login="ana", password="wrong").text for _ in range(6)]
         assert ["Too many failed attempts" in page for page in guesses] == [False] * 5 + [True]
 
-    assert {f"127.0.0.1:{each} POST" for each in web_ports} <= set(re.findall(r"\S+ \w+", served(tmp_path)))
+    assert all(f"127.0.0.1:{each} POST 200" in (tmp_path / "access.log").read_text() for each in web_ports)
+    # Celery's farewell goes to standard output, which this log also holds.
+    lines = stack.log.read_text().replace("worker: Warm shutdown (MainProcess)", "").splitlines()
+    entries = [json.loads(line) for line in lines if line]
+    assert any("job" in entry and entry["message"].endswith("attempt 1: succeeded") for entry in entries)
+    secrets = [catalogue.CLIENT_TOKEN, sandbox.tenant_token(sandbox.tenants()[0].id), password, key_on(asked.text)]
+    assert leaks.find(secrets, leaks.stored(stack)) == []
