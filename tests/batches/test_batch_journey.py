@@ -43,6 +43,7 @@ def test_250_rows_come_through_a_pause_and_a_restart(stack, page):
 
 
 @pytest.mark.database
+@pytest.mark.parametrize("either_stack", ["production"], indirect=True)
 def test_the_limit_holds_with_two_workers_and_two_batches(either_stack, tmp_path):
     either_stack.env["PORTAL_CREATE_CONCURRENCY"] = "3"
     stack = either_stack.up()

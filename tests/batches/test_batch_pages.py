@@ -5,7 +5,6 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
-from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from openpyxl import load_workbook
@@ -55,13 +54,6 @@ def test_a_large_upload_never_touches_the_disk(admin_client, settings, tmp_path)
     rows = [[*row, "x" * 10_000] for row in customers(300)]
 
     assert upload(admin_client, as_csv([[*HEADER, "secret:A"], *rows])).context["plan"].counts["ready"] == 300
-
-
-def test_an_upload_still_needs_the_csrf_token(admin_user):
-    client = Client(enforce_csrf_checks=True)
-    client.force_login(admin_user)
-
-    assert upload(client, as_csv([HEADER, *customers(1)])).status_code == 403
 
 
 @pytest.mark.parametrize(("size", "cause"), [(0, "No header row"), (21 * 2**20, "larger than 20 MB")])

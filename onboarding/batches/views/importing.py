@@ -1,16 +1,12 @@
 """Uploading a sheet, and its preview. The file is read in memory; its cells wait in an encrypted draft."""
 
-from typing import Any
 from uuid import UUID
 
-from django.contrib import messages
-from django.core.files.uploadhandler import MemoryFileUploadHandler
 from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.csrf import csrf_exempt, csrf_protect
 
 from onboarding.batches import intake, planning
 from onboarding.batches.models import Batch
@@ -26,31 +22,10 @@ from portal.vault.models import Draft
 
 PURPOSE = "sheet"
 LINES_PER_PAGE = 100
-# What a form adds around its file.
-ENVELOPE_BYTES = 10_000
-
-
-class InMemory(MemoryFileUploadHandler):
-    """Django would spool a large file, secrets and all, to the disk."""
-
-    def handle_raw_input(self, *args: Any, **kwargs: Any) -> None:
-        self.activated = True
 
 
 @page(RUN)
-@csrf_exempt
 def upload(request: HttpRequest) -> HttpResponse:
-    """The CSRF check reads the body, so it is put off until the size is checked and the handler is in place."""
-    length = request.headers.get("Content-Length", "")
-    if length.isdecimal() and int(length) > reading.MOST_BYTES + ENVELOPE_BYTES:
-        messages.error(request, reading.TOO_LARGE)
-        return redirect("batches:upload")
-    request.upload_handlers = [InMemory(request)]
-    return _upload(request)
-
-
-@csrf_protect
-def _upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         with reporting(request):
             if (file := request.FILES.get("sheet")) is None:
