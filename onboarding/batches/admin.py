@@ -1,8 +1,12 @@
+from typing import Any
+
 from django.contrib import admin
+from django.db.models import Count, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.models import Batch
+from onboarding.batches.models import Batch, Row
+from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import show
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
@@ -13,12 +17,16 @@ navigation.add(navigation.ONBOARDING, 20, _("Batches"), "admin:batches_batch_cha
 
 @admin.register(Batch)
 class BatchAdmin(MirrorAdmin[Batch]):
-    list_display = ["title", "status", "size", "owner", "requested"]
+    list_display = ["title", "status", "size", "needing", "owner", "requested"]
     list_filter = ["state"]
     list_select_related = ["owner"]
     sortable_by = []
     empty_title = _("No batches yet")
     empty_text = _("Import a spreadsheet to onboard many tenants at once. You see a preview before anything is sent.")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Batch]:
+        failed = GROUPS["failed"].among(Row.objects.filter(batch=OuterRef("pk")))
+        return super().get_queryset(request).annotate(failed=failed.values("batch").annotate(n=Count("pk")).values("n"))
 
     @admin.display(description=_("batch"))
     def title(self, batch: Batch) -> str:
@@ -27,6 +35,10 @@ class BatchAdmin(MirrorAdmin[Batch]):
     @admin.display(description=_("state"))
     def status(self, batch: Batch) -> str:
         return badge(batch.get_state_display(), batch.tone)
+
+    @admin.display(description=GROUPS["failed"].label)
+    def needing(self, batch: Any) -> str:
+        return badge(batch.failed, "bad") if batch.failed else ""
 
     @admin.display(description=_("requested"))
     def requested(self, batch: Batch) -> str:

@@ -37,7 +37,8 @@ class Words(Generic[T]):
             self._meanings[fold(word)].append((word, meaning))
 
     def __getitem__(self, text: str) -> T:
-        found = self._meanings.get(fold(text), [])
+        # Most cells need no folding, which is slow.
+        found = self._meanings.get(text.lower()) or self._meanings.get(fold(text), [])
         if len(found) == 1:
             return found[0][1]
         if found:

@@ -6,10 +6,10 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.flow import PAUSED, steering
 from onboarding.batches.models import Batch, Row
+from onboarding.decisions import DISCARD
 from onboarding.models import Attention, State, Tenant, Variable
 from portal.audit import trail
 from portal.core.phrases import Phrase, Refused, phrase
-from portal.jobs.kinds import Queue
 from portal.jobs.models import Job
 
 RESUMED = trail.action("batch.resumed", _("Resumed a batch"))
@@ -35,7 +35,9 @@ def resume(batch: Batch, actor: trail.Actor) -> None:
 def retry_failed(batch: Batch, actor: trail.Actor) -> None:
     """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
     with steering(batch.pk) as batch:
-        failed = _idle_tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE)
+        # One that a person has asked to discard is left to that job.
+        busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
+        failed = _tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE).exclude(pk__in=busy)
         count = _move(failed, State.WAITING)
         _require(count)
         batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
@@ -54,7 +56,7 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
 def call_off(batch: Batch, reason: Phrase | None) -> int:
     """Inside `steering`: discard the rows that wait. Those in flight run to their end."""
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
-    waiting = _idle_tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
+    waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
     unsent = waiting.filter(first_sent_at=None, platform_id=None)
     Variable.objects.filter(tenant__in=unsent, secret=True).update(value=None)
     count = _move(unsent, State.DISCARDED)
@@ -74,10 +76,8 @@ def _restart(batch: Batch) -> None:
     batch.streak, batch.told = 0, False
 
 
-def _idle_tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
-    jobs = Job.objects.active().filter(subject_type=Tenant._meta.label_lower, queue__in=[Queue.TENANTS, Queue.BATCHES])
-    tenants = Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
-    return tenants.exclude(pk__in=jobs.values("subject_id"))
+def _tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
+    return Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
 
 
 def _move(tenants: QuerySet[Tenant], state: State, problem: Phrase | None = None) -> int:

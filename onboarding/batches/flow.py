@@ -99,8 +99,8 @@ def _row_ended(job: Job) -> None:
             batch.row_seconds = 0.8 * (batch.row_seconds or seconds) + 0.2 * seconds
         if kind == "unauthorized" and not batch.over:
             _put_back(batch, job.subject_id)
-            _pause(batch, job.error)
-        elif kind and batch.streak >= FAILURES_IN_A_ROW:
+            return _pause(batch, job.error)
+        if kind and batch.streak >= FAILURES_IN_A_ROW:
             text = _("%(count)s rows in a row failed in the same way. %(why)s")
             _pause(batch, phrase(text, count=batch.streak, why=job.error or ""))
         elif batch.trial:

@@ -10,6 +10,7 @@ from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
 from onboarding import changes, orders
+from onboarding.batches import mail
 from onboarding.batches.controls import call_off
 from onboarding.batches.flow import steering
 from onboarding.batches.models import OWN, Batch, Row
@@ -57,7 +58,7 @@ def _pack(line: Line) -> dict[str, Any]:
     order = line.order
     row = {"number": line.number, "name": order.name[:255], "external_id": order.external_id[:255]}
     if line.verdict == Verdict.INVALID:
-        return row | {"errors": " ".join(str(remark) for remark in line.remarks if remark.blocking)}
+        return row | {"errors": "\n".join(str(remark) for remark in line.remarks if remark.blocking)}
     if line.verdict == Verdict.SKIPPED and line.known:
         return row | {"skips": line.known.pk}
     return row | {
@@ -152,6 +153,7 @@ def _undo_if_unfinished(job: Job) -> None:
         if batch.state == Batch.State.PREPARING:
             text = _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s")
             call_off(batch, phrase(text, why=job.error or ""))
+            mail.tell_owner(batch)
 
 
 PREPARE = Kind("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)

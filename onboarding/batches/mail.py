@@ -24,7 +24,7 @@ def tell_owner(batch: Batch) -> None:
 def _write(run: Run) -> None:
     batch = Batch.objects.get(pk=run.job.subject_id)
     needy = batch.rows.filter(stage__in=OWN).exclude(tenant__attention__in=["", Attention.RUNNING]).count()
-    if batch.owner and (batch.state == Batch.State.PAUSED or (batch.over and needy)):
+    if batch.owner and (batch.reason or (batch.over and needy)):
         with translation.override(batch.mail_language):
             text = say(batch.reason) or _("Tenants that need a person for their next step: %(count)s.") % {
                 "count": needy

@@ -3,6 +3,7 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
 
@@ -14,8 +15,8 @@ class Batch(models.Model):
         PREPARING = "preparing", _("Preparing")
         RUNNING = "running", _("Running")
         PAUSED = "paused", _("Paused")
-        FINISHED = "finished", _("Finished")
-        CANCELLED = "cancelled", _("Cancelled")
+        FINISHED = "finished", pgettext_lazy("batch", "Finished")
+        CANCELLED = "cancelled", pgettext_lazy("batch", "Cancelled")
 
     name = models.CharField(_("file"), max_length=255)
     size = models.PositiveIntegerField(_("rows"))
@@ -66,7 +67,7 @@ class Row(models.Model):
         WAITING = "waiting"
         RELEASED = "released"
         SKIPPED = "skipped", _("Skipped")
-        INVALID = "invalid", _("Left out")
+        INVALID = "invalid", _("Not imported")
         REPLACED = "replaced", _("Replaced by a later batch")
 
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="rows", db_index=False)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from django.db.models import Count, Q, QuerySet
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from onboarding.batches.models import OWN, Batch, Row
 from onboarding.models import State
@@ -28,11 +29,11 @@ class Group:
 
 
 GROUPS = {
-    "done": Group(_("Provisioned"), "good", IN_USE),
+    "done": Group(pgettext_lazy("rows", "Provisioned"), "good", IN_USE),
     "flying": Group(_("In flight"), "busy", UNDER_WAY),
     "waiting": Group(_("Waiting"), "plain", (State.WAITING,)),
     "failed": Group(_("Need a person"), "bad", (*UNDECIDED, State.INCOMPLETE)),
-    "discarded": Group(_("Discarded"), "plain", (State.DISCARDED,)),
+    "discarded": Group(pgettext_lazy("rows", "Discarded"), "plain", (State.DISCARDED,)),
     "other": Group(_("Skipped or left out"), "plain"),
 }
 

@@ -186,6 +186,30 @@ def test_a_401_pauses_the_batch_and_fails_no_row(sandbox, operator):
     assert states() == {State.PROVISIONED: 5}
 
 
+def test_a_trial_that_met_a_401_is_still_a_trial(sandbox, operator):
+    sandbox.fault("POST /tenants", "unauthorized")
+    batch = start(customers(3), trial=True)
+    drain()
+
+    controls.resume(batch, operator)
+    drain()
+
+    assert states() == {State.PROVISIONED: 1, State.WAITING: 2}
+
+
+def test_a_row_is_not_released_while_it_is_being_discarded(operator):
+    batch = start(customers(3, template="id:99"))
+    drain()
+    controls.retry_failed(batch, operator)
+    doomed = Tenant.objects.get(state=State.WAITING)
+
+    decisions.discard(doomed, operator)
+    drain()
+
+    assert (reload(doomed).state, reload(batch).state) == (State.DISCARDED, Batch.State.FINISHED)
+    assert doomed.jobs().filter(queue="batches").count() == 1
+
+
 def test_a_run_of_failures_of_one_kind_pauses_the_batch():
     batch = start(customers(10, template="id:99"))
     drain()

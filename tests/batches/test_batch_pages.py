@@ -115,6 +115,15 @@ def test_the_batch_page_makes_no_query_per_row(admin_client):
     assert queries(small) == queries(large)
 
 
+def test_the_list_shows_that_a_finished_batch_needs_a_person(admin_client, sandbox):
+    start([*customers(1), *customers(2, start=1, template="id:99")])
+    drain()
+
+    [batch] = admin_client.get(reverse("admin:batches_batch_changelist")).context["cl"].result_list
+
+    assert (batch.state, batch.failed) == (Batch.State.FINISHED, 2)
+
+
 def test_a_ready_workbook_can_be_filled_in_and_imported(admin_client, retail, shared_agent):
     book = load_workbook(io.BytesIO(b"".join(admin_client.get(reverse("batches:workbook", args=[retail.pk])))))
     sheet = book.active
@@ -139,7 +148,7 @@ def test_results_export_with_no_secret_and_no_formula(admin_client, sandbox, kin
     _header, done, left_out = exported(admin_client, reverse(f"batches:results_{kind}", args=[batch.pk]))
 
     assert done[2:5] == ["'=SOMA(A1)" if kind == "csv" else "=SOMA(A1)", "007", "Provisioned"]
-    assert left_out[1:3] == ["Left out", "Sem id"]
+    assert left_out[1:3] == ["Not imported", "Sem id"]
     assert SECRET not in str([done, left_out])
     assert ACTIONS[Event.objects.latest("pk").action].exposes
 

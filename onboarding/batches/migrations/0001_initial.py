@@ -76,7 +76,7 @@ class Migration(migrations.Migration):
                             ("waiting", "Waiting"),
                             ("released", "Released"),
                             ("skipped", "Skipped"),
-                            ("invalid", "Left out"),
+                            ("invalid", "Not imported"),
                             ("replaced", "Replaced by a later batch"),
                         ],
                         max_length=10,

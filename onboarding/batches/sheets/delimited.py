@@ -4,7 +4,6 @@ import csv
 import io
 from itertools import islice
 
-from bs4 import UnicodeDammit
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets.cells import LAST_ROW, MOST_COLUMNS, TITLE_ROWS, Record, Records
@@ -16,6 +15,9 @@ DELIMITERS = ";,\t|"
 
 def records(data: bytes) -> Records:
     """Split on the delimiter that yields a header. To that search a `sep=` line is one more title row."""
+    # Imported late: every worker loads this module, and none reads a sheet.
+    from bs4 import UnicodeDammit
+
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     for delimiter in DELIMITERS:
         opening = islice(_split(text[:100_000], delimiter, strict=False), TITLE_ROWS)

@@ -40,23 +40,29 @@ class Command(PortalCommand):
         if dry_run:
             return self.stdout.write(_("This was a dry run: nothing was queued."))
         tenants = {line.known.pk for line in plan.lines if line.known}
-        if plan.counts["ready"]:
-            tenants |= self.queue(plan, sheet.name)
-        else:
-            self.stdout.write(str(intake.NOTHING_NEW))
-        if wait:
-            self.wait(tenants)
-            self.report(tenants)
+        try:
+            if plan.counts["ready"]:
+                tenants |= self.queue(plan, sheet.name)
+            else:
+                self.stdout.write(str(intake.NOTHING_NEW))
+            if Queue.BATCHES in Worker.objects.unserved_queues():
+                self.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
+            if wait:
+                self.wait(tenants)
+                self.report(tenants)
+        except KeyboardInterrupt:
+            raise CommandError(_("Interrupted. What was queued goes on; pause or cancel it in the portal.")) from None
 
     def preview(self, plan: Plan, *, every_row: bool) -> None:
-        for error in plan.errors:
-            self.stdout.write(f"{_('Error')}: {error}")
+        error, warning, row_label = _("Error"), _("Warning"), _("Row")
+        for message in plan.errors:
+            self.stdout.write(f"{error}: {message}")
         for line in plan.lines:
-            row = _("Row %(number)s") % {"number": line.number}
+            row = f"{row_label} {line.number}"
             if every_row and line.verdict != Verdict.INVALID:
                 self.stdout.write(f"{row}: {line.verdict.label}: {_describe(line)}")
             for remark in line.remarks:
-                self.stdout.write(f"{row}: {_('Error') if remark.blocking else _('Warning')}: {remark}")
+                self.stdout.write(f"{row}: {error if remark.blocking else warning}: {remark}")
         summary = _("To create: %(ready)s. Skipped: %(skipped)s. With errors: %(invalid)s. With warnings: %(warned)s.")
         self.stdout.write(summary % plan.counts)
         if plan.counts["skipped"]:
@@ -69,10 +75,8 @@ class Command(PortalCommand):
         if batch.state == Batch.State.CANCELLED:
             raise CommandError(say(batch.reason))
         self.stdout.write(_("Queued the batch %(batch)s: %(url)s") % {"batch": batch, "url": _address(batch)})
-        if Queue.BATCHES in Worker.objects.unserved_queues():
-            self.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
         if lost := batch.rows.filter(stage=Row.Stage.INVALID).first():
-            raise CommandError(f"{_('Row %(number)s') % {'number': lost.number}}: {lost.errors}")
+            raise CommandError(f"{lost.name} ({lost.external_id}): {lost.errors}")
         return set(batch.rows.values_list("tenant", flat=True))
 
     def wait(self, tenants: set[int]) -> None:
