@@ -205,6 +205,7 @@ def test_a_row_is_not_released_while_it_is_being_discarded(operator):
 
     decisions.discard(doomed, operator)
     drain()
+    flow.sweep()
 
     assert (reload(doomed).state, reload(batch).state) == (State.DISCARDED, Batch.State.FINISHED)
     assert doomed.jobs().filter(queue="batches").count() == 1
