@@ -1,4 +1,24 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from filesrepo.views import files, shelves, tus, uploads
 
 app_name = "filesrepo"
-urlpatterns: list[URLPattern] = []
+
+urlpatterns = [
+    path("exposure/", shelves.exposure, name="exposure"),
+    path("file/refresh/", shelves.refresh_all, name="refresh_all"),
+    path("file/delete/", files.delete, name="delete"),
+    path("file/<int:pk>/sign/", files.sign, name="sign"),
+    path("file/<int:pk>/download/", files.download, name="download"),
+    path("file/<int:pk>/public/", files.set_visibility, {"public": True}, name="make_public"),
+    path("file/<int:pk>/private/", files.set_visibility, {"public": False}, name="make_private"),
+    path("file/link/<int:pk>/", files.link, name="link"),
+    path("file/link/<int:pk>/reveal/", files.reveal_link, name="reveal_link"),
+    path("tenant/<int:pk>/status/", shelves.status, name="status"),
+    path("tenant/<int:pk>/refresh/", shelves.refresh, name="refresh"),
+    path("tenant/<int:pk>/offer/", tus.offer, name="offer"),
+    path("tenant/<int:pk>/tus/", tus.create, name="tus"),
+    path("tus/<uuid:key>/", tus.transfer, name="tus_upload"),
+    path("upload/<int:pk>/cancel/", uploads.cancel, name="cancel"),
+    path("upload/<int:pk>/retry/", uploads.retry, name="retry"),
+]

@@ -1,8 +1,12 @@
 from typing import Any
 
 from django.core.management.base import CommandError
+from django.utils import timezone
+from django.utils.translation import gettext as _
 
+from filesrepo import refreshing
 from onboarding import sync
+from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.commands import PortalCommand
 from portal.core.phrases import say
@@ -10,10 +14,23 @@ from portal.jobs.running import run_here
 
 
 class Command(PortalCommand):
-    help = "Refresh the mirrors from the platform. Needs no worker."
+    help = "Refresh the mirrors of tenants and files from the platform. Needs no worker."
 
     def handle(self, *args: Any, **options: Any) -> None:
+        began = timezone.now()
         job = run_here(sync.request_sync(Actor.command()))
         if job.error:
             raise CommandError(say(job.error))
         self.stdout.write(say(job.timeline[-1]["what"]))
+
+        refreshed = failed = 0
+        for tenant in refreshing.not_tried_since(began):
+            try:
+                refreshing.refresh(tenant)
+                refreshed += 1
+            except (horusbi.Refusal, horusbi.UnknownOutcome) as error:
+                self.stderr.write(f"{tenant}: {say(refreshing.why(error))}")
+                failed += 1
+        self.stdout.write(_("Tenants whose files were refreshed: %(count)s.") % {"count": refreshed})
+        if failed:
+            raise CommandError(_("Tenants whose files could not be read: %(count)s.") % {"count": failed})

@@ -1,0 +1,27 @@
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from portal.horusbi.files import LONGEST_LINK, SHORTEST_LINK
+from portal.ui.forms import NameField
+
+PRESETS = [(900, _("15 minutes")), (3600, _("1 hour")), (86400, _("1 day")), (LONGEST_LINK, _("7 days"))]
+UNITS = [(60, _("minutes")), (3600, _("hours")), (86400, _("days"))]
+
+
+class LinkForm(forms.Form):
+    lifetime = forms.TypedChoiceField(
+        label=_("Valid for"), choices=[*PRESETS, (0, _("Custom"))], coerce=int, initial=3600, widget=forms.RadioSelect
+    )
+    amount = forms.IntegerField(label=_("Length"), required=False, help_text=_("From 1 minute to 7 days."))
+    unit = forms.TypedChoiceField(label=_("Unit"), choices=UNITS, coerce=int, required=False, empty_value=60)
+    note = NameField(label=_("Who is it for?"), max_length=200, required=False)
+
+    def clean(self) -> dict[str, Any]:
+        data = self.cleaned_data
+        if data.get("lifetime") == 0:
+            data["lifetime"] = (data.get("amount") or 0) * data.get("unit", 0)
+            if not SHORTEST_LINK <= data["lifetime"] <= LONGEST_LINK:
+                self.add_error("amount", _("The platform allows from 1 minute to 7 days. Enter a length in between."))
+        return data

@@ -1,0 +1,221 @@
+import uuid
+from typing import Self
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models import Tenant
+from portal.vault.fields import EncryptedField
+
+NEWEST_FIRST = ["-created_at", "-id"]
+
+
+def files_url(tenant_id: int) -> str:
+    return f"{reverse('admin:filesrepo_file_changelist')}?tenant={tenant_id}"
+
+
+class Shelf(models.Model):
+    """One tenant's files as a whole. Whoever changes their mirror locks this row, and keeps its totals."""
+
+    tenant = models.OneToOneField(Tenant, models.CASCADE, primary_key=True, related_name="shelf")
+    file_count = models.BigIntegerField(default=0)
+    public_count = models.BigIntegerField(default=0)
+    size = models.BigIntegerField(default=0)
+    # When the latest complete listing began, the latest search for new names, and the latest attempt at a refresh.
+    refreshed_at = models.DateTimeField(null=True)
+    names_checked_at = models.DateTimeField(null=True)
+    tried_at = models.DateTimeField(null=True)
+    problem = models.JSONField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.tenant)
+
+    def get_absolute_url(self) -> str:
+        return files_url(self.pk)
+
+
+class Origin(models.TextChoices):
+    API = "api", "API"
+    HEC = "hec", "HEC"
+    DW = "dw", "DW"
+    ETL = "etl", "ETL"
+
+
+class File(models.Model):
+    """The mirror of a file on the platform. Change it only through `mirror`."""
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+", db_index=False, verbose_name=_("tenant"))
+    platform_id = models.CharField(max_length=64)
+    name = models.TextField(_("name"))
+    size = models.BigIntegerField(_("size"))
+    mime = models.TextField(blank=True)
+    origin = models.CharField(_("origin"), max_length=20, choices=Origin)
+    public = models.BooleanField(default=False)
+    created_at = models.DateTimeField(_("created"))
+    url = models.TextField()
+    # The platform's label, which for anything sent by the portal is only "Sistema" or "API".
+    uploader = models.TextField(blank=True)
+    uploaded_by = models.CharField(max_length=150, blank=True)
+    search_text = models.TextField()
+    # When the platform said all this. Nothing that it said earlier may overwrite it.
+    as_of = models.DateTimeField(default=timezone.now)
+    # Set while a deletion is waiting: who asked for it.
+    deleter = models.JSONField(null=True)
+    # Why the latest deletion did not happen.
+    problem = models.JSONField(null=True)
+
+    class Meta:
+        verbose_name = _("file")
+        verbose_name_plural = _("files")
+        default_permissions = ("view",)
+        permissions = [
+            ("upload_file", "Can upload files"),
+            ("replace_file", "Can replace a file's content"),
+            ("download_file", "Can download files"),
+            ("sign_file", "Can make and reveal signed links"),
+            ("publish_file", "Can make files public or private"),
+            ("delete_file", "Can delete files"),
+        ]
+        constraints = [models.UniqueConstraint(fields=["tenant", "platform_id"], name="one_row_per_file")]
+        indexes = [
+            # With the text in the index, a search never visits the rows that it rejects.
+            models.Index(fields=[*NEWEST_FIRST, "search_text"], name="file_newest"),
+            models.Index(fields=["tenant", *NEWEST_FIRST], name="file_by_tenant"),
+            models.Index(fields=["tenant", "origin", *NEWEST_FIRST], name="file_by_tenant_and_origin"),
+            models.Index(fields=["origin", *NEWEST_FIRST, "public"], name="file_by_origin"),
+            models.Index(fields=["tenant", "name"], name="file_by_name"),
+            models.Index(fields=["size", "id"], name="file_by_size"),
+            models.Index(fields=NEWEST_FIRST, condition=Q(public=True), name="file_public"),
+            models.Index(fields=["tenant", "id"], condition=Q(deleter__isnull=False), name="file_being_deleted"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:filesrepo_file_change", args=[self.pk])
+
+
+class Tombstone(models.Model):
+    """A file that has just gone, so that a listing made a moment earlier cannot bring it back."""
+
+    platform_id = models.CharField(max_length=64, db_index=True)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        default_permissions = ()
+
+
+class Stage(models.TextChoices):
+    RECEIVING = "receiving", _("Receiving")
+    SENDING = "sending", _("Sending")
+    # The platform may already have the file, so it is too late to cancel.
+    COMMITTING = "committing", _("Storing")
+    DONE = "done", _("Stored")
+    FAILED = "failed", _("Failed")
+    CLASHED = "clashed", _("Name in use")
+    CANCELLED = "cancelled", _("Cancelled")
+
+
+UNDER_WAY = (Stage.RECEIVING, Stage.SENDING, Stage.COMMITTING)
+STOPPED = (Stage.FAILED, Stage.CLASHED)
+SPOOLED = (*UNDER_WAY, *STOPPED)
+
+
+class Upload(models.Model):
+    """A file on its way: from the sender to the spool, and from there to the platform."""
+
+    key = models.UUIDField(default=uuid.uuid4, unique=True)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+", verbose_name=_("tenant"))
+    name = models.CharField(_("name"), max_length=255)
+    size = models.BigIntegerField(_("size"))
+    mime = models.CharField(max_length=255)
+    search_text = models.TextField()
+    # Recognises the same local file when it is offered again.
+    fingerprint = models.CharField(max_length=64, blank=True)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    sender = models.JSONField(default=dict)
+    # The platform's id of the one file that the sender agreed to overwrite.
+    replaces = models.CharField(max_length=64, blank=True)
+    # Stored before it is confirmed, so that a lost answer can be settled.
+    platform_id = models.CharField(max_length=64, blank=True)
+    file = models.ForeignKey(File, models.SET_NULL, null=True, related_name="+")
+
+    state = models.CharField(_("state"), max_length=20, choices=Stage, default=Stage.RECEIVING)
+    sent = models.BigIntegerField(default=0)
+    problem = models.JSONField(null=True)
+    created_at = models.DateTimeField(_("started"), default=timezone.now)
+    ended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        verbose_name = _("upload")
+        verbose_name_plural = _("uploads")
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                fields=["tenant", "name"], condition=Q(state__in=UNDER_WAY), name="one_upload_per_name"
+            )
+        ]
+        indexes = [
+            models.Index(fields=["state", "-id"], name="upload_by_state"),
+            models.Index(fields=["tenant", "state", "ended_at"], name="upload_by_tenant"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("admin:filesrepo_upload_change", args=[self.pk])
+
+    @property
+    def under_way(self) -> bool:
+        return self.state in UNDER_WAY
+
+    @property
+    def stopped(self) -> bool:
+        return self.state in STOPPED
+
+    @property
+    def cancellable(self) -> bool:
+        return self.state in SPOOLED and self.state != Stage.COMMITTING
+
+    @property
+    def tone(self) -> str:
+        tones = {"done": "good", "failed": "bad", "clashed": "warn", "cancelled": "plain"}
+        return tones.get(self.state, "busy")
+
+
+class LinkQuerySet(models.QuerySet["Link"]):
+    def live(self) -> Self:
+        return self.filter(expires_at__gt=timezone.now())
+
+    def for_display(self) -> Self:
+        return self.live().defer("url").prefetch_related("file").order_by("-expires_at")
+
+
+class Link(models.Model):
+    """A signed link. It ends when it expires or its file is deleted, and no sooner."""
+
+    file = models.ForeignKey(File, models.CASCADE, related_name="links")
+    tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+", db_index=False)
+    # A download's link is used once and not kept.
+    url = EncryptedField()
+    for_download = models.BooleanField(default=False)
+    note = models.CharField(max_length=200, blank=True)
+    issued_by = models.CharField(max_length=150)
+    issued_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(db_index=True)
+
+    objects = LinkQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(fields=["tenant", "expires_at"], name="link_by_tenant")]

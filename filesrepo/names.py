@@ -1,0 +1,109 @@
+"""What a file may be called, and who else has that name."""
+
+import itertools
+import mimetypes
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import Count
+from django.utils.translation import gettext_lazy as _
+
+from filesrepo.models import UNDER_WAY, File, Link, Origin, Upload
+from onboarding.models import Tenant
+from portal.core.phrases import Phrase, Refused, phrase
+from portal.horusbi.files import LARGEST_REPLACEMENT
+
+LONGEST = 255
+UNUSABLE = re.compile("[/\x00-\x1f\x7f\ud800-\udfff]")
+MIME = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,150}", re.ASCII)
+EXTENSION = re.compile(r"(?<=.)(\.tar)?\.\w{1,12}$")
+
+
+def clean(typed: str) -> str:
+    name = unicodedata.normalize("NFC", typed)
+    if not name.strip() or name in (".", "..") or UNUSABLE.search(name):
+        raise Refused(_("A file's name cannot be blank, or hold a slash or a control character. Rename the file."))
+    if len(name) > LONGEST:
+        raise Refused(_("A file's name can have at most %(most)s characters. Shorten it."), most=LONGEST)
+    return name
+
+
+def mime_of(name: str, declared: str) -> str:
+    guessed, compression = mimetypes.guess_type(f"file{extension(name)}")
+    return declared if MIME.fullmatch(declared) else (not compression and guessed) or "application/octet-stream"
+
+
+def extension(name: str) -> str:
+    return found[0] if (found := EXTENSION.search(name)) else ""
+
+
+def numbered(name: str, number: int) -> str:
+    ending = f" ({number}){extension(name)}"
+    return name.removesuffix(extension(name))[: LONGEST - len(ending)] + ending
+
+
+@dataclass
+class Holders:
+    """The files that have a name, and the upload that is about to."""
+
+    files: list[File] = field(default_factory=list)
+    upload: Upload | None = None
+    live_links: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.upload)
+
+    def obstacle(self, size: int) -> Phrase | None:
+        """Why content of this size cannot replace the holder."""
+        if self.upload:
+            return phrase(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
+        if len(self.files) > 1:
+            return phrase(_("Several files have this name, so the platform might replace the wrong one. Keep both."))
+        if size > LARGEST_REPLACEMENT:
+            return phrase(_("The platform replaces files only up to 1 GB. Keep both, then delete the old one."))
+        return None
+
+    def warnings(self) -> list[Phrase]:
+        """What a person must be told before replacing."""
+        found = []
+        if any(file.public for file in self.files):
+            found.append(phrase(_("It is public: anyone with its address will get the new content.")))
+        if self.live_links:
+            text = _("It has live links (%(count)s): whoever holds one will get the new content.")
+            found.append(phrase(text, count=self.live_links))
+        for origin in {file.origin for file in self.files} & {Origin.ETL.value, Origin.DW.value}:
+            text = _("It belongs to the platform's %(origin)s, which may rely on it or overwrite it again.")
+            found.append(phrase(text, origin=origin.upper()))
+        return found
+
+
+def files_called(tenant: Tenant, names: Iterable[str]) -> list[File]:
+    """Names made elsewhere may have decomposed accents, and still look the same."""
+    spellings = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
+    return list(File.objects.filter(tenant=tenant, name__in=spellings))
+
+
+def holders(tenant: Tenant, names: Collection[str]) -> defaultdict[str, Holders]:
+    found = defaultdict[str, Holders](Holders)
+    files = files_called(tenant, names)
+    links = dict(Link.objects.live().filter(file__in=files).values_list("file").annotate(Count("pk")))
+    for file in files:
+        holder = found[unicodedata.normalize("NFC", file.name)]
+        holder.files.append(file)
+        holder.live_links += links.get(file.pk, 0)
+    for upload in Upload.objects.filter(tenant=tenant, name__in=names, state__in=UNDER_WAY):
+        found[upload.name].upload = upload
+    return found
+
+
+def free_variant(tenant: Tenant, name: str, avoiding: Collection[str] = ()) -> str:
+    """The first of "name (2).ext", "name (3).ext"... that nobody has."""
+    for start in itertools.count(2, 20):
+        candidates = [numbered(name, number) for number in range(start, start + 20)]
+        taken = holders(tenant, candidates)
+        if free := next((each for each in candidates if not taken[each] and each not in avoiding), None):
+            return free
+    raise AssertionError

@@ -1,0 +1,68 @@
+"""What the pages say about one tenant's files as a whole, and about everyone's."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.core.cache import cache
+from django.db.models import Count, Min, Q, Sum
+from django.utils import timezone
+
+from filesrepo import deleting, refreshing, spool, uploads
+from filesrepo.models import STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
+from onboarding.models import Tenant
+from portal.jobs.models import Job
+from portal.ui.admin import CappedPaginator
+
+UPLOADS_SHOWN = 8
+NEWS_FOR = timedelta(minutes=5)
+# Adding up more tenants than this would slow every page, so the sums are kept for a few seconds.
+MANY_TENANTS = 2000
+
+
+def of_everyone() -> dict[str, Any]:
+    if kept := cache.get("files-overview"):
+        return dict(kept)
+    sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
+    found = Shelf.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
+    unknown = Tenant.objects.on_platform().filter(Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False))
+    found["uninspected"] = sorted(unknown.values_list("pk", flat=True)[: CappedPaginator.cap + 1])
+    if found["tenants"] > MANY_TENANTS:
+        cache.set("files-overview", found, 15)
+    return found
+
+
+def of_tenant(tenant: Tenant) -> dict[str, Any]:
+    shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
+    shelf.tenant, lately = tenant, timezone.now() - NEWS_FOR
+    jobs = Job.objects.about(shelf).defer("secret")
+    working = {job.kind: job for job in jobs.active()}
+    deletion = jobs.filter(kind=deleting.DELETE.name, finished_at__gte=lately).order_by("-pk").first()
+
+    its = Upload.objects.filter(tenant=tenant)
+    recent = Q(state__in=(Stage.DONE, Stage.CANCELLED), ended_at__gte=lately)
+    counts = dict(its.filter(Q(state__in=(*UNDER_WAY, *STOPPED)) | recent).values_list("state").annotate(Count("pk")))
+    shown = list(its.filter(state__in=STOPPED).order_by("pk")[:UPLOADS_SHOWN])
+    shown += its.filter(state__in=UNDER_WAY).order_by("pk")[:UPLOADS_SHOWN]
+    shown += its.filter(recent).order_by("-ended_at")[: max(UPLOADS_SHOWN - len(shown) - 5, 0)]
+    under_way = sum(counts.get(state, 0) for state in UNDER_WAY)
+    return {
+        "shelf": shelf,
+        "refresh": working.get(refreshing.REFRESH.name),
+        "deletion": working.get(deleting.DELETE.name),
+        "kept": File.objects.filter(pk__in=deletion.progress.get("kept", [])[:50] if deletion else []),
+        "uploads": with_progress(shown),
+        "under_way": under_way,
+        "stored": counts.get(Stage.DONE, 0),
+        "stopped": sum(counts.get(state, 0) for state in STOPPED),
+        "busy": bool(working or under_way),
+    }
+
+
+def with_progress(rows: list[Upload]) -> list[Upload]:
+    """Add how far the first leg is, and why the second is waiting."""
+    waiting = Job.objects.filter(state=Job.State.QUEUED, subject_type=Upload._meta.label_lower, attempts__gt=0)
+    timelines = dict(waiting.filter(subject_id__in=[row.pk for row in rows]).values_list("subject_id", "timeline"))
+    for row in rows:
+        setback = timelines[row.pk][-1]["what"] if timelines.get(row.pk) else None
+        vars(row).update(received=spool.received(row), paused=uploads.is_paused(row), setback=setback)
+    return rows

@@ -1,0 +1,90 @@
+"""Letting outsiders read a file: by a signed link, or by making it public."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from filesrepo import mirror
+from filesrepo.models import File, Link
+from portal import horusbi
+from portal.audit import trail
+from portal.core import platform
+from portal.core.phrases import Refused
+from portal.horusbi.files import SHORTEST_LINK, Files
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Run
+
+SIGNED = trail.action("file.link_signed", _("Made a signed link"), exposes=True)
+LINK_REVEALED = trail.action("file.link_revealed", _("Revealed a signed link"), exposes=True)
+DOWNLOADED = trail.action("file.downloaded", _("Downloaded a file"), exposes=True)
+PUBLISHED = trail.action("file.made_public", _("Asked to make a file public"), exposes=True)
+WITHDRAWN = trail.action("file.made_private", _("Asked to make a file private"))
+GONE = _("The platform no longer has this file, so it was removed from the list.")
+# For the calls that a person waits for.
+PAGE_TIMEOUT = 8
+
+
+def _link(file: File, seconds: int, actor: trail.Actor) -> tuple[Link, str]:
+    """A link whose answer is lost is known to nobody, so a failure leaves nothing to record."""
+    files = Files(file.tenant.api(), PAGE_TIMEOUT)
+    try:
+        url = files.sign(file.platform_id, seconds)
+    except horusbi.PlatformError as error:
+        if isinstance(error, horusbi.Refusal) and error.cause is horusbi.Cause.NO_FILE:
+            mirror.forget(file.tenant, file.platform_id)
+            raise Refused(GONE) from None
+        raise Refused(_("No link was made. %(why)s Try again."), why=platform.explain(error)) from None
+    # Counted from the answer, so that a link is never shown as expired while it still works.
+    expiry = timezone.now() + timedelta(seconds=seconds)
+    return Link(file=file, tenant=file.tenant, issued_by=actor.name, expires_at=expiry), url
+
+
+def sign(file: File, seconds: int, note: str, actor: trail.Actor) -> Link:
+    link, url = _link(file, seconds, actor)
+    link.url, link.note = url, note
+    with transaction.atomic():
+        link.save()
+        details = {"file": file.platform_id, "note": note, "expires": link.expires_at.isoformat(timespec="seconds")}
+        trail.record(actor, SIGNED, tenant=file.tenant, target=file.name, **details)
+    return link
+
+
+def download_url(file: File, actor: trail.Actor) -> str:
+    """The caller hands it over with `reveal`, which audits it."""
+    link, url = _link(file, SHORTEST_LINK, actor)
+    link.for_download = True
+    link.save()
+    return url
+
+
+@transaction.atomic
+def request_visibility(file: File, public: bool, actor: trail.Actor) -> None:
+    file.tenant.api()
+    if enqueue(VISIBILITY, file, actor, public=public).arguments["public"] != public:
+        raise Refused(_("The opposite change is still under way. Wait for it to end, then try again."))
+    trail.record(actor, PUBLISHED if public else WITHDRAWN, tenant=file.tenant, target=file.name, file=file.platform_id)
+
+
+def _set_visibility(run: Run) -> None:
+    file, public = run.job.subject(), run.job.arguments["public"]
+    if file is None:
+        raise Refused(GONE)
+    files = Files(file.tenant.api())
+    # Read first, on every attempt: the call may toggle, and an earlier one may have worked.
+    theirs = mirror.reread(files, file.tenant, file.platform_id)
+    if theirs and theirs.public != public:
+        with run.writing():
+            run.note(_("Asking the platform for the change."))
+        files.set_public(file.platform_id, public)
+        theirs = mirror.reread(files, file.tenant, file.platform_id)
+    if theirs is None:
+        raise Refused(GONE)
+    if theirs.public != public:
+        raise Refused(_("The platform accepted the change, but reading the file back shows none. Check it in HEC."))
+    run.note(_("Read back from the platform: the change is in place."))
+
+
+VISIBILITY = Kind("file_visibility", _("Change a file's visibility"), Queue.HOUSEKEEPING, _set_visibility)

@@ -1,0 +1,57 @@
+// Sends one file to its tus URL. Whatever goes wrong, it asks the server how far it got and goes on from there.
+
+const SILENCE = 30_000;
+let chunkSize = 64 << 20;
+
+export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+
+// Resolves with the finished request, whose status is 0 if no answer came.
+export function request(method, url, headers, body) {
+  return new Promise((resolve) => {
+    const xhr = new XMLHttpRequest();
+    let watchdog;
+    const alive = () => {
+      clearTimeout(watchdog);
+      watchdog = setTimeout(() => xhr.abort(), SILENCE);
+    };
+    xhr.open(method, url);
+    const all = { "Tus-Resumable": "1.0.0", "X-CSRFToken": document.body.dataset.csrf, ...headers };
+    for (const [name, value] of Object.entries(all)) xhr.setRequestHeader(name, value);
+    xhr.upload.onprogress = alive;
+    xhr.onloadend = () => {
+      clearTimeout(watchdog);
+      resolve(xhr);
+    };
+    alive();
+    xhr.send(body);
+  });
+}
+
+export const passing = ({ status }) => [0, 408, 429, 500, 502, 503, 504].includes(status);
+export const readable = (file) => file.slice(0, 1).arrayBuffer().then(() => true, () => false);
+
+// Returns nothing once the file has arrived or was cancelled, and otherwise the request that was refused.
+export async function send(file, url, offset, onTrouble) {
+  let failures = 0;
+  while (offset !== file.size) {
+    const headers = { "Upload-Offset": offset, "Content-Type": "application/offset+octet-stream" };
+    const chunk = offset === null ? null : file.slice(offset, offset + chunkSize);
+    const answer = await (chunk ? request("PATCH", url, headers, chunk) : request("HEAD", url));
+    const reached = answer.getResponseHeader("Upload-Offset");
+    offset = reached === null ? null : Number(reached);
+    if (reached !== null) {
+      if (chunk) failures = 0;
+      onTrouble(false);
+    } else if (answer.status === 410) {
+      return;
+    } else if (answer.status === 413 && chunkSize > 1 << 19) {
+      // A proxy on the way limits the size of a request.
+      chunkSize /= 2;
+    } else if ((passing(answer) || answer.status === 409) && (await readable(file))) {
+      onTrouble(answer.status !== 409);
+      await sleep(Math.min(0.25 * 2 ** failures++, 3));
+    } else {
+      return answer;
+    }
+  }
+}

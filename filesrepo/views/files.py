@@ -1,0 +1,107 @@
+"""One file's page, and what can be done to files."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from filesrepo import deleting, sharing
+from filesrepo.forms import LinkForm
+from filesrepo.models import File, Link, files_url
+from portal.audit.trail import Actor
+from portal.core.phrases import Refused
+from portal.jobs.models import Job
+from portal.ui.pages import ask, button, page, reporting
+from portal.vault.reveal import reveal
+
+MOST_AT_ONCE = 1000
+
+
+def show(request: HttpRequest, file: File) -> HttpResponse:
+    job = Job.objects.about(file).order_by("-pk").first()
+    context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
+    return render(request, "filesrepo/file.html", context | {"files_url": files_url(file.tenant_id)})
+
+
+@page("filesrepo.sign_file")
+def sign(request: HttpRequest, pk: int) -> HttpResponse:
+    file, form = get_object_or_404(File, pk=pk), LinkForm(request.POST or None)
+    if form.is_valid():
+        try:
+            link = sharing.sign(file, form.cleaned_data["lifetime"], form.cleaned_data["note"], Actor.of(request))
+            return redirect("filesrepo:link", link.pk)
+        except Refused as reason:
+            messages.error(request, str(reason))
+            if not File.objects.filter(pk=pk).exists():
+                return redirect(files_url(file.tenant_id))
+    title = _("Make a signed link")
+    return ask(
+        request, title, back=file, submit=_("Make the link"), template="filesrepo/sign.html", file=file, terms=form
+    )
+
+
+@page("filesrepo.sign_file")
+def link(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Link.objects.for_display(), pk=pk, for_download=False)
+    return render(request, "filesrepo/link.html", {"title": _("Signed link"), "link": found, "file": found.file})
+
+
+@button("filesrepo.sign_file")
+def reveal_link(request: HttpRequest, pk: int) -> HttpResponse:
+    if (found := Link.objects.live().filter(pk=pk).first()) is None:
+        return JsonResponse({"error": _("This link has expired. Make a new one.")}, status=404)
+    about = {"tenant": found.tenant, "target": found.file.name, "file": found.file.platform_id, "note": found.note}
+    return reveal(request, found.url, sharing.LINK_REVEALED, **about)
+
+
+@button("filesrepo.download_file")
+def download(request: HttpRequest, pk: int) -> HttpResponse:
+    """The page's script follows the link: the CSP lets no form lead to another host."""
+    file = get_object_or_404(File, pk=pk)
+    try:
+        url = sharing.download_url(file, Actor.of(request))
+    except Refused as reason:
+        return JsonResponse({"error": str(reason)}, status=424)
+    return reveal(request, url, sharing.DOWNLOADED, tenant=file.tenant, target=file.name, file=file.platform_id)
+
+
+@page("filesrepo.publish_file")
+def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
+    file = get_object_or_404(File, pk=pk)
+    if request.method == "POST":
+        with reporting(request):
+            sharing.request_visibility(file, public, Actor.of(request))
+        return redirect(file)
+    warnings = []
+    if public:
+        title, text = (
+            _("Make public"),
+            _("Anyone who has the file's address will be able to read it, with no time limit."),
+        )
+    else:
+        title, text = _("Make private"), _("The file's address will stop working without a signed link.")
+        if file.links.live().exists():
+            warnings.append(_("Its live links keep working until they expire."))
+        if file.origin == "dw":
+            warnings.append(_("The platform made this file, and its dashboards or Cadastros may need it to be public."))
+    return ask(request, title, back=file, submit=title, text=text, warnings=warnings, danger=public)
+
+
+@page("filesrepo.delete_file")
+def delete(request: HttpRequest) -> HttpResponse:
+    chosen = (request.POST if request.method == "POST" else request.GET).getlist("file")
+    ids = [int(text) for text in chosen[:MOST_AT_ONCE] if text.isdecimal() and len(text) < 19]
+    files = list(File.objects.filter(pk__in=ids).prefetch_related("tenant"))
+    tenants = {file.tenant_id for file in files}
+    back = files_url(*tenants) if len(tenants) == 1 else "admin:filesrepo_file_changelist"
+    if not files:
+        messages.warning(request, _("No file is selected, or they are already gone. Tick the files to delete."))
+        return redirect(back)
+    if "confirmed" in request.POST:
+        with reporting(request):
+            deleting.request(files, Actor.of(request))
+        return redirect(back)
+    title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
+    context = {"files": files, "several_tenants": len(tenants) > 1, "danger": True}
+    return ask(request, title, back=back, submit=title, form=None, template="filesrepo/delete.html", **context)

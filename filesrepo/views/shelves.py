@@ -1,0 +1,70 @@
+"""Pages about all of a tenant's files, and about every tenant's."""
+
+from typing import Any
+
+from django.db.models import prefetch_related_objects
+from django.db.models.query import Prefetch
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+
+from filesrepo import overview, refreshing
+from filesrepo.models import NEWEST_FIRST, File, Link, files_url
+from onboarding.models import Tenant
+from portal.audit.trail import Actor
+from portal.ui.pages import button, page
+
+VIEW = "filesrepo.view_file"
+ROWS = 25
+
+
+def tenant_names() -> Prefetch[Any]:
+    """A second query, not a join: a join may tempt the planner away from the index that gives the order."""
+    return Prefetch("tenant", Tenant.objects.only("name"))
+
+
+@page(VIEW)
+def status(request: HttpRequest, pk: int) -> HttpResponse:
+    context = {"tenant": get_object_or_404(Tenant, pk=pk), "panel": "panel" in request.GET}
+    return render(request, "filesrepo/status.html", context)
+
+
+@button(VIEW)
+def refresh(request: HttpRequest, pk: int) -> HttpResponse:
+    refreshing.request(get_object_or_404(Tenant.objects.on_platform(), pk=pk), Actor.of(request))
+    if "HX-Request" in request.headers:
+        return HttpResponse(status=204, headers={"HX-Trigger": "files-changed"})
+    return redirect(files_url(pk))
+
+
+@button(VIEW)
+def refresh_all(request: HttpRequest) -> HttpResponse:
+    refreshing.request_round(Actor.of(request))
+    return redirect("filesrepo:exposure" if "exposure" in request.GET else "admin:filesrepo_file_changelist")
+
+
+def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
+    """One page of a list that shares the screen with others, found without counting."""
+    text = request.GET.get(name, "")
+    number = max(int(text[:6]), 1) if text.isdecimal() else 1
+    found = list(rows[(number - 1) * ROWS : number * ROWS + 1])
+    query = request.GET.copy()
+    links = {}
+    for way, other, exists in (("previous", number - 1, number > 1), ("next", number + 1, len(found) > ROWS)):
+        query[name] = str(other)
+        links[way] = f"?{query.urlencode()}#{name}" if exists else ""
+    return {"rows": found[:ROWS], **links}
+
+
+@page(VIEW)
+def exposure(request: HttpRequest) -> HttpResponse:
+    totals = overview.of_everyone()
+    public = _section(request, "public", File.objects.filter(public=True).order_by(*NEWEST_FIRST))
+    links = _section(request, "links", Link.objects.for_display())
+    prefetch_related_objects(public["rows"], tenant_names())
+    prefetch_related_objects(links["rows"], tenant_names())
+    unknown = _section(request, "unknown", totals["uninspected"])
+    unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
+    context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
+    context |= {"title": _("Exposure"), "totals": totals, "round": refreshing.request_round_if_stale()}
+    return render(request, "filesrepo/exposure.html", context)

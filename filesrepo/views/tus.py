@@ -1,0 +1,211 @@
+"""Receiving files: tus 1.0 (core, creation, termination), and a way to create many uploads in one request."""
+
+import base64
+import errno
+import functools
+import time
+from typing import Any
+from uuid import UUID
+
+import pydantic
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, JsonResponse, UnreadablePostError
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import filesizeformat
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from filesrepo import admission, refreshing, spool, uploads
+from filesrepo.admission import Choice, Offer
+from filesrepo.models import Stage, Upload
+from filesrepo.sharing import PAGE_TIMEOUT
+from onboarding.models import Tenant
+from portal import horusbi
+from portal.audit.trail import Actor
+from portal.core.phrases import Refused, say
+from portal.horusbi.files import LARGEST_FILE, Files
+from portal.ui.pages import View, button, page
+from portal.ui.tags import moment
+
+UPLOAD, REPLACE = "filesrepo.upload_file", "filesrepo.replace_file"
+VERSION = "1.0.0"
+CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination", "Tus-Max-Size": str(LARGEST_FILE)}
+# How long a request may spend listing before a worker takes that over.
+LISTING_SECONDS = 3
+SILENCE_SECONDS = 60
+
+
+class Answer(Exception):
+    """Ends the request with a status and a sentence."""
+
+    def __init__(self, status: int, text: object = "", **headers: str) -> None:
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        self.response = HttpResponse(str(text), "text/plain; charset=utf-8", status, headers=headers)
+
+
+def tus(*methods: str) -> Any:
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def speak(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            try:
+                if request.method == "POST":
+                    request.method = request.headers.get("X-HTTP-Method-Override", "POST")
+                if request.method == "OPTIONS":
+                    raise Answer(204, **CAPABILITIES)
+                if request.method not in methods:
+                    raise Answer(405, Allow=", ".join(["OPTIONS", *methods]))
+                if request.headers.get("Tus-Resumable") != VERSION:
+                    raise Answer(412, Tus_Version=VERSION)
+                response = view(request, **kwargs)
+            except Answer as answer:
+                response = answer.response
+            response["Tus-Resumable"] = VERSION
+            return response
+
+        return page(UPLOAD)(speak)
+
+    return decorate
+
+
+def _number(request: HttpRequest, header: str) -> int:
+    text = request.headers.get(header, "")
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise Answer(400, f"{header} must be a whole number.")
+    return int(text)
+
+
+def _admit(request: HttpRequest, pk: int, offers: list[Offer]) -> None:
+    tenant, actor = get_object_or_404(Tenant.objects.on_platform(), pk=pk), Actor.of(request)
+    if any(offer.choice == Choice.REPLACE for offer in offers) and not request.user.has_perm(REPLACE):
+        raise PermissionDenied
+    deadline = time.monotonic() + LISTING_SECONDS
+
+    def check() -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    try:
+        admission.inspect(Files(tenant.api(), PAGE_TIMEOUT), tenant, offers, check)
+    except TimeoutError:
+        refreshing.request(tenant, actor)
+        raise Answer(503, _("Reading this tenant's list of files, to check the names…"), Retry_After="2") from None
+    except (horusbi.PlatformError, Refused) as error:
+        text = _("The names could not be checked, so nothing was sent. %(why)s") % {"why": say(refreshing.why(error))}
+        if isinstance(error, horusbi.Refusal | Refused):
+            raise Answer(424, text) from None
+        raise Answer(503, text, Retry_After="3") from None
+    admission.admit(tenant, offers, actor)
+    uploads.hand_over([offer.upload for offer in offers if offer.upload], actor)
+
+
+@tus("POST")
+def create(request: HttpRequest, pk: int) -> HttpResponse:
+    """Metadata: `filename`, and optionally `filetype` and `choice` (replace or keep-both)."""
+    size = _number(request, "Upload-Length")
+    try:
+        pairs = (pair.strip().partition(" ") for pair in request.headers.get("Upload-Metadata", "").split(","))
+        metadata = {key: base64.b64decode(value, validate=True).decode() for key, _space, value in pairs}
+        offer = Offer(metadata["filename"], size, metadata.get("filetype", ""))
+        offer.choice = Choice(metadata.get("choice", ""))
+    except (ValueError, KeyError):
+        raise Answer(400, "Upload-Metadata needs a base64 filename; choice is replace or keep-both.") from None
+    _admit(request, pk, [offer])
+    if offer.refusal:
+        raise Answer(413 if isinstance(offer.refusal, admission.TooLarge) else 400, offer.refusal)
+    if offer.upload is None:
+        raise Answer(409, say(offer.holders.obstacle(size)) or _("A file with this name already exists."))
+    return HttpResponse(status=201, headers={"Location": reverse("filesrepo:tus_upload", args=[offer.upload.key])})
+
+
+@tus("HEAD", "PATCH", "DELETE")
+def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
+    actor = Actor.of(request)
+    upload = Upload.objects.filter(key=key, owner=actor.user).first()
+    if upload is None or upload.state == Stage.CANCELLED:
+        raise Answer(410 if upload else 404, _("This upload was cancelled."))
+    if request.method == "DELETE":
+        try:
+            uploads.cancel(upload, actor)
+        except Refused as reason:
+            raise Answer(409, reason) from None
+        return HttpResponse(status=204)
+    if request.method == "PATCH":
+        return HttpResponse(status=204, headers={"Upload-Offset": str(_receive(request, upload, actor))})
+    uploads.hand_over([upload], actor)
+    return HttpResponse(headers={"Upload-Offset": str(_offset(upload)), "Upload-Length": str(upload.size)})
+
+
+def _offset(upload: Upload) -> int:
+    offset = spool.received(upload)
+    if not offset:
+        # A worker may have finished, and removed the spool file, since the row was read.
+        upload.refresh_from_db(fields=["state"])
+    return offset or spool.received(upload)
+
+
+def _receive(request: HttpRequest, upload: Upload, actor: Actor) -> int:
+    if request.content_type != "application/offset+octet-stream":
+        raise Answer(415)
+    offset = _number(request, "Upload-Offset")
+    if offset != spool.received(upload):
+        raise Answer(409)
+    if "Transfer-Encoding" in request.headers:
+        raise Answer(411)
+    if offset + int(request.META.get("CONTENT_LENGTH") or 0) > upload.size:
+        raise Answer(413, "The body goes past Upload-Length.")
+    if upload.state != Stage.RECEIVING:
+        return offset
+    if connection := request.META.get("gunicorn.socket"):
+        # Or a connection that died silently would keep its thread for ever.
+        connection.settimeout(SILENCE_SECONDS)
+    try:
+        return uploads.receive(upload, offset, request.read, actor)
+    except spool.Moved:
+        raise Answer(409) from None
+    except UnreadablePostError:
+        raise Answer(408) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Answer(507, _("The portal's spool disk is full. Free some space, then choose the file again.")) from None
+
+
+class Offered(pydantic.BaseModel):
+    name: str
+    size: pydantic.NonNegativeInt
+    mime: str = ""
+    version: str = ""
+    choice: Choice = Choice.ASK
+    target: str = ""
+
+
+class Offers(pydantic.BaseModel):
+    files: list[Offered] = pydantic.Field(max_length=500)
+
+
+@button(UPLOAD)
+def offer(request: HttpRequest, pk: int) -> HttpResponse:
+    """One check of the names for a whole drop. Each file gets a tus URL, a refusal or a question."""
+    try:
+        offers = [Offer(**dict(each)) for each in Offers.model_validate_json(request.body).files]
+        _admit(request, pk, offers)
+    except pydantic.ValidationError:
+        return HttpResponse(status=400)
+    except Answer as answer:
+        return answer.response
+    return JsonResponse({"files": [_verdict(each, request.user.has_perm(REPLACE)) for each in offers]})
+
+
+def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
+    if offer.refusal:
+        return {"refusal": str(offer.refusal)}
+    if upload := offer.upload:
+        return {"url": reverse("filesrepo:tus_upload", args=[upload.key]), "offset": spool.received(upload)}
+    holders, obstacle = offer.holders, offer.holders.obstacle(offer.size)
+    replaceable = may_replace and not obstacle
+    return {
+        "existing": "; ".join(f"{filesizeformat(file.size)}, {moment(file.created_at)}" for file in holders.files),
+        "target": holders.files[0].platform_id if replaceable else "",
+        "warnings": [say(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
+    }
