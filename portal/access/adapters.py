@@ -8,6 +8,7 @@ from allauth.core import context
 from allauth.mfa.adapter import DefaultMFAAdapter
 from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
 from portal.access import sessions
@@ -53,7 +54,7 @@ class AccountAdapter(DefaultAccountAdapter):
 
     def is_safe_url(self, url: str) -> bool:
         """ALLOWED_HOSTS, which allauth would trust, names loopback too."""
-        return url.startswith("/") and super().is_safe_url(url) and not url.startswith(("//", "/\\"))
+        return url_has_allowed_host_and_scheme(url, allowed_hosts=None)
 
 
 class MfaAdapter(DefaultMFAAdapter):

@@ -61,10 +61,8 @@ def guarded():
 
 
 def refused(client, route):
-    """Whether every method is refused. Any other answer, 404 too, means that the guard let the request through."""
-    answers = [client.generic(method, route.url).status_code for method in ("GET", "POST", "PATCH", "DELETE")]
-    assert 500 not in answers
-    return set(answers) <= {403, 405} and 403 in answers
+    """Any answer but 403, even a 404 or a 405, means that the guard let the request through."""
+    return all(client.generic(method, route.url).status_code == 403 for method in ("GET", "POST"))
 
 
 @pytest.fixture

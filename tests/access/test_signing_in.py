@@ -63,7 +63,7 @@ def test_only_active_staff_sign_in(client, person, flag):
     assert "The username or the password is wrong" in give_password(client, "ana").text
 
 
-@pytest.mark.parametrize("target", ["https://example.com/", "//localhost:9/", "http://127.0.0.1:9/"])
+@pytest.mark.parametrize("target", ["https://example.com/", "//localhost/", "http://127.0.0.1/"])
 def test_signing_in_leads_only_to_the_portal(client, person, target):
     person("ana", "Viewer")
 

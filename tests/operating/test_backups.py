@@ -42,6 +42,12 @@ TOTP.activate(ana, "A" * 32)
 Draft.objects.create(owner=ana, content={"typed": "tab\\tand \\\\ ção"})
 Client().force_login(ana)
 """
+UPKEEP = """
+from django.core.management import call_command
+call_command("rotate_keys")
+call_command("rotate_keys", "--forget-old")
+call_command("backup", "backup")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +55,11 @@ def original(tmp_path_factory):
     """A seeded portal whose keys were rotated, and which was backed up, while it ran."""
     with Stack(tmp_path_factory.mktemp("original")) as stack:
         stack.up()
-        stack.content = stack.evaluate(STAFF + CONTENT)
         spooled = stack.data / "sandbox/spool/unsent"
         spooled.parent.mkdir(exist_ok=True)
         spooled.write_bytes(b"not yet on the platform")
         stack.backup = stack.folder / "backup"
-        for arguments in (["rotate_keys"], ["rotate_keys", "--forget-old"], ["backup", stack.backup]):
-            done = stack.manage(*arguments)
-            assert done.returncode == 0, done.stderr
+        stack.content = stack.evaluate(STAFF + CONTENT + UPKEEP)
         stack.keys = (stack.data / "sandbox/encryption.keys").read_text()
         with requests.Session() as visitor:
             stack.still_serving = sign_in_over_http(visitor, stack.url, "admin", stack.password).url
