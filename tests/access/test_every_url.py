@@ -26,9 +26,11 @@ ALLOWED = {
     r"admin:auth_\w+|add_person|set_password|reset_totp|add_group|delete_group": ADMINISTRATORS,
     r"admin:onboarding_template_(add|delete)": ADMINISTRATORS,
     r"onboarding:(reveal_tenant_token|register_agent|change_agent)": ADMINISTRATORS,
+    r"filesrepo:(delete|make_public|make_private)": ADMINISTRATORS,
     r"audit:\w+": AUDITORS,
+    r"filesrepo:(exposure|status|refresh|refresh_all)": EVERYONE,
     r"admin:\w+_(changelist|change|history)|status|onboarding:handover|batches:(results|tenants)_\w+": EVERYONE,
-    r"(onboarding|batches):\w+": OPERATORS,
+    r"(onboarding|batches|filesrepo):\w+": OPERATORS,
 }
 SAMPLES = {"uuid": str(uuid.uuid4()), "int": "1", "path": "1", "str": "1", "slug": "1", None: "1"}
 
@@ -115,8 +117,13 @@ class Targets(HTMLParser):
 
 
 @pytest.mark.parametrize("group", sorted(EVERYONE))
-def test_no_page_offers_what_the_person_may_not_do(person, signed_in, sandbox, retail, shared_agent, group):
-    onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
+def test_no_page_offers_what_the_person_may_not_do(
+    person, signed_in, admin_client, sandbox, retail, shared_agent, group
+):
+    tenant = onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
+    for public in (True, False):
+        sandbox.add_file(int(tenant.platform_id), f"{public}.csv", public=public)
+    admin_client.post(f"/admin/filesrepo/tenant/{tenant.pk}/refresh/")
     onboard("Failed", "2", 66)
     onboard("Acme", "3", agent=shared_agent)
     client, waiting, seen, offered = signed_in(person("ana", group)), ["/admin/"], set(), set()
@@ -133,7 +140,7 @@ def test_no_page_offers_what_the_person_may_not_do(person, signed_in, sandbox, r
         waiting += fresh - seen
         seen |= fresh
 
-    assert "admin:onboarding_tenant_change" in offered
+    assert {"admin:onboarding_tenant_change", "admin:filesrepo_file_change"} <= offered
     assert [route.name for route in guarded() if route.name in offered and group not in route.groups] == []
 
 

@@ -1,3 +1,4 @@
+import uuid
 from contextlib import suppress
 
 import pytest
@@ -24,6 +25,13 @@ def test_only_a_sheet_may_be_large_and_only_so_large(admin_client):
     assert send_file(admin_client, reverse("onboarding:sync"), 3 * MB) == 413
     assert send_file(admin_client, reverse("batches:upload"), 20 * MB) == 200
     assert send_file(admin_client, reverse("batches:upload"), 25 * MB) == 413
+
+
+def test_an_upload_may_be_large_but_a_file_part_sent_to_its_address_may_not(admin_client):
+    url = reverse("filesrepo:tus_upload", args=[uuid.uuid4()])
+
+    assert admin_client.patch(url, b"a" * 3 * MB, headers={"Tus-Resumable": "1.0.0"}).status_code == 404
+    assert send_file(admin_client, url, 3 * MB) == 413
 
 
 def test_a_large_form_is_told_the_limit(admin_client):

@@ -5,6 +5,7 @@ import site
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
@@ -32,36 +33,35 @@ def start(stack, entry, **env):
     return subprocess.run(command, cwd=stack.folder, env=stack.env | env, capture_output=True, text=True)
 
 
-def assert_one_line(done, words):
-    assert done.returncode != 0
-    [line] = (done.stdout + done.stderr).splitlines()
-    assert words in line
+def complaints(stack, cases):
+    """The one line with which each (entry point, settings) fails. They start side by side, to save time."""
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda case: start(stack, case[0], **case[1]), cases))
+    outputs = [(done.stdout + done.stderr).strip() for done in results]
+    assert all(done.returncode for done in results) and not any("\n" in output for output in outputs), outputs
+    return outputs
 
 
-@pytest.mark.parametrize("entry", ["up", "web", "worker", "beat", "migrate", "wsgi"])
-def test_a_missing_key_stops_every_entry_point_and_is_not_replaced(in_use, entry):
-    assert_one_line(start(in_use, entry), "The encryption key is missing")
+def test_a_missing_key_stops_every_entry_point_and_is_not_replaced(in_use):
+    for line in complaints(in_use, [(entry, {}) for entry in ("up", "web", "worker", "beat", "migrate", "wsgi")]):
+        assert "The encryption key is missing" in line
     assert not (in_use.data / "sandbox/encryption.keys").exists()
 
 
-@pytest.mark.parametrize(
-    ("entry", "setting", "words"),
-    [
+def test_other_mistakes_get_one_line_too(in_use):
+    mistakes = [
         ("wsgi", {"PORTAL_ENCRYPTION_KEYS": Fernet.generate_key().decode()}, "No key in PORTAL_ENCRYPTION_KEYS opens"),
-        ("migrate", {"PORTAL_ENCRYPTION_KEYS": "not a key"}, "must hold Fernet keys"),
-        ("migrate", {"DATABASE_URL": "postgres://horus:hush@127.0.0.1:{closed}/horus"}, "The database does not answer"),
+        ("migrate", {"PORTAL_ENCRYPTION_KEYS": "hush"}, "must hold Fernet keys"),
+        ("migrate", {"DATABASE_URL": f"postgres://a:hush@127.0.0.1:{free_port()}/a"}, "The database does not answer"),
         ("wsgi", {"PORTAL_DATA_DIR": "elsewhere"}, "Run `migrate` first"),
         ("wsgi", {"PORTAL_PROXIES": "0.0.0.0/0"}, "PORTAL_PROXIES must be"),
         ("web", {"PORTAL_SECRET_KEY": "hush"}, "PORTAL_SECRET_KEY must be"),
         ("web", {"PORTAL_URL": "https://portal.example.com/hush"}, "PORTAL_URL must be"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_other_mistakes_get_one_line_too(in_use, entry, setting, words):
-    done = start(in_use, entry, **{name: value.format(closed=free_port()) for name, value in setting.items()})
+    ]
 
-    assert_one_line(done, words)
-    assert "hush" not in done.stderr
+    for line, (*_, words) in zip(complaints(in_use, mistakes), mistakes, strict=True):
+        assert words in line
+        assert "hush" not in line
 
 
 def test_the_deployment_check_is_clean_with_a_public_address(stack):
