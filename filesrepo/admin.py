@@ -52,11 +52,10 @@ class RepositoryAdmin(MirrorAdmin[Any]):
 class FileAdmin(RepositoryAdmin):
     list_display = ["name", "size"]
     list_filter = ["origin", VisibilityFilter]
-    ordering = NEWEST_FIRST
     empty_title = _("No files yet")
     empty_text = _("Files appear here as they are uploaded, or found on the platform by a refresh.")
 
-    def get_ordering(self, request: HttpRequest) -> list[str]:
+    def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

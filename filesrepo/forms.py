@@ -15,13 +15,13 @@ class LinkForm(forms.Form):
         label=_("Valid for"), choices=[*PRESETS, (0, _("Custom"))], coerce=int, initial=3600, widget=forms.RadioSelect
     )
     amount = forms.IntegerField(label=_("Length"), required=False, help_text=_("From 1 minute to 7 days."))
-    unit = forms.TypedChoiceField(label=_("Unit"), choices=UNITS, coerce=int, required=False, empty_value=60)
+    unit = forms.TypedChoiceField(label=_("Unit"), choices=UNITS, coerce=int, required=False)
     note = NameField(label=_("Who is it for?"), max_length=200, required=False)
 
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
         if data.get("lifetime") == 0:
-            data["lifetime"] = (data.get("amount") or 0) * data.get("unit", 0)
+            data["lifetime"] = (data.get("amount") or 0) * (data.get("unit") or 0)
             if not SHORTEST_LINK <= data["lifetime"] <= LONGEST_LINK:
                 self.add_error("amount", _("The platform allows from 1 minute to 7 days. Enter a length in between."))
         return data

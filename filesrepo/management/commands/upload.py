@@ -81,7 +81,7 @@ class Command(PortalCommand):
         if offer.upload or skip:
             return ""
         if offer.choice == Choice.REPLACE:
-            return f"{say(offer.holders.obstacle(offer.size))} {_('To keep both, rename the new file.')}"
+            return say(offer.holders.obstacle(offer.size)) + " " + _("To keep both, rename the new file.")
         return _("The name is in use. Rename the file, or pass --replace or --skip-existing.")
 
     def copy(self, path: Path, offer: Offer, upload: Upload, actor: Actor) -> None:

@@ -1,0 +1,96 @@
+"""The uploads' part in the fault campaign: what is queued, what may go wrong, and how the outcome is judged."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from tests.support.uploads import add_tenants
+
+LOST_ANSWERS = {"drop_before": 0.03, "drop_after": 0.04, "error_before": 0.02, "error_after": 0.02, "garbage": 0.02}
+CUT_SHORT = {"reset_midway": 0.05, "drop_after": 0.04, "error_before": 0.02}
+ODDS = {
+    "POST /tenant/files/presign": LOST_ANSWERS | {"rate_limit": 0.02},
+    "PUT storage": CUT_SHORT | {"expire": 0.04},
+    "POST /tenant/files/confirm": LOST_ANSWERS | {"gateway_timeout": 0.03},
+    "POST /tenant/files/upload": CUT_SHORT | {"garbage": 0.03},
+    "GET /tenant/files": {"drop_before": 0.03, "html": 0.02, "garbage": 0.02},
+    "GET /tenant/files/:id": {"drop_before": 0.04, "html": 0.03},
+}
+SIZES = [0, 1, 20_000, 20_000, 300_000, 1 << 20, 5 << 20]
+# What the web server does with an offer and its bytes. It runs in the shell, so that the campaign may kill anything.
+QUEUE = """
+import io, random
+from filesrepo import admission, refreshing, uploads
+from portal import horusbi
+from portal.audit.trail import Actor
+wanted, actor, result = {wanted!r}, Actor.command(), []
+for tenant in Tenant.objects.filter(pk__in=[each[0] for each in wanted]):
+    while True:
+        try:
+            refreshing.refresh(tenant)
+            break
+        except horusbi.PlatformError:
+            pass
+for pk, name, size, choice, seed in wanted:
+    offer = admission.Offer(name, size, choice=admission.Choice(choice))
+    admission.admit(Tenant.objects.get(pk=pk), [offer], actor)
+    if offer.upload:
+        uploads.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
+    result.append(offer.upload and offer.upload.name)
+"""
+
+
+@dataclass
+class Plan:
+    # (the platform's tenant id, name) -> the digest that an admitted upload must leave there.
+    expected: dict[tuple[int, str], str] = field(default_factory=dict)
+    # The same key -> the sandbox's record of a file that was there before.
+    existing: dict = field(default_factory=dict)
+    replacing: set[tuple[int, str]] = field(default_factory=set)
+
+
+def start(stack, seed, count):
+    """Queue `count` uploads. Offers that lose a race for their name, and so are turned away, come on top."""
+    dice, plan, sandbox = random.Random(seed), Plan(), stack.sandbox
+    tenants = dict(add_tenants(stack, *(f"uploads-{seed}-{number}" for number in range(3))))
+    wanted = []
+    for number in range(count):
+        pk, name = dice.choice(list(tenants)), f"relatório #{number}.bin"
+        story = dice.choice(["new", "new", "new", "replace", "keep-both", "race"])
+        if story == "race" and wanted:
+            pk, name = wanted[-1][:2]
+            wanted.append((pk, name, 10, "", dice.random()))
+        elif story in ("replace", "keep-both"):
+            plan.existing[tenants[pk], name] = sandbox.add_file(tenants[pk], name, dice.randbytes(100))
+        if story == "replace":
+            plan.replacing.add((tenants[pk], name))
+        wanted.append((pk, name, dice.choice(SIZES), {"new": "", "race": "keep-both"}.get(story, story), dice.random()))
+
+    for (pk, _, size, _, content), name in zip(wanted, stack.evaluate(QUEUE.format(wanted=wanted)), strict=True):
+        if name:
+            assert (tenants[pk], name) not in plan.expected, f"Two uploads were admitted as {name}"
+            plan.expected[tenants[pk], name] = sha256(random.Random(content).randbytes(size)).hexdigest()
+    assert len(plan.expected) == count, "Some uploads were not admitted"
+    return plan
+
+
+def judge(stack, plan):
+    """From the sandbox's records alone. Call it once no job is active."""
+    found = defaultdict(list)
+    for tenant_id in {tenant_id for tenant_id, _ in plan.expected}:
+        for file in stack.sandbox.files(tenant_id):
+            found[tenant_id, file.file_name].append(file)
+    verdict = dict.fromkeys(["lost", "corrupt", "duplicated", "overwritten"], 0)
+    for key, files in found.items():
+        verdict["duplicated"] += len(files) - (key in plan.expected or key in plan.existing)
+    for key, digest in plan.expected.items():
+        old = plan.existing.get(key)
+        new = [file for file in found[key] if not old or file.writes > old.writes]
+        verdict["lost"] += not new
+        verdict["corrupt"] += sum(file.sha256 != digest for file in new)
+    for key, old in plan.existing.items():
+        now = next((file for file in found[key] if file.id == old.id), None)
+        verdict["lost"] += now is None
+        verdict["overwritten"] += bool(now) and key not in plan.replacing and now.writes != old.writes
+    return verdict

@@ -1,0 +1,123 @@
+"""The running product: the tus endpoint, the workers behind it, and the command."""
+
+import io
+import os
+import random
+import socket
+from hashlib import sha256
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+from tusclient.client import TusClient
+
+from portal.horusbi.files import LARGEST_FILE
+from tests.support.servers import wait_for
+from tests.support.stack import IMPATIENT, Stack
+from tests.support.uploads import Sender, add_tenants, stored
+
+pytestmark = pytest.mark.stack
+PUT = "PUT storage"
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with Stack(tmp_path_factory.mktemp("portal"), **IMPATIENT) as stack:
+        [(stack.tenant, stack.theirs)] = add_tenants(stack.up(), "tus")
+        stack.sender = Sender(stack)
+        yield stack
+
+
+def digest(stack, name):
+    return stored(stack.sandbox, stack.theirs, name).sha256
+
+
+def test_the_tuspy_client_uploads_and_resumes(running):
+    content, client = os.urandom(300_000), TusClient(running.sender.endpoint(running.tenant), running.sender.headers)
+    first = client.uploader(file_stream=io.BytesIO(content), chunk_size=100_000, metadata={"filename": "ação #1.bin"})
+    first.upload(stop_at=100_000)
+    second = client.uploader(file_stream=io.BytesIO(content), url=first.url)
+    assert second.offset == 100_000
+    second.upload()
+    assert digest(running, "ação #1.bin") == sha256(content).hexdigest()
+
+
+def test_the_endpoint_keeps_to_the_protocol(running):
+    sender, tenant = running.sender, running.tenant
+    http, endpoint, url = sender.http, sender.endpoint(tenant), sender.create(tenant, "rules.bin", 10)
+    assert http.options(endpoint).headers["Tus-Extension"] == "creation,termination"
+    assert http.head(url, headers={"Tus-Resumable": "0.2.2"}).status_code == 412
+    assert "no-store" in http.head(url).headers["Cache-Control"]
+    assert http.patch(url, b"x", headers={"Upload-Offset": "0"}).status_code == 415
+    assert [sender.patch(url, *each).status_code for each in ((1, b"x"), ("-", b"x"), (0, bytes(11)))] == [
+        409,
+        400,
+        413,
+    ]
+    offers = [("rules.bin", 1), ("huge.bin", LARGEST_FILE + 1), ("a/b", 1), ("c", -1), ("d", 1, "overwrite")]
+    assert [sender.offer(tenant, *each).status_code for each in offers] == [409, 413, 400, 400, 400]
+    assert requests.head(url, headers={"Tus-Resumable": "1.0.0"}).status_code == 302
+    assert http.delete(url, headers={"X-CSRFToken": ""}).status_code == 403
+    assert [http.delete(url).status_code, http.head(url).status_code] == [204, 410]
+
+    sender.create(tenant, "empty.bin", 0)
+    assert digest(running, "empty.bin") == sha256().hexdigest()
+
+
+def test_any_sequence_of_chunks_repeats_and_dead_connections_spools_the_right_bytes(running):
+    sender, dice, block = running.sender, random.Random(7), 256 << 10
+    content = dice.randbytes(12 * block + 17)
+    url, offset, hanging = sender.create(running.tenant, "dice.bin", len(content)), 0, []
+    while offset < len(content):
+        count = dice.randint(1, block)
+        match dice.choice(["send", "repeat", "hang"]):
+            case "send":
+                assert sender.patch(url, offset, content[offset : offset + count]).status_code in (204, 409)
+            case "repeat" if offset:
+                assert sender.patch(url, offset - 1, b"x").status_code == 409
+            case "hang" if offset + count < len(content):
+                # A request that sends a little, then stays open while others overtake it.
+                headers = {**sender.http.headers, "Upload-Offset": offset, "Content-Length": len(content) - offset}
+                headers |= {"Host": "127.0.0.1", "Content-Type": "application/offset+octet-stream"}
+                lines = [f"PATCH {urlsplit(url).path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()), "", ""]
+                hanging.append(socket.create_connection(("127.0.0.1", running.port)))
+                hanging[-1].sendall("\r\n".join(lines).encode() + content[offset : offset + count])
+        if len(hanging) > 2:
+            hanging.pop(0).close()
+        offset = sender.offset(url)
+    assert digest(running, "dice.bin") == sha256(content).hexdigest()
+    for connection in hanging:
+        connection.close()
+
+
+def test_the_command_refuses_a_name_in_use_unless_told(running, tmp_path):
+    old = running.sandbox.add_file(running.theirs, "used.csv", b"old", public=True)
+    paths = [tmp_path / "used.csv", tmp_path / "free.csv"]
+    for path in paths:
+        path.write_bytes(b"new")
+    refused = running.manage("upload", "tus", *paths, "--wait")
+    assert (refused.returncode, "Nothing was queued" in refused.stderr) == (1, True)
+
+    assert running.manage("upload", "tus", *paths, "--skip-existing", "--wait").returncode == 0
+    assert [digest(running, path.name) for path in paths] == [old.sha256, sha256(b"new").hexdigest()]
+
+    replaced = running.manage("upload", "tus", paths[0], "--replace", "--wait")
+    assert (replaced.returncode, "It is public" in replaced.stderr) == (0, True)
+    assert digest(running, "used.csv") == sha256(b"new").hexdigest()
+
+
+def test_the_legs_overlap_and_a_restart_of_everything_still_ends_in_one_file(either_stack, sandbox):
+    stack = either_stack
+    stack.env["HORUSBI_API_URL"] = sandbox.url
+    [(tenant, theirs)] = add_tenants(stack.up(), "restart")
+    sender, content = Sender(stack), os.urandom(6 << 20)
+    url = sender.create(tenant, "big.bin", len(content))
+    sender.patch(url, 0, content[: 2 << 20])
+    wait_for(lambda: sandbox.calls(PUT), what="the second leg to start")
+    stack.kill()
+    stack.up()
+
+    assert sender.offset(url) == 2 << 20
+    sender.resume(url, content)
+    assert stored(sandbox, theirs, "big.bin").sha256 == sha256(content).hexdigest()
+    wait_for(lambda: not list(stack.data.rglob("*.upload")), what="the spool to empty")
