@@ -77,7 +77,8 @@ class Forwarding:
 
     def save(self, **changes: Any) -> None:
         with self.run.writing():
-            self.row.filter(state__in=UNDER_WAY).update(**changes)
+            if not self.row.filter(state__in=UNDER_WAY).update(**changes):
+                raise Refused(_("This upload was cancelled."))
         vars(self.upload).update(changes)
 
     def report(self, sent: int) -> None:
@@ -95,11 +96,7 @@ class Forwarding:
         storage.put(reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report)))
         if timezone.now() - self.began > NAMES_KEEP and self.check_name(self.began):
             raise self.clash()
-        with self.run.writing():
-            changes = {"state": Stage.COMMITTING, "platform_id": reservation.id, "replaces": "", "sent": upload.size}
-            if not self.row.filter(state__in=UNDER_WAY).update(**changes):
-                return
-        vars(upload).update(changes)
+        self.save(state=Stage.COMMITTING, platform_id=reservation.id, replaces="", sent=upload.size)
         if not self.confirm():
             raise Retry(phrase(_("The platform did not find the bytes that were sent.")))
 

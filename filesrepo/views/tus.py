@@ -4,6 +4,7 @@ import base64
 import errno
 import functools
 import time
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -34,6 +35,7 @@ CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination",
 # How long a request may spend listing before a worker takes that over.
 LISTING_SECONDS = 3
 SILENCE_SECONDS = 60
+SHORT_BODY = 1 << 20
 
 
 class Answer(Exception):
@@ -48,6 +50,9 @@ def tus(*methods: str) -> Any:
     def decorate(view: View) -> View:
         @functools.wraps(view)
         def speak(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            if connection := request.META.get("gunicorn.socket"):
+                # Or a connection that died silently would keep its thread for ever.
+                connection.settimeout(SILENCE_SECONDS)
             try:
                 if request.method == "POST":
                     request.method = request.headers.get("X-HTTP-Method-Override", "POST")
@@ -60,6 +65,10 @@ def tus(*methods: str) -> Any:
                 response = view(request, **kwargs)
             except Answer as answer:
                 response = answer.response
+                if int(request.META.get("CONTENT_LENGTH") or 0) <= SHORT_BODY:
+                    # Left unread, it would make the server reset the connection, and the answer with it.
+                    with suppress(OSError):
+                        request.read()
             response["Tus-Resumable"] = VERSION
             return response
 
@@ -156,9 +165,6 @@ def _receive(request: HttpRequest, upload: Upload, actor: Actor) -> int:
         raise Answer(413, "The body goes past Upload-Length.")
     if upload.state != Stage.RECEIVING:
         return offset
-    if connection := request.META.get("gunicorn.socket"):
-        # Or a connection that died silently would keep its thread for ever.
-        connection.settimeout(SILENCE_SECONDS)
     try:
         return uploads.receive(upload, offset, request.read, actor)
     except spool.Moved:
