@@ -19,6 +19,7 @@ urlpatterns = [
     path("tenant/<int:pk>/offer/", tus.offer, name="offer"),
     path("tenant/<int:pk>/tus/", tus.create, name="tus"),
     path("tus/<uuid:key>/", tus.transfer, name="tus_upload"),
+    path("upload/bundle/", tus.bundle, name="bundle"),
     path("upload/<int:pk>/cancel/", uploads.cancel, name="cancel"),
     path("upload/<int:pk>/retry/", uploads.retry, name="retry"),
 ]

@@ -1,8 +1,10 @@
-"""Receiving files: tus 1.0 (core, creation, termination), and a way to create many uploads in one request."""
+"""Receiving files: tus 1.0 (core, creation, termination), and two shortcuts for many files at once."""
 
 import base64
 import errno
 import functools
+import io
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -207,7 +209,8 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
     if offer.refusal:
         return {"refusal": str(offer.refusal)}
     if upload := offer.upload:
-        return {"url": reverse("filesrepo:tus_upload", args=[upload.key]), "offset": spool.received(upload)}
+        url = reverse("filesrepo:tus_upload", args=[upload.key])
+        return {"id": upload.pk, "url": url, "offset": spool.received(upload)}
     holders, obstacle = offer.holders, offer.holders.obstacle(offer.size)
     replaceable = may_replace and not obstacle
     return {
@@ -215,3 +218,20 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
         "target": holders.files[0].platform_id if replaceable else "",
         "warnings": [say(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
     }
+
+
+@button(UPLOAD)
+def bundle(request: HttpRequest) -> HttpResponse:
+    """Small uploads' whole contents, end to end. On any refusal the browser sends them one by one over tus."""
+    actor, ids = Actor.of(request), [int(each) for each in re.findall("[0-9]{1,18}", request.GET.get("uploads", ""))]
+    found = Upload.objects.filter(owner=actor.user, state=Stage.RECEIVING).in_bulk(ids)
+    if len(found) != len(ids) or sum(each.size for each in found.values()) != len(request.body):
+        return HttpResponse(status=409)
+    body = io.BytesIO(request.body)
+    try:
+        for pk in ids:
+            spool.append(found[pk], 0, body.read)
+    except (spool.Moved, OSError):
+        return HttpResponse(status=409)
+    uploads.hand_over(found.values(), actor)
+    return HttpResponse(status=204)

@@ -96,9 +96,14 @@ def test_a_file_survives_a_cut_and_a_reload_and_is_then_shared(stack, wire, page
     wait_for(lambda: stored(sandbox, theirs, "a.txt").sha256 == sha256(b"new").hexdigest())
     assert [stored(sandbox, theirs, file.file_name).writes for file in old] == [2, 1, 1]
 
+    many = {f"{number}.bin": os.urandom(number * 100) for number in range(30)}
+    page.set_input_files("#upload-input", [{"name": n, "mimeType": "", "buffer": b} for n, b in many.items()])
+    assert all(stored(sandbox, theirs, name).sha256 == sha256(body).hexdigest() for name, body in many.items())
+
     expect(page.locator("#upload-counts")).to_contain_text("Under way: 0")
+    expect(page.locator(".action-select")).to_have_count(35)
     page.check("#select-all")
     choose("Delete the selected files")
-    choose("Delete 5 files")
+    choose("Delete 35 files")
     expect(page.locator("#changelist .empty")).to_be_visible()
     assert sandbox.files(theirs) == []

@@ -1,6 +1,7 @@
 """The pages: sharing, deleting, exposure, permissions, and what they cost."""
 
 from datetime import timedelta
+from hashlib import sha256
 
 import pytest
 import requests
@@ -202,3 +203,14 @@ def test_query_counts_do_not_grow_with_rows(admin_client, sandbox, tenant, add, 
     sandbox.add_files(tenant.platform_id, 60)
     grow(range(4, 12))
     assert list(counts()) == few
+
+
+def test_a_bundle_is_split_by_size_and_refused_unless_it_adds_up(admin_client, offer, on_platform):
+    first, second = offer("a", 1).upload, offer("b", 2).upload
+
+    def send(body):
+        return admin_client.post(f"{url('bundle')}?uploads={second.pk},{first.pk}", body, "a/b").status_code
+
+    assert [send(b"bb"), send(b"bba"), send(b"xxx")] == [409, 204, 409]
+    drain()
+    assert on_platform() == {"a": sha256(b"a").hexdigest(), "b": sha256(b"bb").hexdigest()}

@@ -5,6 +5,8 @@ import { passing, readable, request, send, sleep } from "./tus.js";
 // Browsers allow six connections to a host, and the page needs some for itself.
 const AT_ONCE = 4;
 const PER_OFFER = 500;
+// Small files travel together: a request for each would cost more than its bytes.
+const BUNDLE = { files: 25, bytes: 1 << 20 };
 
 export function attach(box, changed) {
   const words = box.dataset;
@@ -68,14 +70,34 @@ export function attach(box, changed) {
     report();
   }
 
+  function takeBundle() {
+    let [count, bytes] = [0, 0];
+    for (const { file, offset } of queue.slice(0, BUNDLE.files)) {
+      if (offset !== 0 || !file.size || (bytes += file.size) > BUNDLE.bytes) break;
+      count++;
+    }
+    return queue.splice(0, count || 1);
+  }
+
+  async function sendBundle(items) {
+    const url = `${words.bundle}?uploads=${items.map(({ id }) => id)}`;
+    const body = new Blob(items.map(({ file }) => file));
+    return (await request("POST", url, { "Content-Type": "application/octet-stream" }, body)).status === 204;
+  }
+
   async function sendQueued() {
     senders++;
     while (queue.length) {
-      const { file, url, offset } = queue.shift();
-      const refusal = await send(file, url, offset, (offline) => report(offline ? words.offline : ""));
-      if (refusal) refuse(file.name, (await readable(file)) ? sentence(refusal) || words.refused : words.unreadable);
-      taken.delete(url);
-      done++;
+      const items = takeBundle();
+      const bundled = items.length > 1;
+      if (!bundled || !(await sendBundle(items))) {
+        for (const { file, url, offset } of items) {
+          const refusal = await send(file, url, bundled ? null : offset, (offline) => report(offline ? words.offline : ""));
+          if (refusal) refuse(file.name, (await readable(file)) ? sentence(refusal) || words.refused : words.unreadable);
+        }
+      }
+      for (const { url } of items) taken.delete(url);
+      done += items.length;
       report("");
     }
     if (!--senders) changed();
