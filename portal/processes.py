@@ -63,6 +63,7 @@ def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
 
 
 def workers(queues: list[str]) -> dict[str, Program]:
+    worker.preload()
     return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
 
 

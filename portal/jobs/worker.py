@@ -1,5 +1,6 @@
 """A Celery worker for one queue, with a thread that reports its heartbeat and republishes what is due."""
 
+import importlib
 import logging
 import os
 import socket
@@ -33,6 +34,16 @@ def keep_our_logging(**kwargs: Any) -> None:
 @signals.worker_shutting_down.connect
 def wind_down(**kwargs: Any) -> None:
     running.stopping.set()
+
+
+def preload() -> None:
+    """Import before forking what every worker would otherwise import, and hold, on its own."""
+    # Django's checks would load every view into each worker.
+    os.environ["CELERY_SKIP_CHECKS"] = "1"
+    for module in ("apps.worker", "worker.components", "worker.consumer", "worker.strategy", "concurrency.thread"):
+        importlib.import_module(f"celery.{module}")
+    app.connection_for_read().get_transport_cls()
+    app.finalize()
 
 
 def work(queue: str) -> None:

@@ -1,0 +1,154 @@
+"""Batches, single creates beside them, sheets and start-up."""
+
+import math
+import re
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from benchmarks.rig import MB, Baseline, Figure, Product, p95, pss, timed
+from benchmarks.transfers import random_file
+from tests.support.servers import wait_for
+from tests.support.stack import ROOT, Stack
+
+ROWS, SECONDS, IN_FLIGHT = 200, 2, 16
+CREATE = "POST /tenants"
+
+
+def write_sheet(path, rows):
+    lines = ["nome;external_id;template;agente;secret:API_KEY;var:CNPJ_EMPRESA"]
+    lines += [f"Padaria São João {n};{n:06};id:11;dedicado;chave-{n};12ABC34501DE35" for n in range(rows)]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def peak_memory(process, until):
+    peak = 0
+    while not until():
+        peak = max(peak, pss(process))
+        time.sleep(2)
+    return peak
+
+
+def batch(rig):
+    rig.sandbox.configure(apply_seconds=SECONDS)
+    ideal = math.ceil(ROWS / IN_FLIGHT) * SECONDS
+    product = rig.start(Product, PORTAL_CREATE_CONCURRENCY=str(IN_FLIGHT))
+    command = product.spawn("onboard", write_sheet(rig.folder / "sheet.csv", ROWS), "--wait")
+    ours = peak_memory(product.supervisor, lambda: command.poll() is not None)
+    assert command.returncode == 0 and rig.sandbox.peak_in_flight(CREATE) == IN_FLIGHT
+    seconds = product.evaluate("b = Batch.objects.get(); result = (b.finished_at - b.created_at).total_seconds()")
+    product.kill()
+
+    rig.sandbox.reset()
+    rig.sandbox.configure(apply_seconds=SECONDS)
+    baseline = rig.start(Baseline)
+    baseline.start_workers(IN_FLIGHT)
+    baseline.evaluate(f"""
+        from benchmarks.baseline.tasks import create
+        for n in range({ROWS}):
+            create.delay(Tenant.objects.create(name=n, external_id=n).pk)
+    """)
+    theirs = peak_memory(baseline.supervisor, lambda: len(rig.sandbox.calls(CREATE)) >= 4 * IN_FLIGHT)
+    behind = f"{seconds:.1f} s / {ideal} s"
+    yield Figure("200 tenants of 2 s, 16 in flight, over the ideal", seconds / ideal, "×", 1.10, behind=behind)
+    behind = f"{ours:.0f} MB / {theirs:.0f} MB"
+    yield Figure("Worker memory (PSS) over the baseline's 16 processes", ours / theirs, "×", 0.5, behind=behind)
+
+
+def submit(session, url, external_id):
+    """Go through the form and its review. Returns when the last button was pressed."""
+    form = session.get(f"{url}/admin/onboarding/tenant/add/")
+    fields = {"name": external_id, "external_id": external_id, "template": "default", "agent": "dedicated"}
+    review = session.post(form.url, fields | {"action": "submit"})
+    version = re.search(r'name="version" value="(\w+)"', review.text)[1]
+    pressed = time.time()
+    session.post(review.url, {"version": version}).raise_for_status()
+    return pressed
+
+
+def single_create(rig):
+    product = rig.start(Product, PORTAL_CREATE_CONCURRENCY=str(IN_FLIGHT))
+    product.adopt("busy")
+    rig.sandbox.configure(apply_seconds=SECONDS, storage_bytes_per_second=5 * MB)
+    product.run("upload", "busy", *(random_file(rig.folder / f"{n}.bin", 200 * MB) for n in range(4)))
+    product.run("onboard", write_sheet(rig.folder / "sheet.csv", ROWS))
+    session, pressed = product.session(), {}
+    for number in range(50):
+        pressed[f"single-{number}"] = submit(session, product.url, f"single-{number}")
+        time.sleep(0.25)
+    wait_for(lambda: pressed.keys() <= {call.external_id for call in rig.sandbox.calls(CREATE)})
+    assert [call.finished for call in rig.sandbox.calls("PUT storage")] == [None] * 4, "the uploads ended too early"
+    delays = [call.at - pressed[call.external_id] for call in rig.sandbox.calls(CREATE) if call.external_id in pressed]
+    yield Figure("Submit to the create call, beside that batch and four uploads, p95", 1000 * p95(delays), " ms", 250)
+
+
+def watchers(rig):
+    rig.sandbox.configure(apply_seconds=SECONDS)
+    product = rig.start(Product, PORTAL_CREATE_CONCURRENCY=str(IN_FLIGHT))
+    product.run("onboard", write_sheet(rig.folder / "sheet.csv", ROWS))
+    pages = ["/admin/batches/batch/1/change/", "/admin/", "/admin/onboarding/tenant/150/change/"]
+    done, answers, logged = threading.Event(), [], len(product.log.read_text())
+
+    def watch(number):
+        session = product.session()
+        time.sleep(number / 20)
+        while not done.wait(1):
+            answers.append(session.get(product.url + pages[number % 3], headers={"HX-Request": "true"}))
+
+    with ThreadPoolExecutor(20) as pool:
+        people = [pool.submit(watch, number) for number in range(20)]
+        wait_for(lambda: time.sleep(1) or len(rig.sandbox.calls(CREATE)) == ROWS, 120)
+        done.set()
+    errors = sum(answer.status_code != 200 or "HX-Redirect" in answer.headers for answer in answers)
+    errors += sum(person.exception() is not None for person in people)
+    errors += len(re.findall('database is locked|"level": "ERROR"', product.log.read_text()[logged:]))
+    behind = f"{len(answers)} loads, p95 {1000 * p95([answer.elapsed.total_seconds() for answer in answers]):.0f} ms"
+    yield Figure("Errors while 20 people watch a batch", errors, "", 0, behind=behind)
+
+
+def sheet(rig):
+    product = rig.start(Product)
+    costs = {}
+    for rows in (2000, 10_000, 20_000):
+        path = write_sheet(rig.folder / f"{rows}.csv", rows)
+        # Timed in the process, so that the interpreter's start does not flatter the ratios.
+        costs[rows] = product.evaluate(f"""
+            import pathlib, time, tracemalloc
+            from onboarding.batches import planning
+            from onboarding.batches.sheets import reading
+            data, seconds = pathlib.Path({str(path)!r}).read_bytes(), []
+            for _ in range(3):
+                began = time.perf_counter()
+                assert planning.plan(reading.read(data)).counts["ready"] == {rows}
+                seconds.append(time.perf_counter() - began)
+            tracemalloc.start()
+            planning.plan(reading.read(data))
+            result = min(seconds), tracemalloc.get_traced_memory()[1] / {MB}
+        """)
+    (small_time, small_memory), (large_time, large_memory) = costs[2000], costs[20_000]
+    behind = f"{large_time:.2f} s / {small_time:.2f} s"
+    yield Figure("Preview time, 20,000 rows over 2,000", large_time / small_time, "×", 12, behind=behind)
+    behind = f"{large_memory:.0f} MB / {small_memory:.1f} MB"
+    yield Figure("Preview memory, 20,000 rows over 2,000", large_memory / small_memory, "×", 12, behind=behind)
+    files = {"sheet": (rig.folder / "10000.csv").read_bytes()}
+    url = f"{product.url}/admin/batches/batch/add/"
+    seconds = timed(lambda: product.session().post(url, files=files).raise_for_status())
+    yield Figure("10,000 rows from upload to preview page", seconds, " s", 5)
+
+
+def start(rig):
+    stack = rig.enter_context(Stack(rig.folder / "start", **rig.servers()))
+    stack.up().stop()
+    env = stack.env | {"PORTAL_DATA_DIR": str(stack.data)}
+    command = [ROOT / "scripts/start", "--port", str(stack.port)]
+    began = time.perf_counter()
+    stack.processes.append(psutil.Popen(command, env=env, stdout=subprocess.DEVNULL))
+    wait_for(stack.healthy)
+    yield Figure("`scripts/start` to healthy, second run", time.perf_counter() - began, " s", 5)
+
+
+ALL = [batch, single_create, watchers, sheet, start]

@@ -1,0 +1,200 @@
+"""Uploads and refreshes. An upload is timed until the platform has answered its confirm."""
+
+import os
+import statistics
+import subprocess
+import time
+
+import requests
+
+from benchmarks.rig import MB, Baseline, Figure, Product, timed
+from benchmarks.throttle import throttled
+from tests.support.browser import chromium, new_page
+from tests.support.servers import program, wait_for
+
+CONFIRM, PUT, LIST = "POST /tenant/files/confirm", "PUT storage", "GET /tenant/files"
+RATE = 50 * MB
+OCTETS = "application/octet-stream"
+
+
+def random_file(path, size):
+    block = os.urandom(min(size, 1 << 20))
+    with path.open("wb") as file:
+        for start in range(0, size, len(block)):
+            file.write(block[: size - start])
+    return path
+
+
+def until_confirmed(sandbox, begin, count=1):
+    """Seconds from `begin()` to the last of `count` more confirmations."""
+    # Otherwise an earlier run's writes would reach the disk during this one.
+    os.sync()
+    wanted, began = len(sandbox.calls(CONFIRM)) + count, time.time()
+    begin()
+    while len(ends := [call.finished for call in sandbox.calls(CONFIRM) if call.finished]) < wanted:
+        assert time.time() - began < 300, "the upload did not end"
+        time.sleep(0.5)
+    return max(ends) - began
+
+
+def open_page(browser, stack, url):
+    page = new_page(browser)
+    page.context.add_cookies([{"name": name, "value": value, "url": url} for name, value in stack.cookies.items()])
+    page.goto(url)
+    return page
+
+
+def drop(browser, product, address, tenant, paths):
+    page = open_page(browser, product, address)
+    page.goto(f"{address}/admin/onboarding/tenant/{tenant}/change/")
+    seconds = until_confirmed(product.sandbox, lambda: page.set_input_files("#upload-input", paths), len(paths))
+    page.context.close()
+    return seconds
+
+
+def post_form(browser, baseline, address, path):
+    page = open_page(browser, baseline, address)
+    page.goto(f"{address}/admin/baseline/upload/add/")
+    page.select_option("#id_tenant", index=1)
+    page.set_input_files("#id_file", path)
+    seconds = until_confirmed(baseline.sandbox, lambda: page.click("[name=_save]", no_wait_after=True))
+    page.context.close()
+    return seconds
+
+
+def clear(sandbox, theirs):
+    for file in sandbox.files(theirs.id):
+        sandbox.remove_file(file.id)
+    sandbox.reap()
+
+
+def large_upload(rig):
+    product, baseline = rig.start(Product), rig.start(Baseline)
+    baseline.start_workers(2)
+    theirs, tenant = product.adopt("large")
+    baseline.evaluate(f"Tenant.objects.create(name='large', token={rig.sandbox.tenant_token(theirs.id)!r})")
+    path = random_file(rig.folder / "dados.bin", 700 * MB)
+
+    def compare(browser, ours, plain, runs):
+        pairs = []
+        for _ in range(runs):
+            pairs.append((drop(browser, product, ours, tenant, [path]), post_form(browser, baseline, plain, path)))
+            assert [file.file_size for file in rig.sandbox.files(theirs.id)] == [700 * MB] * 2
+            clear(rig.sandbox, theirs)
+        mine, plain = map(statistics.median, zip(*pairs, strict=True))
+        return {"value": plain / mine, "unit": "×", "behind": f"{plain:.1f} s / {mine:.1f} s"}
+
+    with chromium() as browser:
+        yield Figure(
+            "700 MB from Chromium, no rate limit: speed over the baseline",
+            at_least=2,
+            **compare(browser, product.url, baseline.url, 3),
+        )
+        rig.sandbox.configure(storage_bytes_per_second=RATE)
+        with throttled(product.port, RATE) as ours, throttled(baseline.port, RATE) as plain:
+            yield Figure("The same with both legs at 50 MB/s", at_least=1.8, **compare(browser, ours, plain, 1))
+
+
+class BareClient:
+    """The calls with nothing around them, on one kept-alive connection."""
+
+    def __init__(self, sandbox, theirs):
+        self.url, self.http = f"{sandbox.url}/tenant/files", requests.Session()
+        self.http.trust_env = False
+        self.auth = {"Authorization": f"Bearer {sandbox.tenant_token(theirs.id)}"}
+
+    def call(self, method, path="", **content):
+        return self.http.request(method, self.url + path, headers=self.auth, **content).json()["data"]
+
+    def presign(self, name):
+        return self.call("POST", "/presign", json={"file_name": name})
+
+    def upload(self, path):
+        slot = self.presign(path.name)
+        self.http.put(slot["uploadUrl"], path.read_bytes(), headers={"Content-Type": OCTETS}).raise_for_status()
+        self.call("POST", "/confirm", json={"id": slot["id"]})
+
+
+def spool_to_storage(rig):
+    product = rig.start(Product)
+    theirs, _tenant = product.adopt("spool")
+    path, ours, curl, growth = random_file(rig.folder / "dados.bin", 1 << 30), [], [], 0
+
+    def last_put():
+        call = rig.sandbox.calls(PUT)[-1]
+        clear(rig.sandbox, theirs)
+        return call.finished - call.at
+
+    for number in range(5):
+        # With the workers stopped, the spool is whole before the second leg begins.
+        product.stop_workers()
+        product.run("upload", "spool", path.rename(path := path.with_stem(f"dados-{number}")))
+        os.sync()
+        product.start_workers()
+        wait_for(lambda: rig.sandbox.files(theirs.id))
+        ours.append(last_put())
+        workers = product.workers(["uploads"])[0], product.workers(["batches"])[0]
+        growth = max(growth, peak_rss(workers[0]) - peak_rss(workers[1]))
+        url = BareClient(rig.sandbox, theirs).presign(path.name)["uploadUrl"]
+        os.sync()
+        headers = ["-H", f"Content-Type: {OCTETS}", "-H", "Expect:"]
+        subprocess.run([program("curl"), "-fsS", "--noproxy", "*", *headers, "-T", path, url], check=True)
+        curl.append(wait_for(lambda: rig.sandbox.calls(PUT)[-1].finished) and last_put())
+    ours, curl = statistics.median(ours), statistics.median(curl)
+    behind = f"{ours:.2f} s / {curl:.2f} s"
+    yield Figure("1 GiB from the spool to storage, time over `curl -T`", ours / curl, "×", 1.15, behind=behind)
+    yield Figure("Peak memory of that worker above an idle one", growth, " MB", 50)
+
+
+def peak_rss(process):
+    with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
+        return next(int(line.split()[1]) * 1024 / MB for line in status if line.startswith("VmHWM"))
+
+
+def small_files(rig):
+    product = rig.start(Product)
+    tenants = {name: product.adopt(name) for name in ("browser", "command", "bare")}
+    paths = [random_file(rig.folder / f"nota-{number}.bin", 20_000) for number in range(500)]
+    rig.sandbox.configure(latency_seconds=0.05)
+    bare = BareClient(rig.sandbox, tenants["bare"][0])
+    in_turn = timed(lambda: [bare.upload(path) for path in paths])
+    with chromium() as browser:
+        times = {"Chromium": drop(browser, product, product.url, tenants["browser"][1], paths)}
+    times["the command"] = until_confirmed(rig.sandbox, lambda: product.run("upload", "command", *paths), 500)
+    for source, seconds in times.items():
+        label = f"500 files of 20 KB from {source}, 50 ms away: speed over one after another"
+        yield Figure(label, in_turn / seconds, "×", at_least=5, behind=f"{in_turn:.1f} s / {seconds:.1f} s")
+
+
+REFRESH = """
+import time
+from filesrepo import refreshing
+from portal.audit.trail import Actor
+from portal.jobs.running import run_here
+job = run_here(refreshing.request(Tenant.objects.get(), Actor.system()))
+assert File.objects.count() == 20_000
+result = (job.finished_at - job.created_at).total_seconds()
+"""
+
+
+def refresh(rig):
+    product = rig.start(Product)
+    theirs, tenant = product.adopt("many")
+    rig.sandbox.add_files(theirs.id, 20_000)
+    rig.sandbox.configure(latency_seconds=0.05)
+    bare = BareClient(rig.sandbox, theirs)
+    calls = timed(lambda: [bare.call("GET", params={"limit": 200, "offset": n}) for n in range(0, 20_000, 200)])
+    for which in ("First", "Later"):
+        seconds = product.evaluate(REFRESH)
+        label = f"{which} refresh of 20,000 files, 50 ms away, over the bare listing calls"
+        yield Figure(label, seconds / calls, "×", 1.3, behind=f"{seconds:.1f} s / {calls:.1f} s")
+
+    for number in range(3):
+        rig.sandbox.add_file(theirs.id, f"novo-{number}.csv")
+    before, offer = len(rig.sandbox.calls()), {"files": [{"name": "novo-0.csv", "size": 1}]}
+    answer = product.session().post(f"{product.url}/admin/filesrepo/tenant/{tenant}/offer/", json=offer)
+    assert answer.json()["files"][0]["existing"]
+    yield Figure("Calls to find new names in that tenant", len(rig.sandbox.calls()) - before, "", 2)
+
+
+ALL = [large_upload, spool_to_storage, small_files, refresh]
