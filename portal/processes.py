@@ -20,6 +20,7 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import connections
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 
 from portal.jobs import worker
 
@@ -35,6 +36,14 @@ def listen(host: str, port: int) -> socket.socket:
         raise CommandError(f"Cannot listen on {host}:{port} ({cause}). Choose another port with --port.") from None
 
 
+class ThroughOurLogging(Logger):
+    def setup(self, cfg: Any) -> None:
+        """gunicorn's own handler writes plain, unredacted lines."""
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
+
+
 class WebServer(BaseApplication):
     def __init__(self, listener: socket.socket, processes: int) -> None:
         self.options = {
@@ -43,6 +52,7 @@ class WebServer(BaseApplication):
             "worker_class": "gthread",
             "threads": 12,
             "graceful_timeout": 20,
+            "logger_class": ThroughOurLogging,
             "loglevel": "warning",
             "control_socket_disable": True,
         }

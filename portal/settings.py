@@ -45,7 +45,8 @@ _database: dict[str, Any] = env.read(
     "like postgres://user:password@host:5432/name",
     {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "portal.sqlite3")},
 )
-_options: dict[str, Any] = {"connect_timeout": 5}
+# A process that freezes inside a transaction must not keep its locks.
+_options: dict[str, Any] = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=20s"}
 if "sqlite" in _database["ENGINE"]:
     _options = {
         "transaction_mode": "IMMEDIATE",

@@ -21,7 +21,7 @@ def add_person(request: HttpRequest) -> HttpResponse:
         with reporting(request, _("The person is added. Give them their password in private.")):
             people.save(form.save(commit=False), list(form.cleaned_data["memberships"]), Actor.of(request))
         return redirect(PEOPLE)
-    return ask(request, _("Add a person"), back=PEOPLE, submit=_("Add"), form=form, template="access/add_person.html")
+    return ask(request, _("Add a person"), back=PEOPLE, submit=_("Add"), form=form)
 
 
 def show_person(request: HttpRequest, person: User) -> HttpResponse:

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
-from django.db import OperationalError, connection
+from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import translation
 
@@ -11,7 +11,6 @@ from portal import horusbi
 from portal.core import platform
 from portal.core.phrases import Refused, say
 from portal.vault import installation
-from portal.vault.redaction import redact
 
 
 def needs_migrating() -> bool:
@@ -44,6 +43,3 @@ class PortalCommand(BaseCommand):
                 raise CommandError(str(reason)) from None
             except horusbi.PlatformError as error:
                 raise CommandError(say(platform.explain(error))) from None
-            except OperationalError as error:
-                cause = redact(str(error).splitlines()[0])
-                raise CommandError(f"The database does not answer ({cause}). Check DATABASE_URL.") from None

@@ -12,6 +12,8 @@ from django.core.management.base import CommandError
 
 from onboarding.models import Template, Tenant
 from portal import demo, health, processes
+from portal.access import people
+from portal.audit.trail import Actor
 from portal.core.commands import PortalCommand, needs_migrating
 from portal.jobs import worker
 from portal.jobs.kinds import Queue
@@ -45,7 +47,7 @@ class Command(PortalCommand):
         first_run = not User.objects.exists()
         if first_run:
             password = secrets.token_urlsafe(15)
-            User.objects.create_superuser("admin", password=password)
+            people.add_administrator("admin", password, Actor.command())
             self._say(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
 
         with processes.Supervisor(patience=8) as supervisor:

@@ -2,18 +2,9 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.db import connections
-from gunicorn.glogging import Logger
 
 from portal import processes
 from portal.core.commands import PortalCommand
-
-
-class ThroughOurLogging(Logger):
-    def setup(self, cfg: Any) -> None:
-        """gunicorn's own handler writes plain, unredacted lines."""
-        super().setup(cfg)
-        self.error_log.handlers.clear()
-        self.error_log.propagate = True
 
 
 class Command(PortalCommand):
@@ -27,6 +18,4 @@ class Command(PortalCommand):
     def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
         connections.close_all()
         listener = processes.listen(host, port)
-        server = processes.WebServer(listener, max(options["processes"], 1))
-        server.cfg.set("logger_class", ThroughOurLogging)
-        server.run()
+        processes.WebServer(listener, max(options["processes"], 1)).run()
