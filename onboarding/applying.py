@@ -54,10 +54,9 @@ def _apply(run: Run) -> None:
 def _find_out(run: Run) -> None:
     """The answer was lost. Only a change of status can show how the call went."""
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    theirs = platform.client().find(id=tenant.platform_id)
+    theirs = platform.client().find(tenant.platform_id)
     overdue = time.time() - run.job.progress["sent_at"] > settings.HORUSBI_APPLY_TIMEOUT
-    had_failed = tenant.platform_status.lower() == "failed"
-    repaired = theirs and had_failed and (theirs.done or (overdue and not theirs.status))
+    repaired = theirs and tenant.apply_failed and (theirs.done or (overdue and not theirs.status))
     if not (repaired or overdue):
         raise Wait(phrase(_("The answer was lost. Watching the tenant's status instead of repeating the call.")), 5)
     if not (theirs and (repaired or theirs.failed)):
@@ -73,7 +72,7 @@ def _take_template(run: Run, tenant: Tenant) -> None:
     tenant.template = Template.objects.filter(pk=run.job.arguments["entry"]).first()
     tenant.platform_template = run.job.arguments["ref"]["template_id"]
     tenant.platform_group = run.job.arguments["ref"]["group_id"]
-    tenant.empty_variables, tenant.empties_accepted = None, False
+    tenant.empty_variables, tenant.missing_required, tenant.empties_accepted = None, [], False
 
 
 def _conclude(run: Run, tenant: Tenant, failed: bool, reported_empty: list[str] | None) -> None:

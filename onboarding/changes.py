@@ -18,6 +18,7 @@ from portal.jobs.kinds import KINDS
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
 from portal.vault.keys import fingerprint
+from portal.vault.models import Draft
 
 
 @contextmanager
@@ -61,6 +62,8 @@ def set_state(tenant: Tenant, state: State, problem: Phrase | None = None, kind:
 
 def erase_secrets(tenant: Tenant) -> None:
     tenant.variables.filter(secret=True, value__isnull=False).update(value=None)
+    # An open "correct and resend" form holds copies.
+    Draft.objects.filter(subject=tenant.get_absolute_url()).delete()
 
 
 def derive(tenant: Tenant) -> None:
@@ -94,7 +97,9 @@ def _attention(tenant: Tenant) -> str:
 
 def _missing_required(tenant: Tenant) -> list[str]:
     expected = TemplateVariable.objects.filter(template=tenant.template_id, required=True)
-    if not tenant.template_id or not (required := list(expected.values_list("key", flat=True))):
+    # Deleting the catalogue entry must not release a held load.
+    required = list(expected.values_list("key", flat=True)) if tenant.template_id else tenant.missing_required
+    if not required:
         return []
     empty = dict(tenant.variables.filter(agent="").values_list("key", "empty"))
     reported = tenant.empty_variables

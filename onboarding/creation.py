@@ -67,8 +67,7 @@ def attempt(run: Run) -> None:
 
     if repairable:
         return _repair(run, tenant)
-    # The platform is answering again, and this wait is bounded by time.
-    run.job.setbacks = 0
+    run.progressed()
     raise Wait(phrase(_("The tenant exists, but its template may still be being applied. Waiting.")), wait)
 
 
@@ -164,7 +163,7 @@ def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, *, unknown_word:
     if unknown_word:
         text = _("The tenant exists, but its status is “%(status)s”, which the portal does not know. Check it in HEC.")
         _stop(run, tenant, State.STALLED, phrase(text, status=tenant.platform_status), "status")
-    elif tenant.edited_after_sending and not repaired:
+    elif tenant.edited_after_sending and not (repaired and _is_as_asked(tenant)):
         text = _("An earlier attempt had already created this tenant, so your corrections are not confirmed.")
         _stop(run, tenant, State.INCOMPLETE, phrase(text), "edited")
     else:
@@ -174,9 +173,16 @@ def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, *, unknown_word:
         run.end()
 
 
+def _is_as_asked(tenant: Tenant) -> bool:
+    """A repair applies the corrected template, but cannot carry a corrected name, domain or agent."""
+    dedicated = bool(tenant.agent and tenant.agent.dedicated)
+    same_agent = dedicated if tenant.shared_agent is None else bool(tenant.platform_agent_id) and not dedicated
+    return same_agent and tenant.platform_name == tenant.name and tenant.domain in ("", tenant.platform_domain)
+
+
 def _repair(run: Run, tenant: Tenant) -> None:
     """Apply the template once more. If the answer is lost, the next replay shows how it went."""
-    listed = None if tenant.token else platform.client().find(id=tenant.platform_id)
+    listed = None if tenant.token else platform.client().find(tenant.platform_id)
     with recording(run) as tenant:
         tenant.token = tenant.token or (listed.token if listed else None)
         if not tenant.token:

@@ -18,9 +18,10 @@ from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.vault.keys import fingerprint
 
 DRIFT_SEEN = trail.action("tenant.drift_seen", _("Acknowledged changes made on the platform"))
-DRIFT_LABELS = {"name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": _("Listed by the platform")}
+DRIFT_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
 # Short transactions, so that a first sync of thousands never holds up a page.
 ROWS_PER_TRANSACTION = 50
 
@@ -47,12 +48,17 @@ def _sync(run: Run) -> None:
     by_external_id = {row.external_id: row for row in rows if row.external_id}
     sent_names = {name for row in rows if row.may_exist and not row.platform_id for name in row.sent_names}
 
+    listed = {theirs.id for theirs in listing}
     work: list[tuple[Tenant | None, horusbi.Tenant | None]] = []
     for theirs in listing:
         row = by_id.pop(theirs.id, None) or by_external_id.get(theirs.external_id or "")
+        # Deleted on the platform, and made again under the same external_id.
+        remade = by_id.pop(row.platform_id or "", None) if row and row.platform_id not in listed else None
         if row is None and (theirs.external_id or theirs.name not in sent_names):
             work.append((None, theirs))
-        elif row and (row.state == State.DISCARDED or (row.platform_id == theirs.id and _differs(row, theirs))):
+        elif row and (
+            remade or row.state == State.DISCARDED or (row.platform_id == theirs.id and _differs(row, theirs))
+        ):
             work.append((row, theirs))
     work += [(row, None) for row in by_id.values() if "listed" not in row.drift]
 
@@ -75,7 +81,11 @@ def _differs(row: Tenant, theirs: horusbi.Tenant) -> bool:
         or (theirs.status or "") != row.platform_status
         or (theirs.token and theirs.token != row.token)
         or (agent.id and agent.id != row.platform_agent_id)
-        or (agent.dedicated and agent.token and not (row.agent and row.agent.token_fingerprint))
+        or (
+            agent.dedicated
+            and agent.token
+            and not (row.agent and row.agent.token_fingerprint == fingerprint(agent.token))
+        )
         or _filled_in(row, theirs)
     )
 
@@ -83,19 +93,20 @@ def _differs(row: Tenant, theirs: horusbi.Tenant) -> bool:
 def _drift(row: Tenant, theirs: horusbi.Tenant) -> dict[str, Any]:
     drift = {field: pair for field, pair in row.drift.items() if field != "listed"}
     for field, known, now in (
+        ("id", row.platform_id, theirs.id),
         ("name", row.platform_name, theirs.name[:255]),
         ("domain", row.platform_domain, theirs.domain),
-        ("status", row.platform_status, theirs.status if theirs.failed != (row.platform_status == "failed") else None),
+        ("status", row.platform_status, theirs.status if theirs.failed != row.apply_failed else None),
     ):
         if now and now != known:
             drift[field] = [drift.get(field, [known])[0], now]
     return {field: pair for field, pair in drift.items() if pair[0] != pair[1]}
 
 
-def _filled_in(row: Tenant, theirs: horusbi.Tenant) -> dict[str, horusbi.Variable]:
+def _filled_in(row: Tenant, theirs: horusbi.Tenant) -> set[str]:
     """Variables that were empty and that someone has since given a value in HEC."""
     empty = row.empty_variables or []
-    return {v.key: v for v in theirs.variables or [] if v.key in empty and v.value}
+    return {v.key for v in theirs.variables or [] if v.key in empty and v.value}
 
 
 def _reconcile(run: Run, row: Tenant | None, theirs: horusbi.Tenant | None, began: datetime) -> str:
@@ -134,16 +145,18 @@ def _update(run: Run, tenant: Tenant, theirs: horusbi.Tenant | None) -> None:
         # Absence proves nothing, so it is only shown.
         tenant.drift["listed"] = [True, False]
         return
-    had_failed = tenant.platform_status.lower() == "failed"
+    had_failed = tenant.apply_failed
     tenant.drift = _drift(tenant, theirs)
+    if tenant.platform_id != theirs.id:
+        tenant.token = tenant.agent = None
     answers.take_tenant(tenant, theirs)
     answers.take_agent(tenant, theirs.agent)
     if tenant.adopted:
         tenant.name = tenant.platform_name
     if filled := _filled_in(tenant, theirs):
         tenant.empty_variables = [key for key in tenant.empty_variables or [] if key not in filled]
-        for key, variable in filled.items():
-            tenant.variables.filter(key=key, agent="", secret=False).update(value=variable.value, empty=False)
+        # Their values may be secrets, so they are not copied.
+        tenant.variables.filter(key__in=filled, agent="").delete()
     if theirs.failed:
         changes.set_state(tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
     elif theirs.done and tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_kind == "apply"):

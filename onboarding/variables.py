@@ -4,7 +4,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import deciding, recording
 from onboarding.decisions import require
-from onboarding.models import Tenant, Variable
+from onboarding.models import TemplateVariable, Tenant, Variable
 from onboarding.orders import Value
 from portal import horusbi
 from portal.audit import trail
@@ -49,7 +49,7 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
 
 def _fetch(run: Run) -> tuple[horusbi.Tenant, dict[Slot, horusbi.Variable]]:
     """The tenant as the platform has it now, with one flat entry per slot."""
-    theirs = platform.client().find(id=Tenant.objects.get(pk=run.job.subject_id).platform_id)
+    theirs = platform.client().find(Tenant.objects.get(pk=run.job.subject_id).platform_id)
     if theirs is None or theirs.variables is None:
         raise Refused(_("The platform does not list this tenant's variables, so a change could wipe some. Use HEC."))
     slots = {}
@@ -67,11 +67,20 @@ def _hidden(variable: horusbi.Variable) -> bool:
 def _mirror(tenant: Tenant, slots: dict[Slot, horusbi.Variable], sent: dict[Slot, Value]) -> None:
     before = {(row.key, row.agent): row for row in tenant.variables.all()}
     left_empty = {(key, "") for key in tenant.empty_variables or []}
+    catalogued = set(
+        TemplateVariable.objects.filter(template=tenant.template_id, secret=True).values_list("key", flat=True)
+    )
     rows = {}
     for slot, variable in slots.items():
         row = rows[slot] = Variable(tenant=tenant, key=slot[0], agent=slot[1], description=variable.description or "")
         row.secret = _hidden(variable)
-        if not row.secret:
+        known = before.get(slot)
+        meant_secret = (
+            known.secret if known and not known.empty else slot[0] in catalogued or bool(known and known.secret)
+        )
+        if not row.secret and variable.value and (sent[slot].secret if slot in sent else meant_secret):
+            row.secret = row.withheld = True
+        elif not row.secret:
             row.value, row.empty = variable.value, variable.value == ""
         elif slot in sent:
             row.empty = sent[slot].value == ""
@@ -112,7 +121,7 @@ def _change(run: Run) -> None:
     wanted = {
         slot: Value(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in slots.items()
     } | given
-    platform.client().put_variables(theirs, _nest(wanted))
+    platform.client().put_variables(theirs, _nest(wanted, theirs))
     run.note(_("Sent the complete set of variables."))
 
     after, stored = _fetch(run)
@@ -121,7 +130,7 @@ def _change(run: Run) -> None:
         differing.add("nome/dominio")
     with recording(run) as tenant:
         tenant.variables_unconfirmed &= bool(differing)
-        _mirror(tenant, stored, wanted)
+        _mirror(tenant, stored, given)
     if differing:
         raise Refused(
             _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
@@ -130,7 +139,9 @@ def _change(run: Run) -> None:
     run.note(_("Read them back, and they match. Secret values cannot be compared."))
 
 
-def _nest(values: dict[Slot, Value]) -> list[horusbi.Variable]:
+def _nest(values: dict[Slot, Value], theirs: horusbi.Tenant) -> list[horusbi.Variable]:
+    # Where the platform listed no overrides at all, sending an empty list could wipe some.
+    listed = {variable.key for variable in theirs.variables or [] if variable.agent_overrides is not None}
     return [
         horusbi.Variable(
             key=key,
@@ -139,7 +150,8 @@ def _nest(values: dict[Slot, Value]) -> list[horusbi.Variable]:
             is_secret=any(value.secret for value in values.values() if value.key == key),
             agent_overrides=[
                 horusbi.Override(agent_id=v.agent, value=v.value) for v in values.values() if v.key == key and v.agent
-            ],
+            ]
+            or ([] if key in listed else None),
         )
         for (key, agent), own in values.items()
         if not agent

@@ -73,7 +73,8 @@ class Row(models.Model):
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="rows", db_index=False)
     number = models.PositiveIntegerField()
     stage = models.CharField(max_length=10, choices=Stage)
-    tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="batch_rows")
+    # No constraint: checking it locks the tenant, which deadlocks with a worker that is ending that tenant's row.
+    tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="batch_rows", db_constraint=False)
     # Only on a row that was left out, and so has no tenant.
     name = models.CharField(max_length=255, blank=True)
     external_id = models.CharField(max_length=255, blank=True)

@@ -103,7 +103,7 @@ def plan(sheet: Sheet) -> Plan:
 def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue) -> Line:
     line = Line(number, unread={column for column in REQUIRED if column not in titles})
     if cells is None:
-        message = _("A value stands in a column with no title. Title the column, or look for a stray separator.")
+        message = _("This row reaches into a column with no title. Title the column, or look for a stray separator.")
         return Line(number, remarks=[Remark("", message)], unread=set(TITLES))
 
     def fault(column: str, message: str) -> None:

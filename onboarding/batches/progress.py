@@ -11,7 +11,7 @@ from django.utils.translation import pgettext_lazy
 
 from onboarding.batches.models import OWN, Batch, Row
 from onboarding.models import State
-from onboarding.models.tenant import IN_USE, UNDECIDED, UNDER_WAY
+from onboarding.models.tenant import UNDECIDED, UNDER_WAY
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -29,11 +29,12 @@ class Group:
 
 
 GROUPS = {
-    "done": Group(pgettext_lazy("rows", "Provisioned"), "good", IN_USE),
+    "done": Group(pgettext_lazy("rows", "Provisioned"), "good", (State.PROVISIONED,)),
     "flying": Group(_("In flight"), "busy", UNDER_WAY),
     "waiting": Group(_("Waiting"), "plain", (State.WAITING,)),
     "failed": Group(_("Need a person"), "bad", (*UNDECIDED, State.INCOMPLETE)),
-    "discarded": Group(pgettext_lazy("rows", "Discarded"), "plain", (State.DISCARDED,)),
+    # An adopted tenant existed before, so the row's template and variables were never applied.
+    "discarded": Group(_("Discarded or adopted"), "plain", (State.DISCARDED, State.ADOPTED)),
     "other": Group(_("Skipped or left out"), "plain"),
 }
 

@@ -34,6 +34,8 @@ class Row:
     fixed: bool = False
     # The platform holds a value here that we cannot read.
     unreadable: bool = False
+    # The platform shows a value that we keep out of the page. Blank leaves it as it is.
+    withheld: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     errors: list[str] = field(default_factory=list)
 
@@ -41,7 +43,7 @@ class Row:
     def of(cls, variable: Variable, *, fixed: bool) -> Self:
         row = cls(variable.key, variable.value, variable.description, variable.secret, variable.agent, fixed=fixed)
         row.sealed = variable.secret and variable.value is not None
-        row.unreadable = fixed and variable.secret
+        row.unreadable, row.withheld = fixed and variable.secret and not variable.withheld, variable.withheld
         return row
 
     @property
@@ -51,7 +53,7 @@ class Row:
 
     @property
     def removable(self) -> bool:
-        return not self.fixed or bool(self.agent and not self.unreadable)
+        return not self.fixed or bool(self.agent and not (self.unreadable or self.withheld))
 
     def update(self, data: QueryDict) -> None:
         def posted(name: str) -> str:
@@ -75,7 +77,7 @@ class Row:
             return _("A stored secret cannot be made visible. Tick “Secret” again, or type the value anew.")
         if self.unreadable and not self.value:
             return _("Type this secret again: it cannot be read back, and sending without it could wipe it.")
-        if self.fixed and self.value is None:
+        if self.fixed and self.value is None and not self.withheld:
             return _("Type a value, or tick “Empty text”.")
         return None
 

@@ -242,6 +242,7 @@ class Migration(migrations.Migration):
                 ("agent", models.CharField(blank=True, max_length=64)),
                 ("value", portal.vault.fields.EncryptedField(editable=False, null=True)),
                 ("empty", models.BooleanField(default=False)),
+                ("withheld", models.BooleanField(default=False)),
                 ("description", models.TextField(blank=True)),
                 ("secret", models.BooleanField()),
                 (

@@ -192,6 +192,10 @@ class Tenant(models.Model):
         return self.first_sent_at is not None or self.platform_id is not None
 
     @property
+    def apply_failed(self) -> bool:
+        return horusbi.means_failed(self.platform_status)
+
+    @property
     def correctable(self) -> bool:
         return self.state in UNDECIDED and self.platform_id is None
 
@@ -203,7 +207,7 @@ class Tenant(models.Model):
     def acceptable(self) -> bool:
         """It exists and has not failed, but only a person can say that it is as it should be."""
         doubtful = self.state in (State.STALLED, State.INCOMPLETE)
-        return doubtful and self.platform_id is not None and self.platform_status.lower() != "failed"
+        return doubtful and self.platform_id is not None and not self.apply_failed
 
     @property
     def lacks_agent(self) -> bool:
@@ -224,6 +228,8 @@ class Variable(models.Model):
     # None once a secret has been erased, or if the portal never knew it.
     value = EncryptedField()
     empty = models.BooleanField(default=False)
+    # The platform shows this value, but we take it for a secret and so did not copy it.
+    withheld = models.BooleanField(default=False)
     description = models.TextField(blank=True)
     secret = models.BooleanField()
 

@@ -33,15 +33,21 @@ FIELD_AT_FAULT = {
 
 @page("onboarding.onboard_tenant")
 def start(request: HttpRequest, pk: int | None = None) -> HttpResponse:
-    rows, typed = Rows(), {}
+    rows, typed, subject = Rows(), {}, ""
     if pk:
         tenant = get_object_or_404(Tenant, pk=pk)
         if not tenant.correctable:
             return redirect(tenant)
         rows.rows = [Row.of(variable, fixed=False) for variable in tenant.variables.all()]
-        typed = OrderForm.typed_for(tenant)
+        typed, subject = OrderForm.typed_for(tenant), tenant.get_absolute_url()
     draft = drafts.start(
-        request, PURPOSE, typed=typed, rows=rows.stored(), correcting=pk, generated_id=orders.new_external_id()
+        request,
+        PURPOSE,
+        subject=subject,
+        typed=typed,
+        rows=rows.stored(),
+        correcting=pk,
+        generated_id=orders.new_external_id(),
     )
     return redirect("onboarding:edit", draft.pk)
 
@@ -117,7 +123,7 @@ def _review(request: HttpRequest, draft: Draft) -> HttpResponse:
         raise Refused(_("The form is no longer valid. Press Review to see why."))
     if request.method == "POST" and request.POST.get("version") == draft.content["version"]:
         tenant = orders.place(order, Actor.of(request), correcting=correcting)
-        draft.content = {"placed": tenant.pk}
+        draft.content, draft.subject = {"placed": tenant.pk}, ""
         draft.save()
         return redirect(tenant)
     if request.method == "POST":

@@ -1,7 +1,7 @@
 """The HorusBI API client. Every guess about the platform lives here and is listed in docs/platform.md."""
 
 from .errors import Cause, NotSent, PlatformError, RateLimited, Refusal, Unauthorized, UnknownOutcome
-from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable
+from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable, means_failed
 from .tenants import Tenants, apply_template, run_load
 from .transport import Api
 
@@ -22,5 +22,6 @@ __all__ = [
     "UnknownOutcome",
     "Variable",
     "apply_template",
+    "means_failed",
     "run_load",
 ]

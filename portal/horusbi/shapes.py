@@ -13,6 +13,10 @@ from .errors import UnknownOutcome
 DONE_WORDS = {"ready", "active", "ok", "completed", "success"}
 
 
+def means_failed(status: str | None) -> bool:
+    return (status or "").lower() == "failed"
+
+
 def wire_id(text: str) -> int | str:
     return int(text) if text.isascii() and text.isdigit() else text
 
@@ -94,7 +98,7 @@ class Tenant(Shape):
 
     @property
     def failed(self) -> bool:
-        return (self.status or "").lower() == "failed"
+        return means_failed(self.status)
 
     @property
     def done(self) -> bool:
@@ -123,7 +127,7 @@ class Outcome(Shape):
 
     @property
     def failed(self) -> bool:
-        return (self.status or "").lower() == "failed"
+        return means_failed(self.status)
 
 
 @dataclass(frozen=True)

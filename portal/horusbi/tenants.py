@@ -56,9 +56,8 @@ class Tenants:
             if last or len(found) == known:
                 return list(found.values())
 
-    def find(self, *, id: str | None, external_id: str | None = None) -> Tenant | None:
-        wanted = (t for t in self.all() if (t.id == id if id else external_id and t.external_id == external_id))
-        return next(wanted, None)
+    def find(self, tenant_id: str | None) -> Tenant | None:
+        return next((tenant for tenant in self.all() if tenant.id == tenant_id), None)
 
     def put_variables(self, tenant: Tenant, variables: list[Variable]) -> None:
         """The platform may replace rather than merge: pass the tenant as just read, and every variable."""

@@ -84,6 +84,10 @@ class Run:
         """Inside `writing`: end the job in the same transaction."""
         self._ending = (Job.State.FAILED if error else Job.State.SUCCEEDED, error)
 
+    def progressed(self) -> None:
+        """Only setbacks in a row count towards giving up. Work that calls this must be bounded by other means."""
+        self.job.setbacks = 0
+
     def check(self) -> None:
         """Call between the blocks of long work, which a thread pool cannot interrupt."""
         if self._lost.is_set():
@@ -157,6 +161,7 @@ def _attempt(run: Run) -> None:
     except OperationalError:
         # The lease runs out, and the job resumes like any orphan.
         log.exception("The database failed during a job")
+        raise LeaseLost from None
     except Exception:
         log.exception("A job crashed")
         _end(run, phrase(_("The portal hit an error of its own. Look for job %(id)s in the logs."), id=run.job.pk))

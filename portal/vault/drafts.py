@@ -13,8 +13,10 @@ from portal.core.phrases import Refused
 from portal.vault.models import Draft
 
 
-def start(request: HttpRequest, purpose: str, **content: Any) -> Draft:
-    return Draft.objects.create(owner=cast(User, request.user), purpose=purpose, content={"version": "", **content})
+def start(request: HttpRequest, purpose: str, *, subject: str = "", **content: Any) -> Draft:
+    return Draft.objects.create(
+        owner=cast(User, request.user), purpose=purpose, subject=subject, content={"version": "", **content}
+    )
 
 
 def fetch(request: HttpRequest, purpose: str, draft_id: uuid.UUID | str, *, lock: bool = False) -> Draft:

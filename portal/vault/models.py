@@ -34,6 +34,8 @@ class Draft(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE, related_name="+")
     purpose = models.CharField(max_length=60)
+    # Names what the content was copied from, so that erasing the one can erase the other.
+    subject = models.CharField(max_length=100, blank=True, db_index=True)
     content = EncryptedField()
     expires_at = models.DateTimeField(default=in_a_day, db_index=True)
 

@@ -146,3 +146,12 @@ def test_what_is_written_is_read_back(rows, columns, delimiter, encoding):
     data = as_xlsx(as_text) if encoding == "xlsx" else as_csv(table, delimiter, encoding)
 
     assert texts(data) == [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def test_a_separator_inside_a_secret_is_caught_even_before_a_blank_cell():
+    header = "name;external_id;template;agent;secret:PASS;var:NOTE\n"
+
+    slid = reading.read(f"{header}A;1;default;dedicated;abc;def;\nB;2;default;dedicated;abc;\n".encode())
+    trailing = reading.read(f"{header}A;1;default;dedicated;abc;def;\nB;2;default;dedicated;abc;;\n".encode())
+
+    assert [cells is None for _number, cells in slid.rows + trailing.rows] == [True, False, False, False]

@@ -242,3 +242,13 @@ def test_no_mail_goes_out_unless_it_is_set_up_and_needed(sandbox, operator, shar
     onboard(actor=operator, agent=shared_agent, first_load=mail_is_set_up)
 
     assert mail.outbox == []
+
+
+def test_deleting_the_catalogue_entry_does_not_release_a_held_load(sandbox, shared_agent, retail, operator):
+    tenant = onboard(template=retail, agent=shared_agent, variables={"API_KEY": ""}, first_load=True)
+
+    retail.delete()
+    variables.request_read(tenant, operator)
+    drain()
+
+    assert (reload(tenant).missing_required, sandbox.calls(RUN)) == (["API_KEY"], [])

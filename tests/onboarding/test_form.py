@@ -235,3 +235,25 @@ def test_unconfirmed_variables_are_resent_without_retyping(sandbox, admin_client
     assert sandbox.tenants()[0].variables == {"API_KEY": DIGEST, "CNPJ_EMPRESA": "1"}
     assert (reload(tenant).variables_unconfirmed, tenant.variables.get(key="API_KEY").value) == (False, None)
     assert not any(SECRET.strip() in page for page in editor.served)
+
+
+def test_a_catalogue_secret_that_hec_shows_in_clear_stays_out_of_pages_and_is_kept(sandbox, admin_client, retail):
+    tenant = onboard(template=retail)
+    sandbox.edit_tenant(tenant.platform_id, variables={"API_KEY": "typed-in-hec"})
+
+    editor = open_variables(admin_client, tenant).set("CNPJ_EMPRESA", value="1").press()
+    drain()
+
+    assert sandbox.tenants()[0].variables == {"API_KEY": "typed-in-hec", "CNPJ_EMPRESA": "1"}
+    assert not any(
+        "typed-in-hec" in page for page in [*editor.served, admin_client.get(tenant.get_absolute_url()).text]
+    )
+
+
+def test_discarding_a_request_also_erases_an_open_correction(sandbox, admin_client):
+    tenant = onboard("Acme", variables={"API_KEY": SECRET})
+    form = Editor(admin_client, f"/admin/onboarding/tenant/{tenant.pk}/correct/")
+
+    admin_client.post(f"/admin/onboarding/tenant/{tenant.pk}/discard/")
+
+    assert not Draft.objects.exists() and "has expired" in form.press(name="Acme 2").text

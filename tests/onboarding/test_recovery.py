@@ -292,3 +292,13 @@ def test_under_any_reading_and_any_faults_the_state_agrees_with_the_platform(san
         status = {State.PROVISIONED: {"ready"}, State.INCOMPLETE: {"failed"}, State.REFUSED: {None, "failed"}}
         assert (theirs and theirs.status) in status[tenant.state]
         assert theirs is None or (tenant.may_exist and theirs.applies <= 2 and theirs.loads <= 1)
+
+
+@pytest.mark.parametrize("correction", [{"name": "Outro nome"}, {"domain": "bi.example"}, {"agent": "shared"}])
+def test_a_correction_that_a_repair_cannot_carry_is_not_called_a_success(sandbox, shared_agent, correction):
+    sandbox.configure(refusal_leaves_tenant=True)
+    correction = {"agent": shared_agent} if "agent" in correction else correction
+
+    tenant = onboard(correcting=onboard(template=99), **correction)
+
+    assert (tenant.state, tenant.problem_kind) == (State.INCOMPLETE, "edited")

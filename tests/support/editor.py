@@ -14,7 +14,7 @@ class Editor:
         self.soup = BeautifulSoup(response.text, "html.parser")
         self.text = self.soup.main.get_text(" ", strip=True)
         self.fields = {"row": [each["value"] for each in self.soup.select("[name=row]")]}
-        for each in self.soup.select("main input:not([name=row], [disabled]), main option[selected]"):
+        for each in self.soup.select("main input[name]:not([name=row], [disabled]), main option[selected]"):
             if each.get("type") not in ("checkbox", "radio") or each.has_attr("checked"):
                 self.fields[each.get("name") or each.find_parent("select")["name"]] = each.get("value", "on")
             if each.name == "input" and each.get("type") not in ("checkbox", "radio") and not each.has_attr("value"):

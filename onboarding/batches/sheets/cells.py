@@ -35,6 +35,8 @@ class Record(NamedTuple):
     number: int
     cells: dict[int, str]
     marks: dict[int, Mark]
+    # In a CSV, the number of fields, blank ones included.
+    width: int = 0
 
 
 Records = Iterator[Record]

@@ -34,7 +34,7 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Records:
             if number > LAST_ROW:
                 raise Refused(_("The file has over a million rows, counting empty ones. Delete those and save it."))
             if cells := {position: cell for position, cell in enumerate(row[:MOST_COLUMNS]) if cell.strip()}:
-                yield Record(number, cells, {})
+                yield Record(number, cells, {}, len(row))
     except csv.Error:
         # Read leniently, an open quote would pull the next rows, secrets included, into one visible cell.
         message = _("Row %(row)s has a misplaced quotation mark or an enormous cell. Mend it, or save as XLSX.")

@@ -39,9 +39,12 @@ def read(data: bytes) -> Sheet:
             _("No header row was found. Use CSV, TSV or XLSX with the columns name, external_id, template, agent.")
         )
     header = read_header(top.cells)
-    rows = [(record.number, _by_column(record, header)) for record in islice(records, MOST_ROWS + 1)]
-    if len(rows) > MOST_ROWS:
+    below = list(islice(records, MOST_ROWS + 1))
+    if len(below) > MOST_ROWS:
         raise too_many_rows()
+    # A separator inside a secret makes its row wider than the rest, even if the last cell is blank.
+    width = max(top.width, min(record.width for record in below) if len(below) > 1 else 0)
+    rows = [(record.number, _by_column(record, header) if record.width <= width else None) for record in below]
     if not rows:
         raise Refused(_("The sheet has no rows under its header. Add one row for each tenant."))
     return Sheet(header.titles, header.errors, rows)

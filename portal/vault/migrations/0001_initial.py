@@ -34,6 +34,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
                 ("purpose", models.CharField(max_length=60)),
+                ("subject", models.CharField(blank=True, db_index=True, max_length=100)),
                 ("content", portal.vault.fields.EncryptedField(editable=False, null=True)),
                 ("expires_at", models.DateTimeField(db_index=True, default=portal.vault.models.in_a_day)),
                 (
