@@ -14,6 +14,8 @@ from onboarding.models import Tenant
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 
+FEW_MATCHES = 500
+
 navigation.add(navigation.FILES, 10, _("Files"), "admin:filesrepo_file_changelist", "file", VIEW)
 navigation.add(navigation.FILES, 20, _("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW)
 navigation.add(navigation.FILES, 30, _("Exposure"), "filesrepo:exposure", "globe", VIEW)
@@ -57,6 +59,15 @@ class FileAdmin(RepositoryAdmin):
 
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
+
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[File], search_term: str) -> Any:
+        """A rare word takes a pass through the whole index: make it once, not for the count and again for the page."""
+        if search_term and "tenant" not in request.GET:
+            matches = super().get_search_results(request, File.objects.all(), search_term)[0]
+            ids = list(matches.values_list("pk", flat=True)[:FEW_MATCHES])
+            if len(ids) < FEW_MATCHES:
+                return queryset.filter(pk__in=ids), False
+        return super().get_search_results(request, queryset, search_term)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         context: dict[str, Any] = {}

@@ -134,7 +134,7 @@ def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
     actor = Actor.of(request)
     upload = Upload.objects.filter(key=key, owner=actor.user).first()
     if upload is None or upload.state == Stage.CANCELLED:
-        raise Answer(410 if upload else 404, _("This upload was cancelled."))
+        raise Answer(410 if upload else 404)
     if request.method == "DELETE":
         try:
             uploads.cancel(upload, actor)

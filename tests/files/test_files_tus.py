@@ -66,10 +66,10 @@ def test_the_endpoint_keeps_to_the_protocol(running):
 
 def test_any_sequence_of_chunks_repeats_and_dead_connections_spools_the_right_bytes(running):
     sender, dice, block = running.sender, random.Random(7), 256 << 10
-    content = dice.randbytes(12 * block + 17)
+    content = dice.randbytes(20 * block + 17)
     url, offset, hanging = sender.create(running.tenant, "dice.bin", len(content)), 0, []
     while offset < len(content):
-        count = dice.randint(1, block)
+        count = dice.randint(1, 2 * block)
         match dice.choice(["send", "repeat", "hang"]):
             case "send":
                 assert sender.patch(url, offset, content[offset : offset + count]).status_code in (204, 409)
@@ -78,16 +78,21 @@ def test_any_sequence_of_chunks_repeats_and_dead_connections_spools_the_right_by
             case "hang" if offset + count < len(content):
                 # A request that sends a little, then stays open while others overtake it.
                 headers = {**sender.http.headers, "Upload-Offset": offset, "Content-Length": len(content) - offset}
-                headers |= {"Host": "127.0.0.1", "Content-Type": "application/offset+octet-stream"}
+                headers |= {"Host": urlsplit(url).netloc, "Content-Type": "application/offset+octet-stream"}
                 lines = [f"PATCH {urlsplit(url).path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()), "", ""]
                 hanging.append(socket.create_connection(("127.0.0.1", running.port)))
                 hanging[-1].sendall("\r\n".join(lines).encode() + content[offset : offset + count])
+                if count > block:
+                    wait_for(lambda offset=offset: sender.offset(url) > offset, what="its first block")
         if len(hanging) > 2:
-            hanging.pop(0).close()
+            # Closing gives up its last bytes, which land only if nobody has overtaken it.
+            with hanging.pop(0) as oldest:
+                oldest.shutdown(socket.SHUT_WR)
+                assert oldest.recv(12)[-3:] in (b"204", b"409")
         offset = sender.offset(url)
-    assert digest(running, "dice.bin") == sha256(content).hexdigest()
     for connection in hanging:
         connection.close()
+    assert digest(running, "dice.bin") == sha256(content).hexdigest()
 
 
 def test_the_command_refuses_a_name_in_use_unless_told(running, tmp_path):

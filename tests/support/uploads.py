@@ -41,6 +41,9 @@ class Sender:
         cookies = f"sessionid={self.session_key}; csrftoken={CSRF}"
         self.headers = {"Cookie": cookies, "X-CSRFToken": CSRF, "Origin": self.url}
         self.http = requests.Session()
+        # The server may close an idle connection just as it is reused. Offsets make these two safe to repeat.
+        retries = requests.adapters.Retry(2, allowed_methods=["HEAD", "PATCH"])
+        self.http.mount(self.url, requests.adapters.HTTPAdapter(max_retries=retries))
         self.http.headers.update(self.headers | {"Tus-Resumable": "1.0.0"})
 
     def endpoint(self, tenant_pk):
