@@ -12,5 +12,6 @@ def remember(actor: Actor) -> dict[str, Any]:
 
 
 def recall(stored: dict[str, Any]) -> Actor:
-    user = User.objects.filter(pk=stored["user"]).first() if stored["user"] else None
+    # No query: the event of their sign-in keeps the account from being deleted.
+    user = User(pk=stored["user"], username=stored["name"]) if stored["user"] else None
     return Actor(stored["via"], user, stored["name"], stored["address"])

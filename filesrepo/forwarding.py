@@ -29,6 +29,7 @@ UPLOADED = trail.action("file.uploaded", _("Uploaded a file"))
 REPLACED = trail.action("file.replaced", _("Replaced a file"))
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
+NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "platform_id", "state", "tenant__name", "tenant__token"]
 TAKEN = _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
 WRONG_SIZE = _("The platform stored %(stored)s bytes instead of %(size)s.")
 SHORT_SPOOL = _("The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR.")
@@ -38,7 +39,7 @@ class Forwarding:
     def __init__(self, run: Run) -> None:
         self.run, self.began = run, timezone.now()
         self.row = Upload.objects.filter(pk=run.job.subject_id)
-        self.upload = self.row.select_related("tenant").get()
+        self.upload = self.row.select_related("tenant").only(*NEEDED).get()
         self.tenant = self.upload.tenant
         self.next_report = time.monotonic() + 0.5
 

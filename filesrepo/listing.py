@@ -19,6 +19,8 @@ T = TypeVar("T")
 Check = Callable[[], None]
 
 _checking: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+# Tenant -> when this process's latest search for new names began.
+_checked: dict[int, datetime] = {}
 
 
 def read_all(files: Files, tenant: Tenant, check: Check) -> None:
@@ -28,10 +30,11 @@ def read_all(files: Files, tenant: Tenant, check: Check) -> None:
 def learn_names(files: Files, tenant: Tenant, since: datetime, check: Check) -> None:
     """Make sure that the mirror has every name that was in use at `since`. Threads share one listing."""
     with _checking[tenant.pk]:
-        shelf = mirror.shelf_of(tenant)
-        if shelf.names_checked_at is None or shelf.names_checked_at < since:
+        if tenant.pk not in _checked or _checked[tenant.pk] < since:
             check()
-            _walk(files, shelf, check, only_news=True)
+            began = timezone.now()
+            _walk(files, mirror.shelf_of(tenant), check, only_news=True)
+            _checked[tenant.pk] = began
 
 
 def _walk(files: Files, shelf: Shelf, check: Check, *, only_news: bool) -> None:
@@ -48,7 +51,6 @@ def _walk(files: Files, shelf: Shelf, check: Check, *, only_news: bool) -> None:
         if only_news and page.rows[-1].id not in new:
             fewest, most = sorted([expected, row.get().file_count])
             if fewest <= page.total <= most:
-                row.update(names_checked_at=began)
                 return
         check()
 
@@ -57,7 +59,7 @@ def _walk(files: Files, shelf: Shelf, check: Check, *, only_news: bool) -> None:
     for file_id in set(mirrored) - seen:
         check()
         mirror.reread(files, tenant, file_id)
-    row.update(refreshed_at=began, names_checked_at=began, tried_at=began, problem=None)
+    row.update(refreshed_at=began, tried_at=began, problem=None)
 
 
 def _one_ahead(pages: Iterator[tuple[T, bool]]) -> Iterator[tuple[T, bool]]:

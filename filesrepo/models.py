@@ -25,9 +25,8 @@ class Shelf(models.Model):
     file_count = models.BigIntegerField(default=0)
     public_count = models.BigIntegerField(default=0)
     size = models.BigIntegerField(default=0)
-    # When the latest complete listing began, the latest search for new names, and the latest attempt at a refresh.
+    # When the latest complete listing began, and the latest attempt at one.
     refreshed_at = models.DateTimeField(null=True)
-    names_checked_at = models.DateTimeField(null=True)
     tried_at = models.DateTimeField(null=True)
     problem = models.JSONField(null=True)
 

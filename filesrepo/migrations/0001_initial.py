@@ -36,7 +36,6 @@ class Migration(migrations.Migration):
                 ("public_count", models.BigIntegerField(default=0)),
                 ("size", models.BigIntegerField(default=0)),
                 ("refreshed_at", models.DateTimeField(null=True)),
-                ("names_checked_at", models.DateTimeField(null=True)),
                 ("tried_at", models.DateTimeField(null=True)),
                 ("problem", models.JSONField(null=True)),
             ],
