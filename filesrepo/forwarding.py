@@ -151,7 +151,8 @@ class Forwarding:
         if theirs is None:
             raise Retry(phrase(_("The platform did not find the bytes that were sent.")))
         if theirs.file_size != upload.size:
-            mirror.record(self.tenant, theirs)
+            with self.run.writing():
+                self.record(theirs, REPLACED)
             text = _(
                 "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
                 "Keep both to store the whole file, then delete the incomplete one."
@@ -160,12 +161,16 @@ class Forwarding:
             raise Refused(text, stored=theirs.file_size, size=upload.size)
         self.finish(theirs, REPLACED)
 
+    def record(self, theirs: remote.File, action: trail.Action) -> File | None:
+        sender = actors.recall(self.upload.sender)
+        trail.record(sender, action, tenant=self.tenant, target=self.upload.name, file=theirs.id, size=theirs.file_size)
+        return mirror.record(self.tenant, theirs, uploaded_by=sender.name)
+
     def finish(self, theirs: remote.File, action: trail.Action) -> None:
-        upload, sender = self.upload, actors.recall(self.upload.sender)
+        upload = self.upload
         with self.run.writing():
-            file = mirror.record(self.tenant, theirs, uploaded_by=sender.name)
+            file = self.record(theirs, action)
             self.row.update(state=Stage.DONE, file=file, sent=upload.size, problem=None, ended_at=timezone.now())
-            trail.record(sender, action, tenant=self.tenant, target=upload.name, file=theirs.id, size=upload.size)
             self.run.note(_("The platform confirmed %(size)s bytes."), size=upload.size)
             self.run.end()
             transaction.on_commit(lambda: spool.discard(upload))

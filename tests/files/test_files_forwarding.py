@@ -135,6 +135,7 @@ def test_a_silently_cut_replacement_is_reported_and_its_content_kept(sandbox, te
     upload = spooled("a.bin", CONTENT, Choice.REPLACE)
     drain()
     assert "kept 1000 of 50000 bytes" in say(reload(upload).problem)
+    assert Event.objects.get(action="file.replaced").detail["size"] == 1000
 
     uploads.retry(upload, operator, Choice.KEEP_BOTH)
     drain()
