@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from benchmarks import campaign_tenants
+from benchmarks import campaign_tenants, campaign_uploads
 from tests.support import leaks
 from tests.support.servers import Postgres, Redis, wait_for
 from tests.support.stack import Stack
@@ -70,17 +70,20 @@ def campaign(stack, redis, *, seed, tenants, uploads, per_second=8):
     """Returns the faults found (all should be 0) and what the run went through."""
     stack.up("--apply-seconds", 0.5)
     sandbox, wishes = stack.sandbox, campaign_tenants.plan(seed, tenants)
+    targets = campaign_uploads.prepare(stack, seed, uploads)
     for wish in wishes:
         if wish.taken:
             sandbox.add_tenant(wish.name, wish.external_id)
     before, saboteur = sandbox.tenants(), Saboteur(stack, redis, seed)
 
     with leaks.overhearing(redis and redis.url) as broker, ThreadPoolExecutor() as pool:
-        sandbox.chaos(seed, campaign_tenants.ODDS, seconds=0.2)
+        sandbox.chaos(seed, campaign_tenants.ODDS | campaign_uploads.ODDS, seconds=0.2)
         sabotage = pool.submit(saboteur.run)
         try:
             feed = f"from benchmarks.campaign_tenants import feed; feed({seed}, {tenants}, {per_second})"
+            queued = pool.submit(campaign_uploads.start, stack, *targets, tenants / per_second / uploads)
             stack.evaluate(feed, timeout=3600)
+            files = queued.result()
         finally:
             saboteur.done.set()
         sabotage.result()
@@ -88,7 +91,10 @@ def campaign(stack, redis, *, seed, tenants, uploads, per_second=8):
         sandbox.chaos(0, {})
 
     faults, states = campaign_tenants.judge(stack, wishes, before)
-    secrets = [campaign_tenants.MARKER] + [sandbox.tenant_token(t.id) for t in sandbox.tenants()[-50:]]
+    faults |= {f"{fault} files": count for fault, count in campaign_uploads.judge(stack, files).items()}
+    secrets = [campaign_tenants.MARKER, "X-Amz-Signature="] + [
+        sandbox.tenant_token(t.id) for t in sandbox.tenants()[-50:]
+    ]
     faults["leaked markers"] = len(leaks.find(secrets, leaks.stored(stack) | {"broker": broker}))
     takeovers = stack.evaluate("result = sum('taken over' in str(job.timeline) for job in Job.objects.all())")
     spoiled = sum(bool(call.fault) for call in sandbox.calls())

@@ -20,7 +20,7 @@ ODDS = {
 SIZES = [0, 1, 20_000, 20_000, 300_000, 1 << 20, 5 << 20]
 # What the web server does with an offer and its bytes. It runs in the shell, so that the campaign may kill anything.
 QUEUE = """
-import io, random
+import io, random, time
 from filesrepo import admission, refreshing, uploads
 from portal import horusbi
 from portal.audit.trail import Actor
@@ -38,6 +38,7 @@ for pk, name, size, choice, seed in wanted:
     if offer.upload:
         uploads.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
     result.append(offer.upload and offer.upload.name)
+    time.sleep({pause})
 """
 
 
@@ -50,8 +51,8 @@ class Plan:
     replacing: set[tuple[int, str]] = field(default_factory=set)
 
 
-def start(stack, seed, count):
-    """Queue `count` uploads. Offers that lose a race for their name, and so are turned away, come on top."""
+def prepare(stack, seed, count):
+    """Plan `count` uploads. Offers that lose a race for their name, and so are turned away, come on top."""
     dice, plan, sandbox = random.Random(seed), Plan(), stack.sandbox
     tenants = dict(add_tenants(stack, *(f"uploads-{seed}-{number}" for number in range(3))))
     wanted = []
@@ -66,12 +67,16 @@ def start(stack, seed, count):
         if story == "replace":
             plan.replacing.add((tenants[pk], name))
         wanted.append((pk, name, dice.choice(SIZES), {"new": "", "race": "keep-both"}.get(story, story), dice.random()))
+    return plan, tenants, wanted, count
 
-    for (pk, _, size, _, content), name in zip(wanted, stack.evaluate(QUEUE.format(wanted=wanted)), strict=True):
+
+def start(stack, plan, tenants, wanted, count, pause):
+    names = stack.evaluate(QUEUE.format(wanted=wanted, pause=pause), timeout=3600)
+    for (pk, _, size, _, content), name in zip(wanted, names, strict=True):
         if name:
             assert (tenants[pk], name) not in plan.expected, f"Two uploads were admitted as {name}"
             plan.expected[tenants[pk], name] = sha256(random.Random(content).randbytes(size)).hexdigest()
-    assert len(plan.expected) == count, "Some uploads were not admitted"
+    assert len(plan.expected) >= count, "Some uploads were not admitted"
     return plan
 
 

@@ -10,7 +10,7 @@ from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import actors, listing, mirror, names, spool
+from filesrepo import listing, mirror, names, spool
 from filesrepo.models import UNDER_WAY, Upload
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
@@ -111,7 +111,7 @@ def admit(tenant: Tenant, offers: list[Offer], actor: Actor) -> None:
             search_text=fold(name),
             fingerprint=offer.fingerprint,
             owner=actor.user,
-            sender=actors.remember(actor),
+            sender=actor.remember(),
             replaces=replaces,
         )
         held[name] = names.Holders(upload=offer.upload)

@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import actors, mirror
+from filesrepo import mirror
 from filesrepo.models import File
 from onboarding.models import Tenant
 from portal import horusbi
@@ -35,7 +35,7 @@ def request(files: list[File], actor: trail.Actor) -> None:
     for tenant, its_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
         tenant.api()
         shelf = mirror.lock(tenant)
-        File.objects.filter(pk__in=[file.pk for file in its_files]).update(deleter=actors.remember(actor), problem=None)
+        File.objects.filter(pk__in=[file.pk for file in its_files]).update(deleter=actor.remember(), problem=None)
         enqueue(DELETE, shelf, actor)
 
 
@@ -46,6 +46,7 @@ def _delete_marked(run: Run) -> None:
         for file in waiting[:100]:
             run.check()
             _delete(run, files, tenant, file)
+            run.progressed()
         with run.writing() as job:
             # Under the lock, so that a mark made now is either seen here or brings a job of its own.
             mirror.lock(tenant)
@@ -68,7 +69,7 @@ def _delete(run: Run, files: Files, tenant: Tenant, file: File) -> None:
     else:
         with run.writing():
             mirror.forget(tenant, file.platform_id)
-            deleter = actors.recall(file.deleter) if file.deleter else run.actor
+            deleter = trail.Actor.recall(file.deleter) if file.deleter else run.actor
             trail.record(deleter, DELETED, tenant=tenant, target=file.name, file=file.platform_id)
 
 

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import actors, listing, mirror, names, spool
+from filesrepo import listing, mirror, names, spool
 from filesrepo.models import UNDER_WAY, File, Stage, Upload
 from portal import horusbi
 from portal.audit import trail
@@ -27,6 +27,7 @@ from portal.jobs.running import Retry, Run
 
 UPLOADED = trail.action("file.uploaded", _("Uploaded a file"))
 REPLACED = trail.action("file.replaced", _("Replaced a file"))
+MAYBE_REPLACED = trail.action("file.replace_unconfirmed", _("Sent a replacement that was never confirmed"))
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
 NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "platform_id", "state", "tenant__name", "tenant__token"]
@@ -68,7 +69,7 @@ class Forwarding:
             if (upload.replaces or file.platform_id != upload.platform_id)
             and mirror.reread(self.files, self.tenant, file.platform_id)
         ]
-        if any(file.platform_id != upload.replaces for file in others):
+        if any(file.platform_id != upload.replaces or file.deleter for file in others):
             raise self.clash()
         return others[0] if others else None
 
@@ -162,7 +163,7 @@ class Forwarding:
         self.finish(theirs, REPLACED)
 
     def record(self, theirs: remote.File, action: trail.Action) -> File | None:
-        sender = actors.recall(self.upload.sender)
+        sender = trail.Actor.recall(self.upload.sender)
         trail.record(sender, action, tenant=self.tenant, target=self.upload.name, file=theirs.id, size=theirs.file_size)
         return mirror.record(self.tenant, theirs, uploaded_by=sender.name)
 
@@ -197,6 +198,8 @@ def _ended(job: Job) -> None:
     elif upload.under_way:
         upload.state = Stage.CLASHED if job.progress.get("clashed") else Stage.FAILED
         upload.problem, upload.ended_at = job.error, timezone.now()
+        if upload.state == Stage.FAILED and upload.replaces and upload.platform_id:
+            trail.record(trail.Actor.recall(upload.sender), MAYBE_REPLACED, tenant=upload.tenant, target=upload.name)
         if upload.state == Stage.CLASHED and not upload.replaces:
             upload.platform_id = ""
     upload.save()

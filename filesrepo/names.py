@@ -60,6 +60,8 @@ class Holders:
         """Why content of this size cannot replace the holder."""
         if self.upload:
             return phrase(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
+        if any(file.deleter for file in self.files):
+            return phrase(_("The file with this name is being deleted. Wait until it has gone, or keep both."))
         if len(self.files) > 1:
             return phrase(_("Several files have this name, so the platform might replace the wrong one. Keep both."))
         if size > LARGEST_REPLACEMENT:

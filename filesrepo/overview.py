@@ -24,7 +24,9 @@ def of_everyone() -> dict[str, Any]:
         return dict(kept)
     sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
     found = Shelf.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
-    unknown = Tenant.objects.on_platform().filter(Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False))
+    unknown = Tenant.objects.exclude(platform_id=None).filter(
+        Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False)
+    )
     found["uninspected"] = sorted(unknown.values_list("pk", flat=True)[: CappedPaginator.cap + 1])
     if found["tenants"] > MANY_TENANTS:
         cache.set("files-overview", found, 15)

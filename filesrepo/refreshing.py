@@ -80,6 +80,7 @@ def _refresh_all(run: Run) -> None:
         # One tenant's trouble stays on its shelf. A platform that is down, or asks for a pause, holds the round.
         with suppress(horusbi.Refusal, horusbi.UnknownOutcome, Refused):
             refresh(tenant, run.check)
+            run.progressed()
 
 
 REFRESH = Kind("refresh_files", _("Refresh a tenant's files"), Queue.HOUSEKEEPING, _refresh_one, max_setbacks=3)

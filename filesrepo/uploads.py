@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import actors, mirror, names, spool
+from filesrepo import mirror, names, spool
 from filesrepo.admission import Choice, Offer
 from filesrepo.forwarding import FORWARD
 from filesrepo.models import SPOOLED, STOPPED, Stage, Upload
@@ -70,6 +70,11 @@ def retry(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, targe
     upload = Upload.objects.select_for_update().get(pk=upload.pk)
     if not upload.stopped:
         raise Refused(_("This upload has moved on since the page was shown. Look at its state again."))
+    if upload.replaces and not choice:
+        # The consent was to overwrite what was there then.
+        upload.state = Stage.CLASHED
+        upload.problem = phrase(_("The file may have changed since this replacement was asked for. Choose again."))
+        return upload.save()
     offer = Offer(upload.name, upload.size, target=target)
     offer.holders = names.holders(upload.tenant, [upload.name])[upload.name]
     if offer.holders and choice == Choice.KEEP_BOTH:
@@ -80,7 +85,7 @@ def retry(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, targe
     elif offer.holders.upload:
         raise Refused(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
     if choice:
-        upload.sender = actors.remember(actor)
+        upload.sender = actor.remember()
     upload.state = Stage.COMMITTING if upload.platform_id else Stage.SENDING
     upload.sent, upload.problem, upload.ended_at = 0, None, None
     upload.save()

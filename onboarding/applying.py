@@ -7,13 +7,12 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding import answers, creation
 from onboarding.changes import deciding, recording, set_state
-from onboarding.decisions import require
 from onboarding.models import Agent, State, Template, Tenant
 from onboarding.orders import Pick
 from portal import horusbi
 from portal.audit import trail
 from portal.core import platform
-from portal.core.phrases import Refused, phrase
+from portal.core.phrases import Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run, Wait

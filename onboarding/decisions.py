@@ -8,7 +8,7 @@ from onboarding.models import State, Tenant
 from portal import horusbi
 from portal.audit import trail
 from portal.core import platform
-from portal.core.phrases import Refused, phrase
+from portal.core.phrases import Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
@@ -17,11 +17,6 @@ RETRIED = trail.action("tenant.retried", _("Retried a request"))
 DISCARDED = trail.action("tenant.discarded", _("Discarded a request"))
 ADOPTED = trail.action("tenant.adopted", _("Adopted a tenant"))
 ACCEPTED = trail.action("tenant.accepted", _("Accepted a tenant as it is"))
-
-
-def require(possible: object) -> None:
-    if not possible:
-        raise Refused(_("That no longer applies to this tenant. The page shows where it stands now."))
 
 
 def retry(tenant: Tenant, actor: trail.Actor) -> None:

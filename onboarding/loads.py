@@ -4,12 +4,11 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import deciding, editing, recording
-from onboarding.decisions import require
 from onboarding.models import Load, Tenant
 from portal import horusbi
 from portal.audit import trail
 from portal.core import platform
-from portal.core.phrases import Phrase, Refused, phrase
+from portal.core.phrases import Phrase, Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue

@@ -5,10 +5,9 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import editing
-from onboarding.decisions import require
 from onboarding.models import Agent, Load, Tenant
 from portal.audit import trail
-from portal.core.phrases import Refused
+from portal.core.phrases import Refused, require
 from portal.vault.keys import fingerprint
 
 AGENT_SAVED = trail.action("agent.saved", _("Registered or changed a shared agent"))

@@ -3,13 +3,12 @@
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import deciding, recording
-from onboarding.decisions import require
 from onboarding.models import TemplateVariable, Tenant, Variable
 from onboarding.orders import Value
 from portal import horusbi
 from portal.audit import trail
 from portal.core import platform
-from portal.core.phrases import Refused
+from portal.core.phrases import Refused, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue

@@ -2,8 +2,9 @@
 
 from django.contrib.auth.models import User
 
+from filesrepo import refreshing
 from onboarding import orders, sync, tokens
-from onboarding.models import Agent, Template
+from onboarding.models import Agent, Template, Tenant
 from onboarding.orders import Order, Pick, Value
 from portal.audit.trail import Actor
 from portal.core import platform
@@ -52,6 +53,10 @@ def seed(apply_seconds: float) -> None:
     sync.request_sync(actor)
     while job := Job.objects.active().order_by("pk").first():
         run_here(job)
+    bakery = Tenant.objects.get(external_id="demo-1")
+    for name, origin in [("Vendas de março.csv", "api"), ("estoque.csv", "etl"), ("Exportação de clientes.csv", "dw")]:
+        sandbox.add_file(int(bakery.platform_id or 0), name, "produto;total\npão;1200\n".encode() * 400, origin)
+    run_here(refreshing.request_round(actor))
     sandbox.configure(apply_seconds=apply_seconds)
 
 

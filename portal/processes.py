@@ -51,6 +51,7 @@ class WebServer(BaseApplication):
             "workers": processes,
             "worker_class": "gthread",
             "threads": 12,
+            "keepalive": 30,
             "graceful_timeout": 20,
             "logger_class": ThroughOurLogging,
             "loglevel": "warning",

@@ -205,7 +205,7 @@ WHITENOISE_USE_FINDERS = True
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("pt-br", "Português")]
 LANGUAGE_COOKIE_AGE = 365 * 24 * 3600
-LOCALE_PATHS = sorted((PACKAGE_DIR / "locales").glob("*"))
+LOCALE_PATHS = [PACKAGE_DIR / "locale"]
 TIME_ZONE = env.read("PORTAL_TIME_ZONE", env.time_zone, "a zone name such as America/Sao_Paulo", "America/Sao_Paulo")
 
 # Mail and logs

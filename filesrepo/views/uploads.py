@@ -43,7 +43,7 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     target = request.POST.get("replace", "")
     choice = Choice.REPLACE if target else Choice.KEEP_BOTH if "keep_both" in request.POST else Choice.ASK
-    if (target or (upload.replaces and not choice)) and not request.user.has_perm(REPLACE):
+    if target and not request.user.has_perm(REPLACE):
         messages.error(request, _("Your account may not replace files. Keep both, or ask an administrator."))
     else:
         with reporting(request):

@@ -9,7 +9,7 @@ from onboarding.batches.models import Batch, Row
 from onboarding.decisions import DISCARD
 from onboarding.models import Attention, State, Tenant, Variable
 from portal.audit import trail
-from portal.core.phrases import Phrase, Refused, phrase
+from portal.core.phrases import Phrase, phrase, require
 from portal.jobs.models import Job
 
 RESUMED = trail.action("batch.resumed", _("Resumed a batch"))
@@ -20,14 +20,14 @@ RETRYABLE = (State.STALLED, State.REFUSED)
 
 def pause(batch: Batch, actor: trail.Actor) -> None:
     with steering(batch.pk) as batch:
-        _require(batch.state == Batch.State.RUNNING)
+        require(batch.state == Batch.State.RUNNING)
         batch.state, batch.reason = Batch.State.PAUSED, phrase(_("%(who)s paused it."), who=actor.name)
         trail.record(actor, PAUSED, target=batch)
 
 
 def resume(batch: Batch, actor: trail.Actor) -> None:
     with steering(batch.pk) as batch:
-        _require(batch.state == Batch.State.PAUSED)
+        require(batch.state == Batch.State.PAUSED)
         _restart(batch)
         trail.record(actor, RESUMED, target=batch)
 
@@ -39,7 +39,7 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
         busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
         failed = _tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE).exclude(pk__in=busy)
         count = _move(failed, State.WAITING)
-        _require(count)
+        require(count)
         batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
         if batch.over:
             _restart(batch)
@@ -48,7 +48,7 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
 
 def cancel(batch: Batch, actor: trail.Actor) -> None:
     with steering(batch.pk) as batch:
-        _require(not batch.over)
+        require(not batch.over)
         count = call_off(batch, phrase(_("%(who)s cancelled the rows that had not started."), who=actor.name))
         trail.record(actor, CANCELLED, target=batch, rows=count)
 
@@ -64,11 +64,6 @@ def call_off(batch: Batch, reason: Phrase | None) -> int:
     count += _move(waiting, State.STALLED, doubt)
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     return count
-
-
-def _require(possible: object) -> None:
-    if not possible:
-        raise Refused(_("That no longer applies to this batch. The page shows where it stands now."))
 
 
 def _restart(batch: Batch) -> None:

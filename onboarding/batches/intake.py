@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -50,8 +49,7 @@ def queue(
         batch = Batch(name=tidy(name)[:255], size=len(lines), owner=actor.user, trial=trial, mail_language=language)
         batch.save()
         trail.record(actor, QUEUED, target=batch, **plan.counts)
-        asker = {"via": actor.via, "name": actor.name, "address": actor.address}
-        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=asker)
+        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember())
 
 
 def _pack(line: Line) -> dict[str, Any]:
@@ -72,7 +70,7 @@ def _pack(line: Line) -> dict[str, Any]:
 
 
 def _prepare(run: Run) -> None:
-    actor = replace(run.actor, **run.job.arguments["asker"])
+    actor = trail.Actor.recall(run.job.arguments["asker"])
     templates, agents = Template.objects.in_bulk(), Agent.objects.shared().in_bulk()
 
     def unpack(line: dict[str, Any]) -> Order:

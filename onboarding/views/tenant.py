@@ -1,6 +1,5 @@
 """The tenant page, and the actions on it."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from django.http import HttpRequest, HttpResponse
@@ -14,13 +13,12 @@ from onboarding.next_step import next_step
 from onboarding.orders import Pick
 from portal.audit.trail import Actor
 from portal.core.phrases import say
-from portal.ui.pages import View, ask, button, page, reporting
+from portal.ui.pages import View, Workflow, ask, at_once, button, page, perform
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 ONBOARD = "onboarding.onboard_tenant"
-Workflow = Callable[[Tenant, Actor], None]
 
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
@@ -40,32 +38,22 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     return render(request, "onboarding/tenant.html", context)
 
 
-def _perform(request: HttpRequest, tenant: Tenant, workflow: Workflow) -> HttpResponse:
-    with reporting(request):
-        workflow(tenant, Actor.of(request))
-    return redirect(tenant)
-
-
-def at_once(workflow: Workflow, permission: str = ONBOARD) -> View:
-    return button(permission)(lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), workflow))
-
-
 def after_asking(workflow: Workflow, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
     @page(ONBOARD)
     def view(request: HttpRequest, pk: int) -> HttpResponse:
         tenant = get_object_or_404(Tenant, pk=pk)
         if request.method == "POST":
-            return _perform(request, tenant, workflow)
+            return perform(request, tenant, workflow)
         warnings = [say(tenant.problem)] if tenant.problem else []
         return ask(request, title, back=tenant, submit=title, text=text, warnings=warnings, danger=danger)
 
     return view
 
 
-retry = at_once(decisions.retry)
-leave_load = at_once(loads.leave_to_schedule)
-acknowledge_drift = at_once(sync.acknowledge_drift)
-accept_variables = at_once(variables.accept_as_they_are, "onboarding.change_variables")
+retry = at_once(Tenant, decisions.retry, ONBOARD)
+leave_load = at_once(Tenant, loads.leave_to_schedule, ONBOARD)
+acknowledge_drift = at_once(Tenant, sync.acknowledge_drift, ONBOARD)
+accept_variables = at_once(Tenant, variables.accept_as_they_are, "onboarding.change_variables")
 adopt = after_asking(
     decisions.adopt,
     _("Adopt the existing tenant"),
@@ -89,7 +77,7 @@ def load(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     doubts, confirmed = loads.doubts(tenant), "confirmed" in request.POST
     if request.method == "POST" and (confirmed or not doubts):
-        return _perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
+        return perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
     text = _("This asks the platform to run the tenant's schedules now.")
     return ask(
         request, _("Run a load"), back=tenant, submit=_("Run it now"), text=text, warnings=list(map(say, doubts))
@@ -101,7 +89,7 @@ def apply(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     form = ApplyForm(request.POST or None, tenant=tenant)
     if form.is_valid():
-        return _perform(
+        return perform(
             request, tenant, lambda t, actor: applying.request_apply(t, form.cleaned_data["template"], actor)
         )
     warning = _(

@@ -36,6 +36,15 @@ class Actor:
     def system(cls, on_behalf_of: User | None = None) -> Self:
         return cls(Via.SYSTEM, on_behalf_of, on_behalf_of.username if on_behalf_of else "")
 
+    def remember(self) -> dict[str, Any]:
+        """To keep on a row until a worker has done the work, and can write the event in this name."""
+        return vars(self) | {"user": self.user and self.user.pk}
+
+    @classmethod
+    def recall(cls, stored: dict[str, Any]) -> Self:
+        user = User.objects.filter(pk=stored["user"]).first() if stored["user"] else None
+        return cls(stored["via"], user, stored["name"], stored["address"])
+
 
 @dataclass(frozen=True)
 class Action:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from django.utils import translation
+from django.utils.translation import gettext_lazy as _
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -34,3 +35,9 @@ class Refused(Exception):
 
     def __str__(self) -> str:
         return say(self.phrase)
+
+
+def require(possible: object) -> None:
+    """For a button pressed on a page that has gone out of date."""
+    if not possible:
+        raise Refused(_("That no longer applies. The page shows where things stand now."))

@@ -1,6 +1,7 @@
 """One HTTP exchange, with its failures sorted. Nothing is repeated here: only a job may do that."""
 
 import contextlib
+import functools
 import json
 import re
 import socket
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 import urllib3
@@ -46,6 +48,8 @@ def _session(fresh: bool) -> Iterator[requests.Session]:
     session = None if fresh else getattr(_thread, "session", None)
     if session is None:
         session = requests.Session()
+        # `_environment` reads the proxy and certificate variables once, not on every call; .netrc is never read.
+        session.trust_env = False
         session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
         session.mount("https://", _Adapter())
         session.mount("http://", _Adapter())
@@ -55,6 +59,11 @@ def _session(fresh: bool) -> Iterator[requests.Session]:
     else:
         _thread.session = session
         yield session
+
+
+@functools.lru_cache
+def _environment(scheme: str, host: str) -> dict[str, Any]:
+    return dict(requests.Session().merge_environment_settings(f"{scheme}://{host}/", {}, True, None, None))
 
 
 @dataclass
@@ -72,17 +81,13 @@ def exchange(
     timeout: float,
     send_timeout: float = CONNECT_TIMEOUT,
     fresh: bool = False,
+    headers: dict[str, str] | None = None,
     **content: Any,
 ) -> Answer:
     """`fresh` opens a new connection: on a reused one, a close by the server looks like a lost answer."""
-
-    # Passing `auth` also keeps ~/.netrc out of the request.
-    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        if token:
-            request.headers["Authorization"] = f"Bearer {token}"
-        return request
-
-    options = {"auth": authorize, "timeout": (send_timeout, timeout), "allow_redirects": False, "stream": True}
+    headers = (headers or {}) | ({"Authorization": f"Bearer {token}"} if token else {})
+    options = {"headers": headers, "timeout": (send_timeout, timeout), "allow_redirects": False}
+    options |= _environment(*urlsplit(url)[:2])
     try:
         with _session(fresh) as session, session.request(method, url, **options, **content) as response:  # type: ignore[arg-type]
             return Answer(response.status_code, _read(response, time.monotonic() + timeout), _retry_after(response))

@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
+from django.db.models import Model
 from django.forms import BaseForm
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import render, resolve_url
+from django.shortcuts import get_object_or_404, redirect, render, resolve_url
 from django.views.decorators.http import require_POST
 
+from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 View = Callable[..., HttpResponseBase]
+Workflow = Callable[[Any, Actor], None]
 
 
 def page(*permissions: str) -> Callable[[View], View]:
@@ -68,3 +71,14 @@ def ask(
     """A confirmation or a small form. `back` is a model or a URL name. Context: `text`, `warnings`, `danger`."""
     context |= {"back": resolve_url(back), "about": "" if isinstance(back, str) else str(back)}
     return render(request, template, {"title": title, "submit": submit, "form": form, **context})
+
+
+def perform(request: HttpRequest, row: Any, workflow: Workflow) -> HttpResponse:
+    """Run a workflow on a row as the signed-in person, and go back to the row's page."""
+    with reporting(request):
+        workflow(row, Actor.of(request))
+    return redirect(row)
+
+
+def at_once(model: type[Model], workflow: Workflow, permission: str) -> View:
+    return button(permission)(lambda request, pk: perform(request, get_object_or_404(model, pk=pk), workflow))

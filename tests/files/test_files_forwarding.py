@@ -1,15 +1,18 @@
 """From the spool to the platform: whatever fails, exactly one complete file."""
 
+import hashlib
 import io
 import os
 from datetime import timedelta
 from hashlib import sha256
 
 import pytest
+from django.core.management import CommandError, call_command
 from django.utils import timezone
 
-from filesrepo import spool, uploads
+from filesrepo import deleting, refreshing, spool, uploads
 from filesrepo.admission import Choice
+from filesrepo.management.commands.upload import version
 from filesrepo.models import File, Shelf, Upload
 from portal.audit.models import Event
 from portal.core.phrases import Refused, say
@@ -197,3 +200,53 @@ def test_clearing_up_discards_only_what_was_abandoned_for_a_day(offer, operator)
 
     assert [reload(each).state for each in (old, fresh, whole)] == ["cancelled", "receiving", "sending"]
     assert set(spool.folder().iterdir()) == {spool.path(fresh), spool.path(whole)}
+
+
+def test_a_file_that_is_being_deleted_is_not_replaced(sandbox, tenant, offer, operator):
+    sandbox.add_file(tenant.platform_id, "a.csv", b"old")
+    deleting.request(offer("a.csv", 3).holders.files, operator)
+
+    offered = offer("a.csv", 3, Choice.REPLACE)
+
+    assert offered.upload is None and "being deleted" in say(offered.holders.obstacle(3))
+
+
+def test_retrying_a_failed_replacement_asks_again(sandbox, tenant, spooled, on_platform, operator):
+    sandbox.add_file(tenant.platform_id, "a.csv", b"old")
+    sandbox.fault("POST /tenant/files/upload", "drop_before", times=12)
+    failed = spooled("a.csv", b"first", Choice.REPLACE)
+    drain()
+    spooled("a.csv", b"newer", Choice.REPLACE)
+    drain()
+
+    uploads.retry(failed, operator)
+    drain()
+
+    assert (reload(failed).state, on_platform()) == (Stage.CLASHED, {"a.csv": hashlib.sha256(b"newer").hexdigest()})
+    assert Event.objects.filter(action="file.replace_unconfirmed").count() == 1
+
+
+@pytest.mark.parametrize(("existing", "cause"), [(True, "replacement of this file"), (False, "interrupted upload")])
+def test_skipping_neither_resumes_a_replacement_nor_trusts_an_abandoned_upload(
+    sandbox, tenant, offer, tmp_path, existing, cause
+):
+    (path := tmp_path / "a.csv").write_bytes(b"new")
+    if existing:
+        sandbox.add_file(tenant.platform_id, "a.csv", b"old")
+    offer("a.csv", 3, Choice.REPLACE, version=version(path) if existing else "")
+    Upload.objects.update(owner=None, created_at=timezone.now() - timedelta(hours=1))
+
+    with pytest.raises(CommandError, match=cause):
+        call_command("upload", "1042", path, "--skip-existing")
+
+
+def test_scattered_setbacks_do_not_end_a_long_deletion(sandbox, tenant, operator):
+    sandbox.add_files(tenant.platform_id, 30)
+    refreshing.refresh(tenant)
+    sandbox.chaos(1, {"DELETE /tenant/files/:id": {"rate_limit": 0.4}})
+
+    deleting.request(list(File.objects.all()), operator)
+    drain()
+
+    assert sandbox.files(tenant.platform_id) == []
+    assert sum(bool(call.fault) for call in sandbox.calls()) > 12

@@ -78,6 +78,11 @@ class Command(PortalCommand):
     def problem(self, offer: Offer, skip: bool) -> str:
         if offer.refusal:
             return str(offer.refusal)
+        begun = offer.upload or offer.holders.upload
+        if begun and begun.replaces and begun.state == Stage.RECEIVING and offer.choice != Choice.REPLACE:
+            return _("A replacement of this file is unfinished. Pass --replace, or cancel it on the Uploads page.")
+        if begun and begun != offer.upload and uploads.is_paused(begun) and not offer.holders.files:
+            return _("An interrupted upload holds this name. Resume it, or cancel it on the Uploads page.")
         if offer.upload or skip:
             return ""
         if offer.choice == Choice.REPLACE:

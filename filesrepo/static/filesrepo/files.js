@@ -8,7 +8,12 @@ const reloadList = () => htmx.ajax("GET", location.href, { source: "#live", targ
 const amount = (value, unit, digits = 0) =>
   value.toLocaleString(document.documentElement.lang, { style: "unit", unit, maximumFractionDigits: digits });
 
-if (byId("uploader")?.dataset.offer) attach(byId("uploader"), changed);
+// The drop zone may arrive with a live update, once its tenant exists.
+let uploader;
+function findUploader() {
+  if (!uploader && (uploader = byId("uploader"))) attach(uploader, changed);
+}
+findUploader();
 
 // Each bar's readings of the last few seconds.
 let readings = new Map();
@@ -35,6 +40,7 @@ let stamp = byId("file-status")?.dataset.stamp;
 showPace();
 
 document.addEventListener("htmx:afterSwap", () => {
+  findUploader();
   showPace();
   const latest = byId("file-status")?.dataset.stamp;
   if (latest !== stamp && byId("changelist")) reloadList();

@@ -1,22 +1,18 @@
 """The batch page, and the buttons on it."""
 
-from collections.abc import Callable
-
 from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.utils.translation import gettext as _
 
 from onboarding.batches import controls
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
-from portal.audit.trail import Actor
-from portal.ui.pages import View, ask, button, page, reporting
+from portal.ui.pages import ask, at_once, page, perform
 
 RUN = "batches.run_batch"
 ROWS_PER_PAGE = 50
-Control = Callable[[Batch, Actor], None]
 
 
 def rows_of(batch: Batch) -> QuerySet[Row]:
@@ -42,27 +38,17 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
     return render(request, "batches/batch.html", context)
 
 
-def _perform(request: HttpRequest, pk: int, control: Control) -> HttpResponse:
-    batch = get_object_or_404(Batch, pk=pk)
-    with reporting(request):
-        control(batch, Actor.of(request))
-    return redirect(batch)
-
-
-def _at_once(control: Control) -> View:
-    return button(RUN)(lambda request, pk: _perform(request, pk, control))
-
-
-pause, resume, retry = map(_at_once, (controls.pause, controls.resume, controls.retry_failed))
+pause, resume, retry = (at_once(Batch, each, RUN) for each in (controls.pause, controls.resume, controls.retry_failed))
 
 
 @page(RUN)
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    batch = get_object_or_404(Batch, pk=pk)
     if request.method == "POST":
-        return _perform(request, pk, controls.cancel)
+        return perform(request, batch, controls.cancel)
     text = _(
         "Rows that have not started are discarded and their secrets erased. Rows in flight run to their end. "
         "To take the discarded rows up later, import the sheet again."
     )
     title = _("Cancel the rest")
-    return ask(request, title, back=get_object_or_404(Batch, pk=pk), submit=title, text=text, danger=True)
+    return ask(request, title, back=batch, submit=title, text=text, danger=True)
