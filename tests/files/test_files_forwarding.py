@@ -13,7 +13,7 @@ from django.utils import timezone
 from filesrepo import deleting, refreshing, spool, uploads
 from filesrepo.admission import Choice
 from filesrepo.management.commands.upload import version
-from filesrepo.models import File, Shelf, Upload
+from filesrepo.models import File, Shelf, Stage, Upload
 from portal.audit.models import Event
 from portal.core.phrases import Refused, say
 from portal.jobs.models import Job
