@@ -89,15 +89,8 @@ class Product(Served):
         self.run("migrate")
         self.run("sync")
         self.serve("web", "--port", self.port)
-        self.start_workers()
-
-    def start_workers(self):
         self.supervisor = self.spawn("worker")
         wait_for(self.healthy)
-
-    def stop_workers(self):
-        self.supervisor.terminate()
-        self.supervisor.wait()
 
     def adopt(self, name):
         """A tenant on the platform that the portal mirrors. Returns the platform's record and the portal's id."""

@@ -1,9 +1,12 @@
 """Uploads and refreshes. An upload is timed until the platform has answered its confirm."""
 
 import os
+import shutil
 import statistics
 import subprocess
+import tempfile
 import time
+from functools import partial
 
 import requests
 
@@ -25,10 +28,20 @@ def random_file(path, size):
     return path
 
 
+def level(source):
+    """Give each run the same start: nothing left to write, its source in memory, and recently used pages free.
+
+    On a virtual machine, the first touch of a page costs more than the copy that is being measured.
+    """
+    os.sync()
+    with source.open("rb") as file, tempfile.TemporaryFile(dir=source.parent) as scratch:
+        for _ in range(3):
+            file.seek(0)
+            shutil.copyfileobj(file, scratch, 1 << 20)
+
+
 def until_confirmed(sandbox, begin, count=1):
     """Seconds from `begin()` to the last of `count` more confirmations."""
-    # Otherwise an earlier run's writes would reach the disk during this one.
-    os.sync()
     wanted, began = len(sandbox.calls(CONFIRM)) + count, time.time()
     begin()
     while len(ends := [call.finished for call in sandbox.calls(CONFIRM) if call.finished]) < wanted:
@@ -47,6 +60,7 @@ def open_page(browser, stack, url):
 def drop(browser, product, address, tenant, paths):
     page = open_page(browser, product, address)
     page.goto(f"{address}/admin/onboarding/tenant/{tenant}/change/")
+    level(paths[0])
     seconds = until_confirmed(product.sandbox, lambda: page.set_input_files("#upload-input", paths), len(paths))
     page.context.close()
     return seconds
@@ -57,6 +71,7 @@ def post_form(browser, baseline, address, path):
     page.goto(f"{address}/admin/baseline/upload/add/")
     page.select_option("#id_tenant", index=1)
     page.set_input_files("#id_file", path)
+    level(path)
     seconds = until_confirmed(baseline.sandbox, lambda: page.click("[name=_save]", no_wait_after=True))
     page.context.close()
     return seconds
@@ -118,32 +133,34 @@ class BareClient:
 def spool_to_storage(rig):
     product = rig.start(Product)
     theirs, _tenant = product.adopt("spool")
-    path, ours, curl, growth = random_file(rig.folder / "dados.bin", 1 << 30), [], [], 0
+    path, ours, curl = random_file(rig.folder / "dados.bin", 1 << 30), [], []
 
-    def last_put():
-        call = rig.sandbox.calls(PUT)[-1]
+    worker = product.worker("uploads")
+    idle = peak_rss(worker)
+
+    def put_time(begin):
+        before = len(rig.sandbox.calls(PUT))
+        begin()
+        [call] = wait_for(lambda: time.sleep(0.5) or [c for c in rig.sandbox.calls(PUT)[before:] if c.finished])
+        wait_for(lambda: not any(product.data.rglob("*.upload")))
         clear(rig.sandbox, theirs)
         return call.finished - call.at
 
     for number in range(5):
-        # With the workers stopped, the spool is whole before the second leg begins.
-        product.stop_workers()
+        # With the worker held, the spool is whole before the second leg begins.
+        worker.suspend()
         product.run("upload", "spool", path.rename(path := path.with_stem(f"dados-{number}")))
-        os.sync()
-        product.start_workers()
-        wait_for(lambda: rig.sandbox.files(theirs.id))
-        ours.append(last_put())
-        workers = product.workers(["uploads"])[0], product.workers(["batches"])[0]
-        growth = max(growth, peak_rss(workers[0]) - peak_rss(workers[1]))
+        level(next(product.data.rglob("*.upload")))
+        ours.append(put_time(worker.resume))
         url = BareClient(rig.sandbox, theirs).presign(path.name)["uploadUrl"]
-        os.sync()
-        headers = ["-H", f"Content-Type: {OCTETS}", "-H", "Expect:"]
-        subprocess.run([program("curl"), "-fsS", "--noproxy", "*", *headers, "-T", path, url], check=True)
-        curl.append(wait_for(lambda: rig.sandbox.calls(PUT)[-1].finished) and last_put())
+        command = [program("curl"), "-fsS", "--noproxy", "*", "-H", f"Content-Type: {OCTETS}", "-H", "Expect:"]
+        level(path)
+        curl.append(put_time(partial(subprocess.run, [*command, "-T", path, url], check=True)))
+    growth = peak_rss(worker) - idle
     ours, curl = statistics.median(ours), statistics.median(curl)
     behind = f"{ours:.2f} s / {curl:.2f} s"
     yield Figure("1 GiB from the spool to storage, time over `curl -T`", ours / curl, "×", 1.15, behind=behind)
-    yield Figure("Peak memory of that worker above an idle one", growth, " MB", 50)
+    yield Figure("Growth of that worker's peak memory", growth, " MB", 50)
 
 
 def peak_rss(process):
@@ -167,7 +184,9 @@ def small_files(rig):
 
 
 REFRESH = """
+import tempfile
 import time
+from functools import partial
 from filesrepo import refreshing
 from portal.audit.trail import Actor
 from portal.jobs.running import run_here

@@ -60,9 +60,11 @@ def record(tenant: Tenant, theirs: remote.File, **ours: Any) -> File | None:
 
 @transaction.atomic(savepoint=False)
 def _write(tenant: Tenant, news: dict[str, remote.File], as_of: datetime, **ours: Any) -> list[File]:
+    # Built before the lock is taken, for which every upload of this tenant waits.
+    mirrored = _rows(tenant, news)
+    buried = Tombstone.objects.filter(tenant=tenant, platform_id__in=news).values_list("platform_id", flat=True)
     shelf = lock(tenant)
-    rows = {row.platform_id: row for row in _rows(tenant, news)}
-    gone = set(Tombstone.objects.filter(tenant=tenant, platform_id__in=news).values_list("platform_id", flat=True))
+    rows, gone = {row.platform_id: row for row in mirrored}, set(buried)
     added, changed = [], []
     for file_id, theirs in news.items():
         values = dict(zip(COPIED, _values(theirs), strict=True))

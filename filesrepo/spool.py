@@ -11,9 +11,9 @@ from django.conf import settings
 
 from filesrepo.models import Stage, Upload
 
-# Small enough to stay in the processor's cache through the web server's own copies.
-RECEIVE_BLOCK = 256 << 10
-SEND_BLOCK = 1 << 20
+BLOCK = 1 << 20
+# A read waits until its block is full, so a slow sender gets small ones.
+SLOW_BLOCK = 64 << 10
 # Left for the database and the logs, which may share the disk.
 KEEP_FREE = 256 << 20
 # Well below the 20 s of silence after which S3 hangs up.
@@ -60,8 +60,10 @@ def room() -> int:
 def append(upload: Upload, offset: int, read: Callable[[int], bytes]) -> int:
     """Write what `read` gives, and return the new offset."""
     descriptor = os.open(path(upload), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    size, asked = SLOW_BLOCK, time.monotonic()
     with os.fdopen(descriptor, "ab") as out:
-        while offset < upload.size and (block := read(min(RECEIVE_BLOCK, upload.size - offset))):
+        while offset < upload.size and (block := read(min(size, upload.size - offset))):
+            size = min(2 * size, BLOCK) if time.monotonic() - asked < 0.1 else SLOW_BLOCK
             # Locked by the block, never while waiting: a dead connection must not keep out the one that resumes it.
             fcntl.flock(out, fcntl.LOCK_EX)
             now = os.fstat(descriptor)
@@ -70,12 +72,13 @@ def append(upload: Upload, offset: int, read: Callable[[int], bytes]) -> int:
             offset += out.write(block)
             out.flush()
             fcntl.flock(out, fcntl.LOCK_UN)
+            asked = time.monotonic()
     return offset
 
 
 def follow(upload: Upload, progress: Callable[[int], None]) -> Iterator[memoryview]:
     """The file's blocks, waiting for those still to arrive. Each is valid until the next is asked for."""
-    buffer, position, grew = memoryview(bytearray(min(SEND_BLOCK, upload.size))), 0, time.monotonic()
+    buffer, position, grew = memoryview(bytearray(min(BLOCK, upload.size))), 0, time.monotonic()
     if not upload.size:
         return
     try:

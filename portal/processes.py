@@ -82,6 +82,8 @@ def fork(name: str, program: Program) -> BaseProcess:
     connections.close_all()
     # Keeps the collector from touching, and so copying, the pages that children share.
     gc.freeze()
+    # By default it runs several times in every page and job.
+    gc.set_threshold(20_000)
     process = multiprocessing.get_context("fork").Process(target=_child, args=(program,), name=name)
     process.start()
     return process

@@ -42,7 +42,8 @@ class Actor:
 
     @classmethod
     def recall(cls, stored: dict[str, Any]) -> Self:
-        user = User.objects.filter(pk=stored["user"]).first() if stored["user"] else None
+        # People are deactivated, never deleted, so the id is enough.
+        user = User(pk=stored["user"], username=stored["name"]) if stored["user"] else None
         return cls(stored["via"], user, stored["name"], stored["address"])
 
 

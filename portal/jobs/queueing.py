@@ -41,7 +41,7 @@ def close(job: Job, state: Job.State, error: Phrase | None = None) -> None:
     job.lease = job.secret = None
     if error:
         job.add_step(error)
-    job.save()
+    job.save(update_fields=["state", "error", "finished_at", "lease", "secret", "timeline", "progress"])
     if on_end := KINDS[job.kind].on_end:
         on_end(job)
 

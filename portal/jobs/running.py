@@ -7,10 +7,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.db import OperationalError, connection, transaction
+from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -67,14 +69,19 @@ class Run:
     @contextmanager
     def writing(self) -> Iterator[Job]:
         """A transaction that begins only while we hold the lease, and saves the job with whatever else it writes."""
+        # Other writers wait while a transaction lasts, so what can be prepared before it is.
+        ours, notes = Job.objects.filter(pk=self.job.pk, lease=self.job.lease), deepcopy(self._notes())
         with transaction.atomic():
-            if not Job.objects.filter(pk=self.job.pk, lease=self.job.lease).update(due_at=leases.new_expiry()):
+            if not ours.update(due_at=leases.new_expiry(), **notes):
                 raise LeaseLost
             yield self.job
             if self._ending:
                 queueing.close(self.job, *self._ending)
-            else:
-                self.job.save(update_fields=["progress", "timeline"])
+            elif self._notes() != notes:
+                ours.update(**self._notes())
+
+    def _notes(self) -> dict[str, Any]:
+        return {"progress": self.job.progress, "timeline": self.job.timeline}
 
     def note(self, text: "StrOrPromise", **values: Any) -> None:
         """Add to the timeline. The next `writing` block saves it."""
@@ -124,18 +131,15 @@ def run_here(job: Job) -> Job:
 
 
 def _claim(job_id: int) -> Job | None:
+    lease, due = uuid.uuid4(), Job.objects.filter(pk=job_id, due_at__lte=timezone.now())
+    taking = {"lease": lease, "due_at": leases.new_expiry(), "attempts": F("attempts") + 1, "published_at": None}
     with transaction.atomic():
-        job = Job.objects.due().select_for_update().filter(pk=job_id).first()
-        if job is None:
-            return None
-        if job.state == Job.State.RUNNING:
-            job.setbacks += 1
-            job.add_step(phrase(_("The worker stopped answering; another has taken over.")))
-        job.state, job.lease, job.due_at = Job.State.RUNNING, uuid.uuid4(), leases.new_expiry()
-        job.attempts += 1
-        job.published_at = None
-        job.save(update_fields=["state", "lease", "due_at", "attempts", "setbacks", "timeline", "published_at"])
-        return job
+        queued = due.filter(state=Job.State.QUEUED).update(state=Job.State.RUNNING, **taking)
+        orphaned = not queued and due.filter(state=Job.State.RUNNING).update(setbacks=F("setbacks") + 1, **taking)
+    job = next(iter(Job.objects.filter(pk=job_id, lease=lease)), None) if queued or orphaned else None
+    if job and orphaned:
+        job.add_step(phrase(_("The worker stopped answering; another has taken over.")))
+    return job
 
 
 def _attempt(run: Run) -> None:

@@ -29,6 +29,8 @@ class Stack:
         self.log = self.folder / "console.log"
         self.data = self.folder / "var"
         ours = ("PORTAL_", "HORUSBI_", "DJANGO_", "DATABASE_URL", "REDIS_URL", "EMAIL_", "LANG", "LC_")
+        # Without cached bytecode every command would start several times slower than a user's does.
+        ours += ("PYTHONDONTWRITEBYTECODE",)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", **env}
         self.processes = []

@@ -32,10 +32,12 @@ export const readable = (file) => file.slice(0, 1).arrayBuffer().then(() => true
 
 // Returns nothing once the file has arrived or was cancelled, and otherwise the request that was refused.
 export async function send(file, url, offset, onTrouble) {
-  let failures = 0;
+  let [failures, untried] = [0, true];
   while (offset !== file.size) {
     const headers = { "Upload-Offset": offset, "Content-Type": "application/offset+octet-stream" };
-    const chunk = offset === null ? null : file.slice(offset, offset + chunkSize);
+    // Browsers read a whole file straight from the disk, far faster than a slice, so the first try sends all of it.
+    const chunk = offset === null ? null : offset === 0 && untried ? file : file.slice(offset, offset + chunkSize);
+    untried = false;
     const answer = await (chunk ? request("PATCH", url, headers, chunk) : request("HEAD", url));
     const reached = answer.getResponseHeader("Upload-Offset");
     offset = reached === null ? null : Number(reached);
