@@ -5,8 +5,10 @@ import shutil
 import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
@@ -77,6 +79,26 @@ def post_form(browser, baseline, address, path):
     return seconds
 
 
+def send_to_nowhere(browser, path):
+    class Discard(BaseHTTPRequestHandler):
+        def do_GET(self):
+            left, buffer = int(self.headers.get("Content-Length", 0)), memoryview(bytearray(1 << 20))
+            while left:
+                left -= self.rfile.readinto(buffer[:left])
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<input type=file id=file>")
+
+        do_PUT = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Discard) as server, browser.new_page() as page:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        page.set_input_files("#file", path)
+        send = "new Promise(done => { const x = new XMLHttpRequest(); x.open('PUT', '/'); x.onload = done; "
+        seconds = timed(lambda: page.evaluate(send + "x.send(file.files[0]) })"))
+        server.shutdown()
+    return seconds
+
+
 def clear(sandbox, theirs):
     for file in sandbox.files(theirs.id):
         sandbox.remove_file(file.id)
@@ -100,11 +122,10 @@ def large_upload(rig):
         return {"value": plain / mine, "unit": "×", "behind": f"{plain:.1f} s / {mine:.1f} s"}
 
     with chromium() as browser:
-        yield Figure(
-            "700 MB from Chromium, no rate limit: speed over the baseline",
-            at_least=2,
-            **compare(browser, product.url, baseline.url, 3),
-        )
+        unlimited = compare(browser, product.url, baseline.url, 3)
+        yield Figure("700 MB from Chromium, no rate limit: speed over the baseline", at_least=2, **unlimited)
+        alone = statistics.median(send_to_nowhere(browser, path) for _ in range(3))
+        yield Figure("Chromium alone, sending that to a server that discards it", alone, " s")
         rig.sandbox.configure(storage_bytes_per_second=RATE)
         with throttled(product.port, RATE) as ours, throttled(baseline.port, RATE) as plain:
             yield Figure("The same with both legs at 50 MB/s", at_least=1.8, **compare(browser, ours, plain, 1))
@@ -135,7 +156,9 @@ def spool_to_storage(rig):
     theirs, _tenant = product.adopt("spool")
     path, ours, curl = random_file(rig.folder / "dados.bin", 1 << 30), [], []
 
-    worker = product.worker("uploads")
+    worker, *others = product.workers(["uploads"])
+    for other in others:
+        other.suspend()
     idle = peak_rss(worker)
 
     def put_time(begin):
@@ -185,8 +208,10 @@ def small_files(rig):
 
 REFRESH = """
 import tempfile
+import threading
 import time
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from filesrepo import refreshing
 from portal.audit.trail import Actor
 from portal.jobs.running import run_here

@@ -17,6 +17,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from django.conf import settings
 from django.core.management.base import CommandError
 from django.db import connections
 from gunicorn.app.base import BaseApplication
@@ -75,7 +76,11 @@ def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
 
 def workers(queues: list[str]) -> dict[str, Program]:
     worker.preload()
-    return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
+    return {
+        f"worker {number + 1} of {queue}": partial(worker.work, queue)
+        for queue in queues
+        for number in range(settings.WORKER_PROCESSES.get(queue, 1))
+    }
 
 
 def fork(name: str, program: Program) -> BaseProcess:
