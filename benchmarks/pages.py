@@ -11,7 +11,7 @@ PAGES = {
     "Tenant list": "/admin/onboarding/tenant/",
     "File list": FILES,
     "Exposure": "/admin/filesrepo/exposure/",
-    "Audit trail": "/admin/audit/event/",
+    "Audit trail": "/admin/audit/",
 }
 # One word that many names have, and a number that few do, which makes the search read to the end.
 SEARCHES = {"a common word": "vendas", "a rare number": "12345"}

@@ -70,8 +70,7 @@ def test_onboarding_with_each_kind_of_agent_leaks_no_secret(either_stack, page):
         page.locator("#agent-token").get_by_role("button", name="Reveal").click()
         expect(page.locator("#agent-token output")).to_have_text(copied)
 
-        shared, dedicated = stack.sandbox.tenants()[-2:]
-        stack.sandbox.install_agent(dedicated.agent_id)
+        assert stack.manage("sandbox", "--install-agents").returncode == 0
         page.get_by_role("button", name="Mark as installed").click()
         expect(page.locator("#comparison")).to_contain_text("Load requested")
 
