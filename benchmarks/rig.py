@@ -87,6 +87,7 @@ class Served(Stack):
 class Product(Served):
     def start(self):
         self.run("migrate")
+        # The first command makes the keys; the next two, started together, must find them.
         self.run("sync")
         self.serve("web", "--port", self.port)
         self.supervisor = self.spawn("worker")
@@ -133,7 +134,8 @@ class Rig(contextlib.ExitStack):
     def servers(self):
         if not self.production:
             return {}
-        return {"DATABASE_URL": self.postgres.new_database(), "REDIS_URL": self.enter_context(Redis()).url}
+        self.redis = self.enter_context(Redis())
+        return {"DATABASE_URL": self.postgres.new_database(), "REDIS_URL": self.redis.url}
 
     def start(self, kind, **env):
         folder = tempfile.mkdtemp(dir=self.folder)

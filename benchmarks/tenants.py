@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -151,4 +152,33 @@ def start(rig):
     yield Figure("`scripts/start` to healthy, second run", time.perf_counter() - began, " s", 5)
 
 
-ALL = [batch, single_create, watchers, sheet, start]
+def recovery(rig):
+    rig.sandbox.configure(apply_seconds=SECONDS)
+    product = rig.start(Product)
+    session, worker = product.session(), product.worker("tenants")
+
+    def calls(external_id, count):
+        found = [call for call in rig.sandbox.calls(CREATE) if call.external_id == external_id]
+        return found if len(found) >= count else None
+
+    rig.sandbox.drop_next_answer(CREATE)
+    submit(session, product.url, "lost")
+    first, second, *_ = wait_for(lambda: calls("lost", 2))
+    yield Figure("A lost answer to the first retry", second.at - first.finished, " s", 2)
+
+    submit(session, product.url, "killed")
+    wait_for(lambda: calls("killed", 1))
+    worker.kill()
+    yield Figure(
+        "A killed worker to its job resuming", timed(lambda: wait_for(lambda: calls("killed", 2), 90)), " s", 30
+    )
+
+    if rig.production:
+        rig.redis.process.send_signal(signal.SIGSTOP)
+        pressed = submit(session, product.url, "frozen")
+        yield Figure("Accepting a request while Redis is frozen", time.time() - pressed, " s", 3)
+        rig.redis.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: calls("frozen", 1), 90)
+
+
+ALL = [batch, single_create, watchers, sheet, start, recovery]
