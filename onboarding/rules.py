@@ -85,7 +85,7 @@ class Rules:
             yield Problem("external_id", message % {"name": holder.name})
         alike = self._by_likeness.get(likeness(order.name, order.external_id), [])[:4]
         if names := [f"“{known.platform_name or known.name}”" for known in alike if known.pk != correcting]:
-            message = _("The name resembles %(names)s. Make sure it is another customer: a tenant cannot be deleted.")
+            message = _("The name matches or resembles %(names)s. Is it another customer? A tenant cannot be deleted.")
             yield Problem("name", message % {"names": ", ".join(names[:3])}, blocking=False)
 
 

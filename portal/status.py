@@ -1,7 +1,7 @@
 """The status page: whether work is being done, and how the platform answers."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import timedelta
 from typing import Any
 
@@ -54,11 +54,12 @@ def _queues(workers: list[Worker]) -> list[dict[str, Any]]:
     return rows
 
 
-def _outcomes() -> list[tuple[str, dict[str, int]]]:
+def _outcomes() -> list[tuple[str, Counter[str]]]:
     ended = Job.objects.filter(finished_at__gte=timezone.now() - timedelta(days=1))
-    counts: dict[str, dict[str, int]] = defaultdict(dict)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for kind, state, count in ended.values_list("kind", "state").annotate(Count("pk")):
-        counts[str(Job(kind=kind))][state] = count
+        # Kinds may share a label.
+        counts[str(Job(kind=kind))][state] += count
     return sorted(counts.items())
 
 
