@@ -156,9 +156,7 @@ def spool_to_storage(rig):
     theirs, _tenant = product.adopt("spool")
     path, ours, curl = random_file(rig.folder / "dados.bin", 1 << 30), [], []
 
-    worker, *others = product.workers(["uploads"])
-    for other in others:
-        other.suspend()
+    worker = product.worker("uploads")
     idle = peak_rss(worker)
 
     def put_time(begin):

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import sys
@@ -15,6 +16,8 @@ from portal.vault.redaction import redact
 @contextmanager
 def starting(exit_code: int = 1) -> Iterator[None]:
     """Loads the settings, and turns whatever an operator must mend into one line."""
+    # By default the collector runs several times in every page and job, and ever longer as a sheet is read.
+    gc.set_threshold(20_000)
     try:
         # Django would hide a bad setting behind "unknown command".
         importlib.import_module(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings"))

@@ -17,7 +17,6 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from django.conf import settings
 from django.core.management.base import CommandError
 from django.db import connections
 from gunicorn.app.base import BaseApplication
@@ -76,19 +75,13 @@ def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
 
 def workers(queues: list[str]) -> dict[str, Program]:
     worker.preload()
-    return {
-        f"worker {number + 1} of {queue}": partial(worker.work, queue)
-        for queue in queues
-        for number in range(settings.WORKER_PROCESSES.get(queue, 1))
-    }
+    return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
 
 
 def fork(name: str, program: Program) -> BaseProcess:
     connections.close_all()
     # Keeps the collector from touching, and so copying, the pages that children share.
     gc.freeze()
-    # By default it runs several times in every page and job.
-    gc.set_threshold(20_000)
     process = multiprocessing.get_context("fork").Process(target=_child, args=(program,), name=name)
     process.start()
     return process

@@ -63,9 +63,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = env.read("REDIS_URL", env.redis_address, "like redis://host:6379/0")
 CREATE_CONCURRENCY = env.number("PORTAL_CREATE_CONCURRENCY", 8, 1, 64)
-WORKER_THREADS = {"tenants": 16, "batches": CREATE_CONCURRENCY, "uploads": 8, "housekeeping": 4}
-# Many small uploads need more processor time than one interpreter has.
-WORKER_PROCESSES = {"uploads": 2}
+WORKER_THREADS = {"tenants": 16, "batches": CREATE_CONCURRENCY, "uploads": 12, "housekeeping": 4}
 JOB_LEASE_SECONDS = 15
 
 # The web
