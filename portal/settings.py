@@ -48,7 +48,6 @@ _database: dict[str, Any] = env.read(
 # A process that freezes inside a transaction must not keep its locks.
 _options: dict[str, Any] = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=20s"}
 if "sqlite" in _database["ENGINE"]:
-    _database["ENGINE"] = "portal.core.sqlite"
     _options = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
