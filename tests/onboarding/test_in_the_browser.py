@@ -47,6 +47,8 @@ def test_onboarding_with_each_kind_of_agent_leaks_no_secret(either_stack, page):
         expect(page.locator("#state")).to_have_text("Refused")
         page.get_by_role("link", name="Correct and resend").click()
         page.get_by_label("Name").fill("Acme 1042")
+        # Long enough for the page to be seen passing through "Creating".
+        stack.sandbox.fault("POST /tenants", "delay", match="Acme 1042", seconds=4)
         create(page)
         expect(page.locator("#state")).to_have_text("Creating")
         expect(page.locator("#comparison")).to_contain_text("Load requested")
