@@ -29,6 +29,10 @@ def new_expiry() -> datetime:
 @contextmanager
 def holding(job: Job) -> Iterator[threading.Event]:
     global _renewer
+    if connection.in_atomic_block:
+        # The renewer's connection cannot see an uncommitted claim, and would take the lease for lost.
+        yield threading.Event()
+        return
     key = (job.pk, job.lease)
     with _lock:
         held[key] = threading.Event()
