@@ -23,6 +23,8 @@ ONBOARD = "onboarding.onboard_tenant"
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     jobs = list(tenant.jobs().defer("secret").select_related("requester").order_by("-pk")[:10])
+    # Read after the jobs: if one ended in between, an older row would stay on a page that no longer updates.
+    tenant.refresh_from_db()
     context = {
         "title": tenant.name,
         "tenant": tenant,

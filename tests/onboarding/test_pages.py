@@ -3,6 +3,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from onboarding.models import Tenant
+from onboarding.views.tenant import show
 from portal.audit.models import Event
 from tests.support.work import drain, onboard, reload, request_tenant
 
@@ -114,3 +115,11 @@ def test_times_are_shown_in_sao_paulo(sandbox, admin_client):
     Tenant.objects.update(requested_at="2027-01-02T12:00:00Z")
 
     assert "2027-01-02 09:00" in admin_client.get(TENANTS).text
+
+
+def test_a_job_that_ends_while_the_page_is_built_leaves_no_stale_state(sandbox, rf, admin_user):
+    read_before_the_end, request = request_tenant("Acme"), rf.get("/")
+    request.user = admin_user
+    drain()
+
+    assert "Correct and resend" in show(request, read_before_the_end).text
