@@ -70,7 +70,8 @@ class Run:
     def writing(self) -> Iterator[Job]:
         """A transaction that begins only while we hold the lease, and saves the job with whatever else it writes."""
         # Other writers wait while a transaction lasts, so what can be prepared before it is.
-        ours, notes = Job.objects.filter(pk=self.job.pk, lease=self.job.lease), deepcopy(self._notes())
+        row, notes = Job.objects.filter(pk=self.job.pk), deepcopy(self._notes())
+        ours = row.filter(lease=self.job.lease)
         with transaction.atomic():
             if not ours.update(due_at=leases.new_expiry(), **notes):
                 raise LeaseLost
@@ -78,7 +79,8 @@ class Run:
             if self._ending:
                 queueing.close(self.job, *self._ending)
             elif self._notes() != notes:
-                ours.update(**self._notes())
+                # Not `ours`: the block may have given the lease up.
+                row.update(**self._notes())
 
     def _notes(self) -> dict[str, Any]:
         return {"progress": self.job.progress, "timeline": self.job.timeline}

@@ -81,6 +81,19 @@ def test_a_retry_does_not_run_early_and_retries_are_bounded(enqueue):
     assert say(reload(job).error) == "Gave up after 3 attempts. No luck."
 
 
+@pytest.mark.parametrize("pause", [running.Retry(phrase("Not now.")), running.Wait(phrase("Not now."), 5)])
+def test_a_job_that_waits_says_why_in_its_stored_timeline(enqueue, pause):
+    def work(run):
+        run.job.progress["reached"] = 3
+        raise pause
+
+    job = enqueue(work)
+    running.run_job(job.pk)
+
+    assert (reload(job).state, reload(job).progress) == (Job.State.QUEUED, {"reached": 3})
+    assert say(reload(job).timeline[-1]["what"]).startswith("Not now.")
+
+
 def test_a_crash_ends_the_job_without_quoting_the_error(enqueue):
     ended = []
 
