@@ -98,7 +98,13 @@ def campaign(stack, redis, *, seed, tenants, uploads, per_second=8):
     faults["leaked markers"] = len(leaks.find(secrets, leaks.stored(stack) | {"broker": broker}))
     takeovers = stack.evaluate("result = sum('taken over' in str(job.timeline) for job in Job.objects.all())")
     spoiled = sum(bool(call.fault) for call in sandbox.calls())
-    return faults, {"spoiled calls": spoiled, "jobs taken over": takeovers, **saboteur.harm, **states}
+    return faults, {
+        "files": len(files.expected),
+        "spoiled calls": spoiled,
+        "jobs taken over": takeovers,
+        **saboteur.harm,
+        **states,
+    }
 
 
 def main():

@@ -18,6 +18,8 @@ ODDS = {
     "GET /tenant/files/:id": {"drop_before": 0.04, "html": 0.03},
 }
 SIZES = [0, 1, 20_000, 20_000, 300_000, 1 << 20, 5 << 20]
+# Now and then come enough small files at once to share jobs.
+CROWD, CROWD_EVERY = 36, 25
 # What the web server does with an offer and its bytes. It runs in the shell, so that the campaign may kill anything.
 QUEUE = """
 import io, random, time
@@ -25,19 +27,21 @@ from filesrepo import admission, refreshing, uploads
 from portal import horusbi
 from portal.audit.trail import Actor
 wanted, actor, result = {wanted!r}, Actor.command(), []
-for tenant in Tenant.objects.filter(pk__in=[each[0] for each in wanted]):
+for tenant in Tenant.objects.filter(pk__in=[pk for pk, _ in wanted]):
     while True:
         try:
             refreshing.refresh(tenant)
             break
         except horusbi.PlatformError:
             pass
-for pk, name, size, choice, seed in wanted:
-    offer = admission.Offer(name, size, choice=admission.Choice(choice))
-    admission.admit(Tenant.objects.get(pk=pk), [offer], actor)
-    if offer.upload:
-        uploads.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
-    result.append(offer.upload and offer.upload.name)
+for pk, files in wanted:
+    offers = [admission.Offer(name, size, choice=admission.Choice(choice)) for name, size, choice, _ in files]
+    admission.admit(Tenant.objects.get(pk=pk), offers, actor)
+    for offer, (_, size, _, seed) in zip(offers, files):
+        if offer.upload:
+            uploads.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
+        result.append(offer.upload and offer.upload.name)
+    uploads.hand_over([offer.upload for offer in offers if offer.upload], actor)
     time.sleep({pause})
 """
 
@@ -52,27 +56,31 @@ class Plan:
 
 
 def prepare(stack, seed, count):
-    """Plan `count` uploads. Offers that lose a race for their name, and so are turned away, come on top."""
+    """Plan `count` uploads. Crowds of small files, and offers that lose a race for their name, come on top."""
     dice, plan, sandbox = random.Random(seed), Plan(), stack.sandbox
     tenants = dict(add_tenants(stack, *(f"uploads-{seed}-{number}" for number in range(3))))
     wanted = []
     for number in range(count):
         pk, name = dice.choice(list(tenants)), f"relatório #{number}.bin"
+        if number % CROWD_EVERY == CROWD_EVERY // 5:
+            wanted.append((pk, [(f"nota {number}-{n}.xml", 2000, "", dice.random()) for n in range(CROWD)]))
         story = dice.choice(["new", "new", "new", "replace", "keep-both", "race"])
         if story == "race" and wanted:
-            pk, name = wanted[-1][:2]
-            wanted.append((pk, name, 10, "", dice.random()))
+            pk, [(name, *_), *_] = wanted[-1]
+            wanted.append((pk, [(name, 10, "", dice.random())]))
         elif story in ("replace", "keep-both"):
             plan.existing[tenants[pk], name] = sandbox.add_file(tenants[pk], name, dice.randbytes(100))
         if story == "replace":
             plan.replacing.add((tenants[pk], name))
-        wanted.append((pk, name, dice.choice(SIZES), {"new": "", "race": "keep-both"}.get(story, story), dice.random()))
+        choice = {"new": "", "race": "keep-both"}.get(story, story)
+        wanted.append((pk, [(name, dice.choice(SIZES), choice, dice.random())]))
     return plan, tenants, wanted, count
 
 
 def start(stack, plan, tenants, wanted, count, pause):
     names = stack.evaluate(QUEUE.format(wanted=wanted, pause=pause), timeout=3600)
-    for (pk, _, size, _, content), name in zip(wanted, names, strict=True):
+    offered = [(pk, size, content) for pk, files in wanted for _, size, _, content in files]
+    for (pk, size, content), name in zip(offered, names, strict=True):
         if name:
             assert (tenants[pk], name) not in plan.expected, f"Two uploads were admitted as {name}"
             plan.expected[tenants[pk], name] = sha256(random.Random(content).randbytes(size)).hexdigest()

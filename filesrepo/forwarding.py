@@ -7,6 +7,7 @@ From then on its id is in the database, and every later attempt settles that id 
 import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -17,6 +18,7 @@ from filesrepo import listing, mirror, names, spool
 from filesrepo.models import UNDER_WAY, File, Stage, Upload
 from portal import horusbi
 from portal.audit import trail
+from portal.audit.models import Event
 from portal.core.phrases import Refused, phrase
 from portal.horusbi import files as remote
 from portal.horusbi import storage
@@ -31,25 +33,45 @@ MAYBE_REPLACED = trail.action("file.replace_unconfirmed", _("Sent a replacement 
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
 NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "platform_id", "state", "tenant__name", "tenant__token"]
+NOT_FOUND = _("The platform did not find the bytes that were sent.")
+CANCELLED = _("This upload was cancelled.")
 TAKEN = _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
 WRONG_SIZE = _("The platform stored %(stored)s bytes instead of %(size)s.")
 SHORT_SPOOL = _("The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR.")
 
 
+def load(**filters: Any) -> list[Upload]:
+    return list(Upload.objects.filter(**filters).select_related("tenant").only(*NEEDED).order_by("pk"))
+
+
+def _record(stored: dict[Upload, remote.File], action: trail.Action) -> dict[str, File]:
+    """Audit and mirror what one sender has put into one tenant."""
+    events = []
+    for upload, theirs in stored.items():
+        sender, about = trail.Actor.recall(upload.sender), {"file": theirs.id, "size": theirs.file_size}
+        events.append(trail.event(sender, action, tenant=upload.tenant, target=upload.name, **about))
+    Event.objects.bulk_create(events)
+    return mirror.record(upload.tenant, stored.values(), uploaded_by=sender.name)
+
+
+def finish(stored: dict[Upload, remote.File], action: trail.Action) -> None:
+    """Inside `run.writing`."""
+    files = _record(stored, action) if stored else {}
+    for upload, theirs in stored.items():
+        done = {"file": files.get(theirs.id), "sent": upload.size, "problem": None, "ended_at": timezone.now()}
+        Upload.objects.filter(pk=upload.pk).update(state=Stage.DONE, **done)
+        transaction.on_commit(partial(spool.discard, upload))
+
+
 class Forwarding:
-    def __init__(self, run: Run) -> None:
-        self.run, self.began = run, timezone.now()
-        self.row = Upload.objects.filter(pk=run.job.subject_id)
-        self.upload = self.row.select_related("tenant").only(*NEEDED).get()
-        self.tenant = self.upload.tenant
+    def __init__(self, run: Run, upload: Upload) -> None:
+        self.run, self.upload, self.tenant, self.began = run, upload, upload.tenant, timezone.now()
+        self.files = remote.Files(self.tenant.api())
         self.next_report = time.monotonic() + 0.5
 
     def attempt(self) -> None:
-        if not self.upload.under_way:
-            return
-        self.files = remote.Files(self.tenant.api())
-        if self.upload.platform_id and not self.upload.replaces and self.settle():
-            return
+        if self.upload.platform_id and not self.upload.replaces and (theirs := self.settle()):
+            return self.end(theirs, UPLOADED)
         try:
             target = self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began)
             if target:
@@ -77,11 +99,15 @@ class Forwarding:
         self.run.job.progress["clashed"] = True
         return Refused(TAKEN)
 
+    def change(self, **changes: Any) -> bool:
+        """Inside `run.writing`. False if the upload has been cancelled."""
+        vars(self.upload).update(changes)
+        return bool(Upload.objects.filter(pk=self.upload.pk, state__in=UNDER_WAY).update(**changes))
+
     def save(self, **changes: Any) -> None:
         with self.run.writing():
-            if not self.row.filter(state__in=UNDER_WAY).update(**changes):
-                raise Refused(_("This upload was cancelled."))
-        vars(self.upload).update(changes)
+            if not self.change(**changes):
+                raise Refused(CANCELLED)
 
     def report(self, sent: int) -> None:
         self.run.check()
@@ -90,51 +116,60 @@ class Forwarding:
             self.next_report = time.monotonic() + 0.5
 
     def create(self) -> None:
+        platform_id = self.put()
+        if timezone.now() - self.began > NAMES_KEEP and self.check_name(self.began):
+            raise self.clash()
+        with self.run.writing():
+            if not self.commit(platform_id):
+                raise Refused(CANCELLED)
+        if not (theirs := self.confirm()):
+            raise Retry(phrase(NOT_FOUND))
+        self.end(theirs, UPLOADED)
+
+    def put(self) -> str:
+        """Send the bytes to a new reservation, and return its id."""
         upload = self.upload
         reservation = self.files.presign(upload.name, upload.mime)
         if File.objects.filter(tenant=self.tenant, platform_id=reservation.id).exists():
             # The platform offered an existing file to write over.
             raise self.clash()
         storage.put(reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report)))
-        if timezone.now() - self.began > NAMES_KEEP and self.check_name(self.began):
-            raise self.clash()
-        self.save(state=Stage.COMMITTING, platform_id=reservation.id, replaces="", sent=upload.size)
-        if not self.confirm():
-            raise Retry(phrase(_("The platform did not find the bytes that were sent.")))
+        return reservation.id
 
-    def settle(self) -> bool:
-        """Whether the reservation of an earlier attempt has become, or can still become, the file."""
+    def commit(self, platform_id: str) -> bool:
+        return self.change(state=Stage.COMMITTING, platform_id=platform_id, replaces="", sent=self.upload.size)
+
+    def settle(self) -> remote.File | None:
+        """The file that an earlier attempt's reservation has become, or can still be made into."""
         theirs = self.files.get(self.upload.platform_id)
         if theirs and theirs.file_size is not None:
-            self.accept(theirs)
-            return True
+            return self.accept(theirs)
         self.check_name(self.began)
         return self.confirm()
 
-    def confirm(self) -> bool:
+    def confirm(self) -> remote.File | None:
         try:
             theirs = self.files.confirm(self.upload.platform_id, self.upload.mime)
         except horusbi.Refusal as refusal:
             if refusal.cause not in (horusbi.Cause.NOT_UPLOADED, horusbi.Cause.NO_FILE):
                 raise
             self.start_over()
-            return False
+            return None
         if theirs.id != self.upload.platform_id or theirs.file_size is None:
             raise horusbi.UnknownOutcome("the confirmation is not of this file")
-        self.accept(theirs)
-        return True
+        return self.accept(theirs)
 
     def start_over(self) -> None:
         self.save(state=Stage.SENDING, platform_id="", sent=0)
 
-    def accept(self, theirs: remote.File) -> None:
+    def accept(self, theirs: remote.File) -> remote.File:
         if theirs.file_size != self.upload.size:
             # The id is our own reservation's, so this removes nobody else's file.
             self.files.delete(theirs.id)
             mirror.forget(self.tenant, theirs.id)
             self.start_over()
             raise Retry(phrase(WRONG_SIZE, stored=theirs.file_size, size=self.upload.size))
-        self.finish(theirs, UPLOADED)
+        return theirs
 
     def replace(self, target: File) -> None:
         """Sending the same content twice is harmless, so a lost answer is settled by doing it again."""
@@ -150,31 +185,23 @@ class Forwarding:
 
         theirs = self.files.get(self.files.overwrite(target.name, upload.mime, storage.Content(upload.size, blocks())))
         if theirs is None:
-            raise Retry(phrase(_("The platform did not find the bytes that were sent.")))
+            raise Retry(phrase(NOT_FOUND))
         if theirs.file_size != upload.size:
             with self.run.writing():
-                self.record(theirs, REPLACED)
+                _record({upload: theirs}, REPLACED)
             text = _(
                 "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
                 "Keep both to store the whole file, then delete the incomplete one."
             )
             self.run.job.progress["clashed"] = True
             raise Refused(text, stored=theirs.file_size, size=upload.size)
-        self.finish(theirs, REPLACED)
+        self.end(theirs, REPLACED)
 
-    def record(self, theirs: remote.File, action: trail.Action) -> File | None:
-        sender = trail.Actor.recall(self.upload.sender)
-        trail.record(sender, action, tenant=self.tenant, target=self.upload.name, file=theirs.id, size=theirs.file_size)
-        return mirror.record(self.tenant, theirs, uploaded_by=sender.name)
-
-    def finish(self, theirs: remote.File, action: trail.Action) -> None:
-        upload = self.upload
+    def end(self, theirs: remote.File, action: trail.Action) -> None:
         with self.run.writing():
-            file = self.record(theirs, action)
-            self.row.update(state=Stage.DONE, file=file, sent=upload.size, problem=None, ended_at=timezone.now())
-            self.run.note(_("The platform confirmed %(size)s bytes."), size=upload.size)
+            finish({self.upload: theirs}, action)
+            self.run.note(_("The platform confirmed %(size)s bytes."), size=self.upload.size)
             self.run.end()
-            transaction.on_commit(lambda: spool.discard(upload))
 
     def let_go(self) -> None:
         if self.upload.state != Stage.RECEIVING:
@@ -183,6 +210,11 @@ class Forwarding:
             self.run.note(_("The sender stalled. The file will go from the spool once it is whole."))
             self.run.job.progress["let_go"] = True
             self.run.end()
+
+
+def _forward(run: Run) -> None:
+    for upload in load(pk=run.job.subject_id, state__in=UNDER_WAY):
+        Forwarding(run, upload).attempt()
 
 
 def _ended(job: Job) -> None:
@@ -205,4 +237,4 @@ def _ended(job: Job) -> None:
     upload.save()
 
 
-FORWARD = Kind("upload", _("Upload a file"), Queue.UPLOADS, lambda run: Forwarding(run).attempt(), _ended)
+FORWARD = Kind("upload", _("Upload a file"), Queue.UPLOADS, _forward, _ended)

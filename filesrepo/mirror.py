@@ -1,6 +1,6 @@
 """Copies what the platform said about files into the mirror, and keeps each tenant's totals."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -53,9 +53,10 @@ def absorb(tenant: Tenant, listed: list[remote.File], as_of: datetime) -> set[st
     return news.keys() - known.keys()
 
 
-def record(tenant: Tenant, theirs: remote.File, **ours: Any) -> File | None:
-    """Take in a file as just read. None if it has been deleted since."""
-    return next(iter(_write(tenant, {theirs.id: theirs}, timezone.now(), **ours)), None)
+def record(tenant: Tenant, read: Iterable[remote.File], **ours: Any) -> dict[str, File]:
+    """Take in files as just read. Returns their rows by id, less those that have been deleted since."""
+    rows = _write(tenant, {theirs.id: theirs for theirs in read}, timezone.now(), **ours)
+    return {row.platform_id: row for row in rows}
 
 
 @transaction.atomic(savepoint=False)

@@ -9,6 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Tenant
+from portal.jobs.models import Job
 from portal.vault.fields import EncryptedField
 
 NEWEST_FIRST = ["-created_at", "-id"]
@@ -147,6 +148,8 @@ class Upload(models.Model):
     # Stored before it is confirmed, so that a lost answer can be settled.
     platform_id = models.CharField(max_length=64, blank=True)
     file = models.ForeignKey(File, models.SET_NULL, null=True, related_name="+")
+    # The job that it shared with other small files, if any.
+    parcel = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
 
     state = models.CharField(_("state"), max_length=20, choices=Stage, default=Stage.RECEIVING)
     sent = models.BigIntegerField(default=0)

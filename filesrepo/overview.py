@@ -63,8 +63,10 @@ def of_tenant(tenant: Tenant) -> dict[str, Any]:
 def with_progress(rows: list[Upload]) -> list[Upload]:
     """Add how far the first leg is, and why the second is waiting."""
     waiting = Job.objects.filter(state=Job.State.QUEUED, subject_type=Upload._meta.label_lower, attempts__gt=0)
-    timelines = dict(waiting.filter(subject_id__in=[row.pk for row in rows]).values_list("subject_id", "timeline"))
+    theirs = Q(subject_id__in=[row.pk for row in rows]) | Q(pk__in=[row.parcel_id for row in rows])
+    jobs = list(waiting.filter(theirs).only("subject_id", "timeline"))
     for row in rows:
-        setback = timelines[row.pk][-1]["what"] if timelines.get(row.pk) else None
+        its = (job for job in jobs if job.subject_id == row.pk or job.pk == row.parcel_id)
+        setback = next((job.timeline[-1]["what"] for job in its if job.timeline), None)
         vars(row).update(received=spool.received(row), paused=uploads.is_paused(row), setback=setback)
     return rows

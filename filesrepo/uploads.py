@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import mirror, names, spool
+from filesrepo import mirror, names, parcels, spool
 from filesrepo.admission import Choice, Offer
 from filesrepo.forwarding import FORWARD
 from filesrepo.models import SPOOLED, STOPPED, Stage, Upload
@@ -25,29 +25,31 @@ ABANDONED_AFTER = timedelta(days=1)
 
 
 def receive(upload: Upload, offset: int, read: Callable[[int], bytes], actor: trail.Actor) -> int:
-    """Spool what `read` gives, and return the new offset. A large new file starts for the platform at once."""
+    """Spool what `read` gives, and return the new offset. A large new file starts for the platform at once.
+
+    `hand_over` must follow.
+    """
     if offset == 0 and upload.size >= OVERLAP_FROM and not upload.replaces:
         spool.append(upload, 0, lambda size: b"")
         queueing.enqueue(FORWARD, upload, actor)
-    offset = spool.append(upload, offset, read)
-    hand_over([upload], actor)
-    return offset
+    return spool.append(upload, offset, read)
 
 
 def hand_over(uploads: Iterable[Upload], actor: trail.Actor) -> None:
     """Queue those that have arrived whole."""
-    whole = [each for each in uploads if each.state == Stage.RECEIVING and spool.received(each) == each.size]
+    whole = {each.pk: each for each in uploads if each.state == Stage.RECEIVING and spool.received(each) == each.size}
     if whole:
+        waiting = Upload.objects.filter(pk__in=whole, state=Stage.RECEIVING)
         with transaction.atomic():
-            for upload in whole:
-                if Upload.objects.filter(pk=upload.pk, state=Stage.RECEIVING).update(state=Stage.SENDING):
-                    queueing.enqueue(FORWARD, upload, actor)
+            ours = list(waiting.select_for_update().order_by("pk").values_list("pk", flat=True))
+            waiting.update(state=Stage.SENDING)
+            parcels.dispatch([whole[pk] for pk in ours], actor)
 
 
 @transaction.atomic
 def cancel(upload: Upload, actor: trail.Actor, why: Phrase | None = None) -> None:
     # The job before the upload: the order in which a worker locks them.
-    jobs = list(Job.objects.active().about(upload).select_for_update())
+    jobs = list(Job.objects.active().about(upload).filter(kind=FORWARD.name).select_for_update())
     upload = Upload.objects.select_for_update().get(pk=upload.pk)
     if upload.state == Stage.CANCELLED:
         return

@@ -142,7 +142,9 @@ def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
             raise Answer(409, reason) from None
         return HttpResponse(status=204)
     if request.method == "PATCH":
-        return HttpResponse(status=204, headers={"Upload-Offset": str(_receive(request, upload, actor))})
+        offset = _receive(request, upload, actor)
+        uploads.hand_over([upload], actor)
+        return HttpResponse(status=204, headers={"Upload-Offset": str(offset)})
     uploads.hand_over([upload], actor)
     return HttpResponse(headers={"Upload-Offset": str(_offset(upload)), "Upload-Length": str(upload.size)})
 

@@ -15,7 +15,8 @@ from portal.ui.pages import button, reporting
 
 
 def show(request: HttpRequest, upload: Upload) -> HttpResponse:
-    jobs = Job.objects.about(upload).defer("secret").select_related("requester").order_by("-pk")[:10]
+    its = Job.objects.about(upload) | Job.objects.filter(pk=upload.parcel_id or 0)
+    jobs = its.defer("secret").select_related("requester").order_by("-pk")[:10]
     context = {"title": upload.name, "upload": overview.with_progress([upload])[0], "jobs": jobs}
     if upload.state == Stage.CLASHED:
         holders = names.holders(upload.tenant, [upload.name])[upload.name]

@@ -50,6 +50,7 @@ def spooled(offer, operator):
     def make(name, content, choice=Choice.ASK):
         upload = offer(name, len(content), choice).upload
         uploads.receive(upload, 0, io.BytesIO(content).read, operator)
+        uploads.hand_over([upload], operator)
         return reload(upload)
 
     return make

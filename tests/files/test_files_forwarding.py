@@ -177,6 +177,7 @@ def test_a_stalled_sender_is_let_go_and_the_whole_spool_sent_later(offer, on_pla
     assert (reload(upload).state, on_platform(), step()) == ("receiving", {}, None)
 
     uploads.receive(upload, 1000, io.BytesIO(content[1000:]).read, operator)
+    uploads.hand_over([upload], operator)
     drain()
     assert on_platform() == {"big.bin": sha256(content).hexdigest()}
 

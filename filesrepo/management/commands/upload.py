@@ -22,6 +22,8 @@ from portal.horusbi.files import Files
 from portal.jobs.kinds import Queue
 from portal.jobs.models import Worker
 
+HAND_OVER_SECONDS = 0.05
+
 
 def version(path: Path) -> str:
     return f"{path.resolve()} {path.stat().st_mtime_ns}"
@@ -52,14 +54,7 @@ class Command(PortalCommand):
             if lines := [f"{path}: {problem}" for path, problem in problems if problem]:
                 raise CommandError("\n".join([_("Nothing was queued."), *lines]))
 
-        for path, offer in offers.items():
-            if offer.upload is None:
-                self.stdout.write(_("%(name)s: skipped, the name is in use.") % {"name": offer.name})
-                continue
-            for warning in offer.holders.warnings() if offer.upload.replaces else []:
-                self.stderr.write(f"{offer.name}: {say(warning)}", style_func=str)
-            if offer.upload.state == Stage.RECEIVING:
-                self.copy(path, offer, offer.upload, actor)
+        self.queue(offers, actor)
         self.stdout.write(_("Queued: %(count)s.") % {"count": sum(bool(offer.upload) for offer in offers.values())})
         if Queue.UPLOADS in Worker.objects.unserved_queues():
             self.stderr.write(_("No upload worker is running. The files wait until one is started."), style_func=str)
@@ -88,6 +83,25 @@ class Command(PortalCommand):
         if offer.choice == Choice.REPLACE:
             return say(offer.holders.obstacle(offer.size)) + " " + _("To keep both, rename the new file.")
         return _("The name is in use. Rename the file, or pass --replace or --skip-existing.")
+
+    def queue(self, offers: dict[Path, Offer], actor: Actor) -> None:
+        """Files that were copied within a moment are handed over together, so that small ones can share a job."""
+        copied, due = [], time.monotonic() + HAND_OVER_SECONDS
+        try:
+            for path, offer in offers.items():
+                if offer.upload is None:
+                    self.stdout.write(_("%(name)s: skipped, the name is in use.") % {"name": offer.name})
+                    continue
+                for warning in offer.holders.warnings() if offer.upload.replaces else []:
+                    self.stderr.write(f"{offer.name}: {say(warning)}", style_func=str)
+                if offer.upload.state == Stage.RECEIVING:
+                    self.copy(path, offer, offer.upload, actor)
+                    copied.append(offer.upload)
+                if time.monotonic() > due:
+                    uploads.hand_over(copied, actor)
+                    copied, due = [], time.monotonic() + HAND_OVER_SECONDS
+        finally:
+            uploads.hand_over(copied, actor)
 
     def copy(self, path: Path, offer: Offer, upload: Upload, actor: Actor) -> None:
         """Into the spool, so that the file may change or go once the command has returned."""
