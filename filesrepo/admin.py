@@ -6,15 +6,13 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import deleting, overview, refreshing
+from filesrepo import deleting, overview, refreshing, search
 from filesrepo.models import NEWEST_FIRST, UNDER_WAY, File, Upload
 from filesrepo.views import files, uploads
 from filesrepo.views.shelves import VIEW, tenant_names
 from onboarding.models import Tenant
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
-
-FEW_MATCHES = 500
 
 navigation.add(navigation.FILES, 10, _("Files"), "admin:filesrepo_file_changelist", "file", VIEW)
 navigation.add(navigation.FILES, 20, _("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW)
@@ -61,12 +59,8 @@ class FileAdmin(RepositoryAdmin):
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[File], search_term: str) -> Any:
-        """A rare word takes a pass through the whole index: make it once, not for the count and again for the page."""
-        if search_term and "tenant" not in request.GET:
-            matches = super().get_search_results(request, File.objects.all(), search_term)[0]
-            ids = list(matches.values_list("pk", flat=True)[:FEW_MATCHES])
-            if len(ids) < FEW_MATCHES:
-                return queryset.filter(pk__in=ids), False
+        if search_term and "tenant" not in request.GET and (ids := search.few_candidates(search_term)) is not None:
+            queryset = queryset.filter(pk__in=ids)
         return super().get_search_results(request, queryset, search_term)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 M = TypeVar("M", bound=Model)
+
+
+def search_words(term: str) -> list[str]:
+    return fold(term).split()[:10]
+
+
+def containing(rows: QuerySet[M], term: str) -> QuerySet[M]:
+    return rows.filter(*(Q(search_text__contains=word) for word in search_words(term)))
 
 
 class CappedPaginator(Paginator[Any]):
@@ -64,9 +72,7 @@ class PortalAdmin(admin.ModelAdmin[M]):
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[M], search_term: str) -> Any:
         if list(self.search_fields) != ["search_text"]:
             return super().get_search_results(request, queryset, search_term)
-        for word in fold(search_term).split()[:10]:
-            queryset = queryset.filter(search_text__contains=word)
-        return queryset, False
+        return containing(queryset, search_term), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         title = str(self.opts.verbose_name_plural)

@@ -1,0 +1,73 @@
+"""The trigram index must find exactly what reading every name would."""
+
+import random
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from filesrepo import search
+from filesrepo.models import File
+from portal.core.text import fold
+
+pytestmark = pytest.mark.database
+PIECES = [
+    "a",
+    "B",
+    "ção",
+    "É",
+    "12",
+    "3",
+    " ",
+    "-",
+    ".",
+    '"',
+    "'",
+    "%",
+    "_",
+    "\\",
+    "*",
+    "(",
+    "OR",
+    "NOT",
+    "^",
+    "日本",
+    "😀",
+]
+
+
+def make(tenant, names):
+    facts = {"tenant": tenant, "size": 1, "created_at": timezone.now()}
+    files = [File(platform_id=n, name=name, search_text=fold(name), **facts) for n, name in enumerate(names)]
+    return File.objects.bulk_create(files)
+
+
+def found(client, term):
+    return {file.pk for file in client.get("/admin/filesrepo/file/", {"q": term}).context["cl"].result_list}
+
+
+@pytest.mark.parametrize("few", [3, search.FEW])
+def test_a_search_finds_what_a_scan_would_after_renames_and_deletions(admin_client, tenant, monkeypatch, few):
+    monkeypatch.setattr(search, "FEW", few)
+    dice = random.Random(few)
+    names = ["".join(dice.choices(PIECES, k=8)) for _ in range(60)]
+    files = make(tenant, names[:45])
+    for file, name in zip(files, names[45:], strict=False):
+        File.objects.filter(pk=file.pk).update(name=name, search_text=fold(name))
+    File.objects.filter(pk__in=[file.pk for file in files[-10:]]).delete()
+
+    for name in names:
+        term = name[(start := dice.randrange(5)) : start + dice.randint(2, 7)]
+        matching = {f.pk for f in File.objects.all() if all(word in fold(f.name) for word in fold(term).split())}
+        assert found(admin_client, term) == matching, term
+    if connection.vendor == "sqlite":
+        # Raises if the index differs from the table, as it would once a migration had dropped its triggers.
+        connection.cursor().execute("INSERT INTO file_trigrams (file_trigrams, rank) VALUES ('integrity-check', 1)")
+
+
+def test_only_a_rare_word_has_few_candidates(tenant, monkeypatch):
+    monkeypatch.setattr(search, "FEW", 3)
+    files = make(tenant, ["Vendas março.csv", "Vendas abril.csv", "Vendas maio.csv"])
+
+    assert search.few_candidates("MARCO") == [files[0].pk]
+    assert (search.few_candidates("junho"), search.few_candidates("vendas")) == ([], None)
