@@ -16,6 +16,7 @@ from benchmarks.rig import MB, Baseline, Figure, Product, timed
 from benchmarks.throttle import throttled
 from tests.support.browser import chromium, new_page
 from tests.support.servers import program, wait_for
+from tests.support.uploads import Sender
 
 CONFIRM, PUT, LIST = "POST /tenant/files/confirm", "PUT storage", "GET /tenant/files"
 RATE = 50 * MB
@@ -59,10 +60,16 @@ def open_page(browser, stack, url):
     return page
 
 
+def settle(path):
+    """A new page keeps both cores busy for a moment."""
+    level(path)
+    time.sleep(1)
+
+
 def drop(browser, product, address, tenant, paths):
     page = open_page(browser, product, address)
     page.goto(f"{address}/admin/onboarding/tenant/{tenant}/change/")
-    level(paths[0])
+    settle(paths[0])
     seconds = until_confirmed(product.sandbox, lambda: page.set_input_files("#upload-input", paths), len(paths))
     page.context.close()
     return seconds
@@ -73,7 +80,7 @@ def post_form(browser, baseline, address, path):
     page.goto(f"{address}/admin/baseline/upload/add/")
     page.select_option("#id_tenant", index=1)
     page.set_input_files("#id_file", path)
-    level(path)
+    settle(path)
     seconds = until_confirmed(baseline.sandbox, lambda: page.click("[name=_save]", no_wait_after=True))
     page.context.close()
     return seconds
@@ -93,10 +100,45 @@ def send_to_nowhere(browser, path):
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
         page.set_input_files("#file", path)
+        settle(path)
         send = "new Promise(done => { const x = new XMLHttpRequest(); x.open('PUT', '/'); x.onload = done; "
         seconds = timed(lambda: page.evaluate(send + "x.send(file.files[0]) })"))
         server.shutdown()
     return seconds
+
+
+def curl(*arguments, headers):
+    options = [part for name, value in (headers | {"Expect": ""}).items() for part in ("-H", f"{name}: {value}")]
+    subprocess.run([program("curl"), "-fsS", "--noproxy", "*", *options, *arguments], check=True)
+
+
+def patch_with_curl(product, tenant, path):
+    sender = Sender(product)
+    tus = {"Tus-Resumable": "1.0.0", "Upload-Offset": 0, "Content-Type": "application/offset+octet-stream"}
+
+    def begin():
+        url = sender.create(tenant, path.name, path.stat().st_size)
+        # curl would add the file's name to a path that ends in a slash.
+        curl(
+            "-X",
+            "PATCH",
+            "-T",
+            path,
+            "--request-target",
+            url.removeprefix(product.url),
+            url,
+            headers=sender.headers | tus,
+        )
+
+    level(path)
+    return until_confirmed(product.sandbox, begin)
+
+
+def post_with_curl(baseline, path):
+    form = ["-F", "tenant=1", "-F", f"file=@{path}", f"{baseline.url}/admin/baseline/upload/add/"]
+    headers = Sender(baseline).headers
+    level(path)
+    return until_confirmed(baseline.sandbox, lambda: curl(*form, headers=headers))
 
 
 def clear(sandbox, theirs):
@@ -112,23 +154,34 @@ def large_upload(rig):
     baseline.evaluate(f"Tenant.objects.create(name='large', token={rig.sandbox.tenant_token(theirs.id)!r})")
     path = random_file(rig.folder / "dados.bin", 700 * MB)
 
-    def compare(browser, ours, plain, runs):
-        pairs = []
+    def medians(runs, *ways):
+        """The first two ways each store the file."""
+        times = []
         for _ in range(runs):
-            pairs.append((drop(browser, product, ours, tenant, [path]), post_form(browser, baseline, plain, path)))
+            times.append([way() for way in ways])
             assert [file.file_size for file in rig.sandbox.files(theirs.id)] == [700 * MB] * 2
             clear(rig.sandbox, theirs)
-        mine, plain = map(statistics.median, zip(*pairs, strict=True))
-        return {"value": plain / mine, "unit": "×", "behind": f"{plain:.1f} s / {mine:.1f} s"}
+        return map(statistics.median, zip(*times, strict=True))
+
+    def gain(label, quick, slow, at_least=None):
+        return Figure(label, slow / quick, "×", at_least=at_least, behind=f"{slow:.1f} s / {quick:.1f} s")
 
     with chromium() as browser:
-        unlimited = compare(browser, product.url, baseline.url, 3)
-        yield Figure("700 MB from Chromium, no rate limit: speed over the baseline", at_least=2, **unlimited)
-        alone = statistics.median(send_to_nowhere(browser, path) for _ in range(3))
-        yield Figure("Chromium alone, sending that to a server that discards it", alone, " s")
+
+        def browsing(ours, plain):
+            return partial(drop, browser, product, ours, tenant, [path]), partial(
+                post_form, browser, baseline, plain, path
+            )
+
+        ours, plain, alone = medians(5, *browsing(product.url, baseline.url), partial(send_to_nowhere, browser, path))
+        yield gain("700 MB from Chromium, no rate limit: speed over the baseline", ours, plain, 2)
+        yield gain("Its limit: Chromium sending to a server that discards the file", alone, plain)
+        times = medians(5, partial(patch_with_curl, product, tenant, path), partial(post_with_curl, baseline, path))
+        yield gain("700 MB from curl, no rate limit: speed over the baseline", *times)
         rig.sandbox.configure(storage_bytes_per_second=RATE)
         with throttled(product.port, RATE) as ours, throttled(baseline.port, RATE) as plain:
-            yield Figure("The same with both legs at 50 MB/s", at_least=1.8, **compare(browser, ours, plain, 1))
+            times = medians(1, *browsing(ours, plain))
+            yield gain("700 MB from Chromium, both legs at 50 MB/s: speed over the baseline", *times, 1.8)
 
 
 class BareClient:
@@ -154,7 +207,7 @@ class BareClient:
 def spool_to_storage(rig):
     product = rig.start(Product)
     theirs, _tenant = product.adopt("spool")
-    path, ours, curl = random_file(rig.folder / "dados.bin", 1 << 30), [], []
+    path, ours, bare = random_file(rig.folder / "dados.bin", 1 << 30), [], []
 
     worker = product.worker("uploads")
     idle = peak_rss(worker)
@@ -174,13 +227,12 @@ def spool_to_storage(rig):
         level(next(product.data.rglob("*.upload")))
         ours.append(put_time(worker.resume))
         url = BareClient(rig.sandbox, theirs).presign(path.name)["uploadUrl"]
-        command = [program("curl"), "-fsS", "--noproxy", "*", "-H", f"Content-Type: {OCTETS}", "-H", "Expect:"]
         level(path)
-        curl.append(put_time(partial(subprocess.run, [*command, "-T", path, url], check=True)))
+        bare.append(put_time(partial(curl, "-T", path, url, headers={"Content-Type": OCTETS})))
     growth = peak_rss(worker) - idle
-    ours, curl = statistics.median(ours), statistics.median(curl)
-    behind = f"{ours:.2f} s / {curl:.2f} s"
-    yield Figure("1 GiB from the spool to storage, time over `curl -T`", ours / curl, "×", 1.15, behind=behind)
+    ours, bare = statistics.median(ours), statistics.median(bare)
+    behind = f"{ours:.2f} s / {bare:.2f} s"
+    yield Figure("1 GiB from the spool to storage, time over `curl -T`", ours / bare, "×", 1.15, behind=behind)
     yield Figure("Growth of that worker's peak memory", growth, " MB", 50)
 
 
@@ -205,11 +257,6 @@ def small_files(rig):
 
 
 REFRESH = """
-import tempfile
-import threading
-import time
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from filesrepo import refreshing
 from portal.audit.trail import Actor
 from portal.jobs.running import run_here
