@@ -56,6 +56,9 @@ def test_every_error_of_a_row_is_shown_at_once(retail):
         (as_xlsx, 1234567890123456789, "rounded"),
         (as_xlsx, date(2024, 2, 1), "date"),
         (as_xlsx, 1.1, "decimal"),
+        (as_xlsx, (12345700000000, "0.00E+00"), "rounded"),
+        (as_xlsx, (1, "0%"), "decimal"),
+        *[(as_xlsx, (1234, shape), "leading zeros") for shape in (r"000,000,000\-00", "000.000.000-00", "0.000.000-0")],
         (as_xlsx, "=A1", "no saved value"),
         (as_xlsx, "#REF!", "formula's error"),
     ],
@@ -72,6 +75,22 @@ def test_an_id_that_only_looks_like_a_number_or_a_date_is_kept(write, text):
     line = line_of(["A", text, "default", "dedicated"], write=write)
 
     assert (line.order.external_id, line.remarks) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("cell", "sent"),
+    [
+        *[((text, "@"), text) for text in ("1E+5", "####", "1.234")],
+        (123456, "123456"),
+        ((7, "000"), "007"),
+        *[(cell, None) for cell in ((12000, "0.00E+00"), (1, "0%"), (1234, '"R$" #,##0'), (1234, "#,##0"), True)],
+    ],
+)
+def test_a_secret_in_a_workbook_is_sent_as_typed_or_not_at_all(cell, sent):
+    line = line_of(["A", "1", "default", "dedicated", cell], "secret:SENHA", write=as_xlsx)
+
+    assert [value.value for value in line.order.variables] == ([sent] if sent else [])
+    assert line.verdict == (Verdict.NEW if sent else Verdict.INVALID)
 
 
 def test_a_catalogue_secret_is_secret_under_either_prefix_and_never_trimmed(retail):

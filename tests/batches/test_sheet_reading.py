@@ -12,6 +12,7 @@ from tests.batches.sheets import HEADER, as_csv, as_xlsx, customers
 
 ROW = ["Açougue São João, “Zé”; Cia", "007", "default", "dedicado"]
 EXPECTED = [dict(zip(HEADER, ROW, strict=True))]
+CPF_OR_CNPJ = r"[<=99999999999]000\.000\.000\-00;00\.000\.000\/0000\-00"
 
 
 def texts(data):
@@ -79,6 +80,13 @@ def test_repeated_and_missing_columns_are_reported_together():
         ((12345678000195, "0.00E+00"), "12345678000195"),
         ((191, r"00\.000\.000\/0000\-00"), "00.000.000/0001-91"),
         ((1310100, '00000"-"000'), "01310-100"),
+        ((11222333000181, CPF_OR_CNPJ), "11.222.333/0001-81"),
+        ((1234567890, CPF_OR_CNPJ), "012.345.678-90"),
+        ((1234567890, "[>99999999999]00000000000000;00000000000"), "01234567890"),
+        ((50, "[<10]0;[Red][<=99]000;00000"), "050"),
+        ((500, "[<10]0;[<=99]000;00000"), "00500"),
+        ((7, '"A;"000;0'), "A;007"),
+        (0.00001, "0.00001"),
     ],
 )
 def test_a_numeric_cell_keeps_its_digits_and_its_padding(cell, text):
@@ -103,6 +111,25 @@ def test_a_wrong_stated_size_loses_no_row():
 
 def test_the_tab_with_the_header_is_found():
     assert texts(as_xlsx([HEADER, ROW], lambda book: book.create_sheet("Leia", 0).append([date.today()]))) == EXPECTED
+
+
+def test_only_the_tab_that_is_read_counts_towards_the_limit():
+    def add_lookup(book):
+        tab = book.create_sheet("CEP")
+        for number in range(20_100):
+            tab.append([number])
+
+    assert texts(as_xlsx([HEADER, ROW], add_lookup)) == EXPECTED
+
+
+def test_a_cell_merged_down_counts_for_each_row_that_holds_a_tenant():
+    def merge(book):
+        for cells in ("A1:E1", "A2:A3", "E2:E3", "E4:E6", "D7:D9"):
+            book.active.merge_cells(cells)
+
+    rows = [["Clientes"], [*HEADER, "var:HOST"], [], [*ROW, "db1"], ROW, [], ROW]
+
+    assert [row.get("var:HOST") for row in texts(as_xlsx(rows, merge))] == ["db1", "db1", None]
 
 
 def test_the_last_row_within_the_limit_is_read():

@@ -21,7 +21,10 @@ class Mark(StrEnum):
     """What is known of a cell besides its text."""
 
     TYPED = "typed"
+    # The value is whole, but not as it was typed: 1.042 or TRUE.
+    RESPELT = "respelt"
     FRACTION = "fraction"
+    PADDING = "padding"
     DIGITS = "digits"
     DATE = "date"
     FORMULA = "formula"
@@ -42,6 +45,8 @@ class Record(NamedTuple):
 Records = Iterator[Record]
 
 LOSSES = {
+    Mark.RESPELT: _("The spreadsheet did not keep this as it was typed. Format the column as text and type it again."),
+    Mark.PADDING: _("This cell's format may hide leading zeros. Format the column as text and type it again."),
     Mark.DIGITS: _("The spreadsheet rounded this long number. Format the column as text and type it again."),
     Mark.DATE: _("The spreadsheet made a date of this. Format the column as text, type it again and save as XLSX."),
     Mark.FRACTION: _("The spreadsheet made a decimal of this. Format the column as text, retype it and save as XLSX."),
@@ -62,18 +67,21 @@ DECIMAL = re.compile(r"\d+,\d+|\d+\.0{1,2}")
 
 
 def loss(text: str, mark: str | None, *, is_id: bool = False, secret: bool = False) -> str | None:
-    """Why the cell cannot be trusted, without quoting it. A cell TYPED as text in a workbook is taken at its word."""
+    """Why the cell cannot be trusted, without quoting it. Only a workbook's cells have a mark."""
     text = text.strip()
-    if mark == Mark.FRACTION and not (is_id or secret):
+    if not secret and (mark == Mark.RESPELT or (mark == Mark.FRACTION and not is_id)):
         return None
     if mark and mark != Mark.TYPED:
         return str(LOSSES[Mark(mark)])
+    if "\ufffd" in text:
+        return str(LOSSES[Mark.GARBLED])
+    if mark and secret:
+        # A secret may look like anything, and a text cell is the only way to say so.
+        return None
     if SCIENTIFIC.fullmatch(text):
         return str(LOSSES[Mark.DIGITS])
     if ERROR.fullmatch(text):
         return str(LOSSES[Mark.ERROR])
-    if "\ufffd" in text:
-        return str(LOSSES[Mark.GARBLED])
     if is_id and not mark and DATE.fullmatch(text):
         return str(LOSSES[Mark.DATE])
     if is_id and not mark and DECIMAL.fullmatch(text):

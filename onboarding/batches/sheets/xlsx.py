@@ -1,6 +1,5 @@
 """Workbooks."""
 
-import functools
 import io
 import re
 import warnings
@@ -10,6 +9,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
+from onboarding.batches.sheets import numbers
 from onboarding.batches.sheets.cells import (
     LAST_ROW,
     MOST_COLUMNS,
@@ -24,11 +24,8 @@ from onboarding.batches.sheets.columns import is_header
 from portal.core.phrases import Refused
 
 MOST_UNPACKED = 60 * 2**20
-# Spreadsheets keep 15 significant digits.
-FIRST_ROUNDED = 10**15
 HAS_VALUE = re.compile(rb"<v>[^<]|<is>")
-# Zeros and literal characters alone, as in 000 or 00\.000\-00.
-MASK_PART = re.compile(r'"[^"]*"|\\.|[0 ()/-]')
+MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 ESCAPE = re.compile("_x(00[01][0-9A-F])_")
 
 # It warns of styles and extensions that it drops, none of which we read.
@@ -47,14 +44,9 @@ def records(data: bytes) -> Records:
 
 
 def _check_size(data: bytes) -> None:
-    """Refuse before the slow parsing begins."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(part.file_size for part in archive.infolist()) > MOST_UNPACKED:
             raise Refused(_("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."))
-        for name in archive.namelist():
-            rows = archive.read(name).split(b"</row>") if "worksheets/" in name else []
-            if sum(bool(HAS_VALUE.search(row)) for row in rows) > MOST_ROWS + TITLE_ROWS:
-                raise too_many_rows()
 
 
 def _read(data: bytes) -> Records:
@@ -64,14 +56,32 @@ def _read(data: bytes) -> Records:
         raise Refused(message, names=", ".join(tab.title for tab in tabs))
     if not tabs:
         return
+    with tabs[0]._get_source() as source:
+        xml = source.read()
+    # Refuse before the slow parsing begins.
+    if sum(bool(HAS_VALUE.search(row)) for row in xml.split(b"</row>")) > MOST_ROWS + TITLE_ROWS:
+        raise too_many_rows()
     found = list(islice(_records(tabs[0]), MOST_ROWS + TITLE_ROWS + 1))
     if any(Mark.FORMULA in record.marks.values() for record in found):
         # openpyxl shows a formula or its saved value, never both, so only these files are read twice.
         saved = next(tab for tab in _open(data, values=True) if tab.title == tabs[0].title)
         formulas = {(r.number, at) for r in found for at, mark in r.marks.items() if mark == Mark.FORMULA}
-        yield from _records(saved, formulas)
-    else:
-        yield from found
+        found = list(islice(_records(saved, formulas), len(found)))
+    yield from _unmerged(found, xml)
+
+
+def _unmerged(records: list[Record], xml: bytes) -> Records:
+    """A cell that is merged down several rows shows its value on each of them, but is stored only on the first."""
+    from openpyxl.utils import column_index_from_string
+
+    ends = {(int(m[2]), column_index_from_string(m[1].decode()) - 1): int(m[3]) for m in MERGED.finditer(xml)}
+    carried: dict[int, tuple[int, Record]] = {}
+    for record in records:
+        for position, (last, first) in carried.items():
+            if record.number <= last:
+                record.cells[position], record.marks[position] = first.cells[position], first.marks[position]
+        carried |= {at: (end, record) for at in record.cells if (end := ends.get((record.number, at)))}
+        yield record
 
 
 def _open(data: bytes, *, values: bool) -> list[Any]:
@@ -109,28 +119,5 @@ def _content(cell: Any) -> tuple[str, Mark]:
     if isinstance(value, str):
         return ESCAPE.sub(lambda match: chr(int(match[1], 16)), value), Mark.TYPED
     if isinstance(value, bool):
-        return str(value).lower(), Mark.TYPED
-    if abs(value) >= FIRST_ROUNDED:
-        return "?", Mark.DIGITS
-    if value != int(value):
-        return f"{value:.15g}", Mark.FRACTION
-    return _as_shown(int(value), cell.number_format), Mark.TYPED
-
-
-def _as_shown(number: int, number_format: str) -> str:
-    """A zero-padded format is the only record of an id's leading zeros."""
-    parts = _mask(number_format)
-    places = parts.count("0")
-    if number < 0 or not places:
-        return str(number)
-    digits = str(number).zfill(places)
-    spare = len(digits) - places + 1
-    filling = iter([digits[:spare], *digits[spare:]])
-    return "".join(next(filling) if part == "0" else part.strip('"').removeprefix("\\") for part in parts)
-
-
-@functools.lru_cache(100)
-def _mask(number_format: str) -> list[str]:
-    positive = re.sub(r"\[.*?\]|_.", "", number_format.split(";")[0]).lstrip("#")
-    parts = MASK_PART.findall(positive)
-    return parts if "".join(parts) == positive else []
+        return str(value).lower(), Mark.RESPELT
+    return numbers.as_text(value, cell.number_format)
