@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.likeness import likeness
-from onboarding.models import Attention, Load, State, TemplateVariable, Tenant
+from onboarding.models import Attention, Load, State, TemplateVariable, Tenant, Variable
 from onboarding.models.tenant import UNDECIDED
 from portal.audit.trail import Actor
 from portal.core.phrases import Phrase, Refused
@@ -60,10 +60,10 @@ def set_state(tenant: Tenant, state: State, problem: Phrase | None = None, kind:
     tenant.state, tenant.problem, tenant.problem_kind, tenant.platform_message = state, problem, kind, message
 
 
-def erase_secrets(tenant: Tenant) -> None:
-    tenant.variables.filter(secret=True, value__isnull=False).update(value=None)
+def erase_secrets(*tenants: Tenant) -> None:
+    Variable.objects.filter(tenant__in=tenants, secret=True, value__isnull=False).update(value=None)
     # An open "correct and resend" form holds copies.
-    Draft.objects.filter(subject=tenant.get_absolute_url()).delete()
+    Draft.objects.filter(subject__in=[tenant.get_absolute_url() for tenant in tenants]).delete()
 
 
 def derive(tenant: Tenant) -> None:

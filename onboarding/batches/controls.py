@@ -6,8 +6,9 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.flow import PAUSED, steering
 from onboarding.batches.models import Batch, Row
+from onboarding.changes import erase_secrets
 from onboarding.decisions import DISCARD
-from onboarding.models import Attention, State, Tenant, Variable
+from onboarding.models import Attention, State, Tenant
 from portal.audit import trail
 from portal.core.phrases import Phrase, phrase, require
 from portal.jobs.models import Job
@@ -58,7 +59,7 @@ def call_off(batch: Batch, reason: Phrase | None) -> int:
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
     unsent = waiting.filter(first_sent_at=None, platform_id=None)
-    Variable.objects.filter(tenant__in=unsent, secret=True).update(value=None)
+    erase_secrets(*unsent.only("pk"))
     count = _move(unsent, State.DISCARDED)
     doubt = phrase(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
     count += _move(waiting, State.STALLED, doubt)

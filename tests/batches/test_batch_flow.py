@@ -12,6 +12,7 @@ from portal.core.phrases import Refused, say
 from portal.jobs import queueing
 from portal.jobs.models import Job
 from portal.jobs.running import run_here
+from portal.vault.models import Draft
 from tests.batches.sheets import customers, plan_of, start
 from tests.support.work import drain, onboard, reload, request_tenant, step
 
@@ -155,10 +156,13 @@ def test_a_trial_runs_one_row_and_asks(operator):
 def test_cancelling_discards_what_waits_and_erases_its_secrets(operator):
     rows = [[*row, "segredo"] for row in customers(5)]
     batch = start(rows, "secret:SENHA")
+    waiting = Tenant.objects.filter(state=State.WAITING).first()
+    Draft.objects.create(owner=operator.user, subject=waiting.get_absolute_url(), content="segredo")
 
     controls.cancel(batch, operator)
     drain()
 
+    assert not Draft.objects.exists()
     assert states() == {State.PROVISIONED: 2, State.DISCARDED: 3}
     assert not Variable.objects.filter(value__isnull=False).exists()
     assert plan_of(rows, "secret:SENHA").counts["ready"] == 3
