@@ -8,6 +8,7 @@ from allauth.core import context
 from allauth.mfa.adapter import DefaultMFAAdapter
 from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
+from django.utils.crypto import salted_hmac
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
@@ -47,6 +48,10 @@ class AccountAdapter(DefaultAccountAdapter):
         """The page that follows these already says so."""
         if not (message_template or "").endswith(("logged_in.txt", "recovery_codes_generated.txt")):
             super().add_message(request, level, message_template, *args, **kwargs)
+
+    def _get_login_attempts_cache_key(self, request: Any, **credentials: Any) -> str:
+        """allauth stores a plain hash of the name, which is often a password typed in the wrong box."""
+        return salted_hmac("sign-in", super()._get_login_attempts_cache_key(request, **credentials)).hexdigest()
 
     def is_reauthentication_required(self, **kwargs: Any) -> bool:
         """Someone who has only just signed in is not asked for the password again."""

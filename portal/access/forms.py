@@ -1,9 +1,11 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib.auth import forms as auth
 from django.contrib.auth.models import Group, User
 from django.core.validators import MaxLengthValidator
+from django.utils import translation
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
@@ -88,8 +90,10 @@ class GroupForm(forms.Form):
 
     def clean_name(self) -> str:
         others = Group.objects.exclude(pk=self.group.pk)
-        if fold(self.cleaned_data["name"]) in {fold(name) for g in others for name in (g.name, groups.label(g))}:
-            raise forms.ValidationError(_("Another group has this name. Choose a different one."))
+        for language, _name in settings.LANGUAGES:
+            with translation.override(language):
+                if fold(self.cleaned_data["name"]) in {fold(groups.label(group)) for group in others}:
+                    raise forms.ValidationError(_("Another group has this name. Choose a different one."))
         return str(self.cleaned_data["name"])
 
     def permissions(self) -> set[str]:

@@ -4,14 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from allauth.account import views as account
+from allauth.account.stages import LoginStageController
 from allauth.mfa.base import views as mfa
+from allauth.mfa.stages import AuthenticateStage
 from allauth.mfa.totp import views as totp
+from allauth.mfa.totp.internal.auth import SECRET_SESSION_KEY
+from allauth.mfa.utils import is_mfa_enabled
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from portal.access.forms import Bounded
+from portal.access.sessions import WRONG_PASSWORD
+from portal.audit import trail
 
 
 class Tidied(Bounded):
@@ -40,14 +46,34 @@ class EnterCode(mfa.AuthenticateView):
             if not request.user.is_authenticated:
                 request.session.flush()
             return redirect("account_login")
+        pending = LoginStageController.enter(request, AuthenticateStage.key)
+        if pending and not is_mfa_enabled(pending.login.user):
+            # The app was reset meanwhile. allauth would send them back and forth between the two pages.
+            request.session.flush()
         return super().dispatch(request, *args, **kwargs)
+
+
+class SetUpApp(totp.ActivateTOTPView):
+    def get_form(self, form_class: Any = None) -> Any:
+        """allauth makes a new key at each load of the page, though the last one may have been scanned."""
+        shown = self.request.session.get(SECRET_SESSION_KEY)
+        form = super().get_form(form_class)
+        form.secret = self.request.session[SECRET_SESSION_KEY] = shown or form.secret
+        return form
+
+
+class ChangePassword(account.PasswordChangeView):
+    def form_invalid(self, form: Any) -> Any:
+        if form.has_error("oldpassword", "enter_current_password"):
+            trail.record(trail.Actor.of(self.request), WRONG_PASSWORD)
+        return super().form_invalid(form)
 
 
 sign_in = _with_tidy_form(account.LoginView)
 enter_code = _with_tidy_form(EnterCode)
 confirm_password = _with_tidy_form(account.ReauthenticateView)
-change_password = _with_tidy_form(account.PasswordChangeView, success_url="/admin/account/")
-set_up_app = _with_tidy_form(totp.ActivateTOTPView)
+change_password = _with_tidy_form(ChangePassword, success_url="/admin/account/")
+set_up_app = _with_tidy_form(SetUpApp)
 
 
 def too_many(request: HttpRequest) -> HttpResponse:

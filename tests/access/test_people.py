@@ -130,6 +130,11 @@ def test_no_group_of_ones_own_can_manage_people(boss, person, signed_in):
     assert [group.name for group in ana.groups.all()] == ["All"]
 
 
+@pytest.mark.parametrize("name", ["administrator", "Administrador"])
+def test_a_group_cannot_take_a_ready_groups_name_in_any_language(boss, name):
+    assert "Another group has this name" in boss.post("/admin/auth/group/add/", {"name": name}).text
+
+
 def test_a_groups_changes_are_audited(boss, person):
     boss.post("/admin/auth/group/add/", {"name": "Files", "section0": ["jobs.view_job"]})
     person("ana", "Files")

@@ -1,5 +1,6 @@
 import ipaddress
 import time
+from hashlib import sha256
 
 import pytest
 from allauth.mfa.models import Authenticator
@@ -7,7 +8,10 @@ from django.contrib.sessions.models import Session
 from django.core import signing
 from django.test import Client
 
+from portal.access import people
+from portal.access.models import CacheEntry
 from portal.audit.models import Event
+from portal.audit.trail import Actor
 from tests.access.signing import PASSWORD, code, give_code, give_password, is_in, key_on, set_up_app
 
 # allauth announces a new app only after the commit.
@@ -52,6 +56,8 @@ def test_a_password_typed_as_the_username_is_not_kept(client, db):
 
     assert trail() == [("session.wrong_password", "", "127.0.0.1")]
     assert PASSWORD not in str(list(Event.objects.values()))
+    assert CacheEntry.objects.exists()
+    assert sha256(f"login:{PASSWORD}".encode()).hexdigest() not in str(list(CacheEntry.objects.values()))
 
 
 @pytest.mark.parametrize("flag", ["is_active", "is_staff"])
@@ -165,6 +171,23 @@ def test_the_password_alone_is_not_enough(enrolled, client):
     assert [action for action, *_ in trail()[-2:]] == ["session.wrong_code", "session.signed_in"]
 
 
+def test_a_reset_while_the_code_is_asked_for_leads_back_to_signing_in(enrolled, client):
+    give_password(client, "ana")
+    people.reset_totp(people.named("ana"), Actor.command())
+
+    assert give_code(client, "123456").redirect_chain == [("/admin/login/", 302)]
+    assert give_password(client, "ana").redirect_chain[-1][0] == "/admin/account/app/"
+
+
+def test_reloading_the_set_up_page_keeps_the_key_that_was_scanned(person, signed_in):
+    client = signed_in(person("ana", "Viewer"))
+    scanned = key_on(client.get("/admin/account/app/").text)
+
+    assert key_on(client.get("/admin/account/app/").text) == scanned
+    client.post("/admin/account/app/", {"code": code(scanned)})
+    assert Authenticator.objects.filter(type="totp").exists()
+
+
 def test_the_stock_sign_in_form_is_gone(enrolled, client):
     client.post("/admin/login/", {"username": "ana", "password": PASSWORD})
 
@@ -231,7 +254,9 @@ def test_changing_ones_password_ends_the_other_sessions(person, signed_in):
     here.post("/admin/account/password/", {"oldpassword": PASSWORD, **new})
 
     assert (is_in(here), is_in(elsewhere)) == (True, False)
-    assert trail() == [("account.password_changed", "ana", "127.0.0.1")]
+    assert trail() == [
+        (action, "ana", "127.0.0.1") for action in ("session.wrong_password", "account.password_changed")
+    ]
 
 
 def test_the_current_password_cannot_be_guessed_from_a_session(person, signed_in):

@@ -16,5 +16,8 @@ class Command(PortalCommand):
 
     def handle(self, *args: Any, username: str, **options: Any) -> None:
         password = people.new_password()
-        people.add_administrator(username, password, Actor.command())
+        self.give(username, password)
         self.stdout.write(f"Password: {password}   (shown only this once)")
+
+    def give(self, username: str, password: str) -> None:
+        people.add_administrator(username, password, Actor.command())

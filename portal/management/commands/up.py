@@ -1,5 +1,4 @@
 import logging.config
-import secrets
 import time
 from argparse import ArgumentParser
 from functools import partial
@@ -46,7 +45,7 @@ class Command(PortalCommand):
         installation.verify()
         first_run = not User.objects.exists()
         if first_run:
-            password = secrets.token_urlsafe(15)
+            password = people.new_password()
             people.add_administrator("admin", password, Actor.command())
             self._say(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
 
