@@ -67,11 +67,11 @@ class FileAdmin(RepositoryAdmin):
         context: dict[str, Any] = {}
         if self.has_view_permission(request):
             if tenant := chosen_tenant(request):
-                context = {"tenant": tenant}
+                context = {"tenant": tenant, "now": overview.freshened(tenant)}
             else:
                 job = refreshing.request_round_if_stale()
-                context = {"totals": overview.of_everyone(), "round": job}
-                context["refreshing"] = job.active or deleting.marked().exists()
+                working = job.active or deleting.marked().exists()
+                context = {"refreshing": working, "round": job, "totals": overview.of_everyone()}
         return super().changelist_view(request, context)
 
     def detail(self, request: HttpRequest, file: File) -> HttpResponse:

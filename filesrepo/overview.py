@@ -7,8 +7,8 @@ from django.core.cache import cache
 from django.db.models import Count, Min, Q, Sum
 from django.utils import timezone
 
-from filesrepo import deleting, refreshing, spool, uploads
-from filesrepo.models import STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
+from filesrepo import deleting, mirror, refreshing, spool, uploads
+from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
 from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.ui.admin import CappedPaginator
@@ -34,15 +34,15 @@ def of_everyone() -> dict[str, Any]:
 
 
 def of_tenant(tenant: Tenant) -> dict[str, Any]:
-    shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
-    shelf.tenant, lately = tenant, timezone.now() - NEWS_FOR
-    jobs = Job.objects.about(shelf).defer("secret")
-    working = {job.kind: job for job in jobs.active()}
-    deletion = jobs.filter(kind=deleting.DELETE.name, finished_at__gte=lately).order_by("-pk").first()
-
-    its = Upload.objects.filter(tenant=tenant)
+    jobs, its = Job.objects.about(Shelf(tenant=tenant)).defer("secret"), Upload.objects.filter(tenant=tenant)
+    lately = timezone.now() - NEWS_FOR
     recent = Q(state__in=(Stage.DONE, Stage.CANCELLED), ended_at__gte=lately)
+    # The work first, and then its results: see the `live` tag.
+    working = {job.kind: job for job in jobs.active()}
     counts = dict(its.filter(Q(state__in=(*UNDER_WAY, *STOPPED)) | recent).values_list("state").annotate(Count("pk")))
+    shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
+    shelf.tenant = tenant
+    deletion = jobs.filter(kind=deleting.DELETE.name, finished_at__gte=lately).order_by("-pk").first()
     shown = list(its.filter(state__in=STOPPED).order_by("pk")[:UPLOADS_SHOWN])
     shown += its.filter(state__in=UNDER_WAY).order_by("pk")[:UPLOADS_SHOWN]
     shown += its.filter(recent).order_by("-ended_at")[: max(UPLOADS_SHOWN - len(shown) - 5, 0)]
@@ -52,12 +52,19 @@ def of_tenant(tenant: Tenant) -> dict[str, Any]:
         "refresh": working.get(refreshing.REFRESH.name),
         "deletion": working.get(deleting.DELETE.name),
         "kept": File.objects.filter(pk__in=deletion.progress.get("kept", [])[:50] if deletion else []),
+        "newest": File.objects.filter(tenant=tenant).order_by(*NEWEST_FIRST)[:5],
         "uploads": with_progress(shown),
         "under_way": under_way,
         "stored": counts.get(Stage.DONE, 0),
         "stopped": sum(counts.get(state, 0) for state in STOPPED),
         "busy": bool(working or under_way),
     }
+
+
+def freshened(tenant: Tenant) -> dict[str, Any]:
+    """`of_tenant` for a page that has just been opened."""
+    refreshing.request_if_stale(mirror.shelf_of(tenant))
+    return of_tenant(tenant)
 
 
 def with_progress(rows: list[Upload]) -> list[Upload]:

@@ -20,6 +20,8 @@ MOST_AT_ONCE = 1000
 
 def show(request: HttpRequest, file: File) -> HttpResponse:
     job = Job.objects.about(file).order_by("-pk").first()
+    # Again, after its job: see the `live` tag.
+    file = get_object_or_404(File, pk=file.pk)
     context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
     return render(request, "filesrepo/file.html", context | {"files_url": files_url(file.tenant_id)})
 

@@ -25,7 +25,8 @@ def tenant_names() -> Prefetch[Any]:
 
 @page(VIEW)
 def status(request: HttpRequest, pk: int) -> HttpResponse:
-    context = {"tenant": get_object_or_404(Tenant, pk=pk), "panel": "panel" in request.GET}
+    tenant = get_object_or_404(Tenant, pk=pk)
+    context = {"tenant": tenant, "now": overview.of_tenant(tenant), "panel": "panel" in request.GET}
     return render(request, "filesrepo/status.html", context)
 
 
@@ -58,7 +59,7 @@ def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
 
 @page(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
-    totals = overview.of_everyone()
+    job, totals = refreshing.request_round_if_stale(), overview.of_everyone()
     public = _section(request, "public", File.objects.filter(public=True).order_by(*NEWEST_FIRST))
     links = _section(request, "links", Link.objects.for_display())
     prefetch_related_objects(public["rows"], tenant_names())
@@ -66,5 +67,5 @@ def exposure(request: HttpRequest) -> HttpResponse:
     unknown = _section(request, "unknown", totals["uninspected"])
     unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
     context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
-    context |= {"title": _("Exposure"), "totals": totals, "round": refreshing.request_round_if_stale()}
+    context |= {"title": _("Exposure"), "totals": totals, "round": job}
     return render(request, "filesrepo/exposure.html", context)

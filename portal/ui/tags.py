@@ -57,7 +57,10 @@ def ago(when: datetime | None) -> str:
 
 @register.simple_tag(takes_context=True)
 def live(context: template.Context, active: Any, seconds: int = 1) -> SafeString:
-    """Attributes for the one element of a page that reloads itself while `active`."""
+    """Attributes for the one element of a page that reloads itself while `active`.
+
+    Read `active` before what the page shows, or work that ends in between leaves it stale for good.
+    """
     if not active:
         return format_html('id="{}"', "live")
     return format_html(
