@@ -17,6 +17,7 @@ from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 from portal.core.text import fold
 from portal.horusbi.files import LARGEST_FILE, Files
+from portal.jobs import consent
 
 # Beyond this many names in use, the warnings about them rest on the last refresh.
 MOST_REREAD = 10
@@ -113,6 +114,7 @@ def admit(tenant: Tenant, offers: list[Offer], actor: Actor) -> None:
             owner=actor.user,
             sender=actor.remember(),
             replaces=replaces,
+            agreed_in=consent.this_copy() if replaces else "",
         )
         held[name] = names.Holders(upload=offer.upload)
         room -= offer.size

@@ -79,4 +79,4 @@ def _unmark(job: Job) -> None:
         marked().filter(tenant_id=job.subject_id).update(deleter=None, problem=why)
 
 
-DELETE = Kind("delete_files", _("Delete files"), Queue.HOUSEKEEPING, _delete_marked, _unmark)
+DELETE = Kind("delete_files", _("Delete files"), Queue.HOUSEKEEPING, _delete_marked, _unmark, overwrites=True)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -22,17 +22,21 @@ from portal.audit.models import Event
 from portal.core.phrases import Refused, phrase
 from portal.horusbi import files as remote
 from portal.horusbi import storage
+from portal.jobs import consent
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Retry, Run
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 UPLOADED = trail.action("file.uploaded", _("Uploaded a file"))
 REPLACED = trail.action("file.replaced", _("Replaced a file"))
 MAYBE_REPLACED = trail.action("file.replace_unconfirmed", _("Sent a replacement that was never confirmed"))
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
-NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "platform_id", "state", "tenant__name", "tenant__token"]
+NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "agreed_in", "platform_id", "state"]
 NOT_FOUND = _("The platform did not find the bytes that were sent.")
 CANCELLED = _("This upload was cancelled.")
 TAKEN = _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
@@ -41,7 +45,12 @@ SHORT_SPOOL = _("The worker cannot find the whole file in the spool. Check that 
 
 
 def load(**filters: Any) -> list[Upload]:
-    return list(Upload.objects.filter(**filters).select_related("tenant").only(*NEEDED).order_by("pk"))
+    return list(
+        Upload.objects.filter(**filters)
+        .select_related("tenant")
+        .only(*NEEDED, "tenant__name", "tenant__token")
+        .order_by("pk")
+    )
 
 
 def _record(stored: dict[Upload, remote.File], action: trail.Action) -> dict[str, File]:
@@ -95,9 +104,10 @@ class Forwarding:
             raise self.clash()
         return others[0] if others else None
 
-    def clash(self) -> Refused:
+    def clash(self, why: "StrOrPromise" = TAKEN, **values: Any) -> Refused:
+        """A refusal after which the person chooses again what to do about the name."""
         self.run.job.progress["clashed"] = True
-        return Refused(TAKEN)
+        return Refused(why, **values)
 
     def change(self, **changes: Any) -> bool:
         """Inside `run.writing`. False if the upload has been cancelled."""
@@ -174,6 +184,8 @@ class Forwarding:
     def replace(self, target: File) -> None:
         """Sending the same content twice is harmless, so a lost answer is settled by doing it again."""
         upload = self.upload
+        if upload.agreed_in != consent.this_copy():
+            raise self.clash(consent.RESTORED)
         if spool.stat(upload)[0] != upload.size:
             raise spool.Stalled
         self.save(state=Stage.COMMITTING, platform_id=target.platform_id)
@@ -193,8 +205,7 @@ class Forwarding:
                 "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
                 "Keep both to store the whole file, then delete the incomplete one."
             )
-            self.run.job.progress["clashed"] = True
-            raise Refused(text, stored=theirs.file_size, size=upload.size)
+            raise self.clash(text, stored=theirs.file_size, size=upload.size)
         self.end(theirs, REPLACED)
 
     def end(self, theirs: remote.File, action: trail.Action) -> None:

@@ -145,6 +145,8 @@ class Upload(models.Model):
     sender = models.JSONField(default=dict)
     # The platform's id of the one file that the sender agreed to overwrite.
     replaces = models.CharField(max_length=64, blank=True)
+    # The copy of the database in which they agreed.
+    agreed_in = models.CharField(max_length=64, blank=True)
     # Stored before it is confirmed, so that a lost answer can be settled.
     platform_id = models.CharField(max_length=64, blank=True)
     file = models.ForeignKey(File, models.SET_NULL, null=True, related_name="+")

@@ -87,4 +87,6 @@ def _set_visibility(run: Run) -> None:
     run.note(_("Read back from the platform: the change is in place."))
 
 
-VISIBILITY = Kind("file_visibility", _("Change a file's visibility"), Queue.HOUSEKEEPING, _set_visibility)
+VISIBILITY = Kind(
+    "file_visibility", _("Change a file's visibility"), Queue.HOUSEKEEPING, _set_visibility, overwrites=True
+)

@@ -15,7 +15,7 @@ from filesrepo.models import SPOOLED, STOPPED, Stage, Upload
 from portal.audit import trail
 from portal.core.phrases import Phrase, Refused, phrase
 from portal.core.text import fold
-from portal.jobs import queueing
+from portal.jobs import consent, queueing
 from portal.jobs.models import Job
 
 CANCELLED = trail.action("file.upload_cancelled", _("Cancelled an upload"))
@@ -84,6 +84,7 @@ def retry(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, targe
         upload.search_text, upload.replaces, upload.platform_id = fold(upload.name), "", ""
     elif choice == Choice.REPLACE and offer.replaceable:
         upload.replaces, upload.platform_id = offer.holders.files[0].platform_id, ""
+        upload.agreed_in = consent.this_copy()
     elif offer.holders.upload:
         raise Refused(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
     if choice:

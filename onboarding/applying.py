@@ -85,4 +85,4 @@ def _conclude(run: Run, tenant: Tenant, failed: bool, reported_empty: list[str] 
     run.end()
 
 
-APPLY = Kind("apply", _("Apply a template"), Queue.TENANTS, _apply)
+APPLY = Kind("apply", _("Apply a template"), Queue.TENANTS, _apply, overwrites=True)

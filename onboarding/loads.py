@@ -88,4 +88,4 @@ def _never_left_queued(job: Job) -> None:
             tenant.load = Load.UNKNOWN if job.progress.get("sent") else Load.FAILED
 
 
-LOAD = Kind("load", _("Request a load"), Queue.TENANTS, _load, _never_left_queued)
+LOAD = Kind("load", _("Request a load"), Queue.TENANTS, _load, _never_left_queued, overwrites=True)

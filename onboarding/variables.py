@@ -164,4 +164,4 @@ def _agree(sent: Value | None, stored: horusbi.Variable | None) -> bool:
 
 
 READ = Kind("read_variables", _("Read the variables"), Queue.TENANTS, _read, max_setbacks=4)
-CHANGE = Kind("change_variables", _("Change the variables"), Queue.TENANTS, _change)
+CHANGE = Kind("change_variables", _("Change the variables"), Queue.TENANTS, _change, overwrites=True)

@@ -4,6 +4,7 @@ SQLite drops the triggers whenever a migration rebuilds the file table. That mig
 """
 
 from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 ADD = "INSERT INTO file_trigrams (rowid, search_text) VALUES (new.id, new.search_text);"
 REMOVE = "INSERT INTO file_trigrams (file_trigrams, rowid, search_text) VALUES ('delete', old.id, old.search_text);"
@@ -24,7 +25,7 @@ CREATE = {
 }
 
 
-def create(apps, editor):
+def create(apps: object, editor: BaseDatabaseSchemaEditor) -> None:
     for statement in CREATE[editor.connection.vendor]:
         editor.execute(statement)
 

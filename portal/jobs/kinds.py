@@ -31,6 +31,8 @@ class Kind:
     # Called in the transaction that ends the job, however it ends.
     on_end: Callable[["Job"], None] | None = None
     max_setbacks: int = 12
+    # It changes what is already on the platform, so a restored database must not run it. See `consent`.
+    overwrites: bool = False
 
     def __post_init__(self) -> None:
         KINDS[self.name] = self

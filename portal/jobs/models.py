@@ -129,6 +129,8 @@ class Worker(models.Model):
     # Route -> seconds taken by its latest calls to the platform.
     latencies = models.JSONField(default=dict)
     seen_at = models.DateTimeField()
+    # The fingerprint of the key that it encrypts with.
+    key = models.CharField(max_length=64, blank=True)
 
     objects = WorkerQuerySet.as_manager()
 

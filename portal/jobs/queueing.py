@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from portal.audit.trail import Actor
 from portal.core.phrases import Phrase, phrase
-from portal.jobs import broker
+from portal.jobs import broker, consent
 from portal.jobs.kinds import KINDS, Kind
 from portal.jobs.models import Job, subject_columns
 
@@ -22,6 +22,8 @@ def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = No
     same = Job.objects.active().about(subject).filter(kind=kind.name)
     if job := same.first():
         return job
+    if kind.overwrites:
+        arguments["agreed_in"] = consent.this_copy()
     job = Job(kind=kind.name, queue=kind.queue, requester=actor.user, arguments=arguments, secret=secret)
     job.subject_type, job.subject_id = subject_columns(subject).values()
     job.subject_name = str(subject or "")

@@ -20,7 +20,7 @@ from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core import platform
 from portal.core.phrases import Phrase, Refused, phrase
-from portal.jobs import leases, queueing
+from portal.jobs import consent, leases, queueing
 from portal.jobs.kinds import KINDS
 from portal.jobs.models import Job
 from portal.vault.logs import current_job
@@ -149,6 +149,8 @@ def _attempt(run: Run) -> None:
     try:
         if run.job.setbacks > kind.max_setbacks:
             raise Refused(_("Workers kept stopping in the middle of this job. Check their logs, then try again."))
+        if kind.overwrites and run.job.arguments.get("agreed_in") != consent.this_copy():
+            raise Refused(consent.RESTORED)
         kind.work(run)
         if run.job.active:
             _end(run, None)

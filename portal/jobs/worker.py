@@ -14,6 +14,7 @@ from celery import signals
 from celery.beat import Scheduler, Service
 from celery.exceptions import SecurityWarning
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
@@ -21,6 +22,7 @@ from portal.horusbi.transport import recent_calls
 from portal.jobs import leases, queueing, running
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
+from portal.vault import keys
 
 log = logging.getLogger(__name__)
 TICK = 0.5
@@ -75,11 +77,11 @@ def _watch(name: str, queue: str, threads: int) -> None:
             busy = len(leases.held)
             if time.monotonic() >= next_heartbeat:
                 next_heartbeat = time.monotonic() + settings.JOB_LEASE_SECONDS / 4
-                Worker(name, queue, threads, busy, _latencies(), timezone.now()).save()
+                Worker(name, queue, threads, busy, _latencies(), timezone.now(), keys.current_fingerprint()).save()
             # Only as many as we have idle threads for, so that a backlog never floods the broker.
             queueing.republish(queue, most=max(threads - busy, 0))
-        except Error as error:
-            log.warning("The database did not answer: %s", error)
+        except (Error, ImproperlyConfigured) as error:
+            log.warning("The database or the key could not be read: %s", error)
             connection.close()
         time.sleep(TICK)
 

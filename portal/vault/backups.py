@@ -1,8 +1,10 @@
 """A backup is a folder with a copy of the SQLite database and of the spool. It never holds a key."""
 
+import secrets
 import shutil
 import sqlite3
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from django.core.management.base import CommandError
 from django.core.management.color import no_style
 from django.db import connection, transaction
 
-from portal.vault import installation, keys
+from portal.vault import installation, keys, rotation
 from portal.vault.models import Installation
 
 DATABASE, SPOOL = "portal.sqlite3", "spool"
@@ -32,6 +34,8 @@ def take(folder: Path) -> None:
             connection.connection.backup(copy)
             # A session's key would let whoever reads the backup into the running portal.
             copy.executescript("PRAGMA journal_mode=DELETE; DELETE FROM django_session; VACUUM")
+            # Tells the jobs that this is another copy than the one in which they were asked for.
+            copy.execute(f"PRAGMA user_version={secrets.randbelow(2**31 - 1) + 1}")
         # After the database, so that it has at least the bytes that the database speaks of.
         _copy_files(settings.SPOOL_DIR, draft / SPOOL)
         draft.rename(folder)
@@ -45,15 +49,37 @@ def _copy_files(source: Path, target: Path) -> None:
             (_copy_files if path.is_dir() else shutil.copy2)(path, target / path.name)
 
 
+def _require_no_newer_spool(ours: Path) -> None:
+    """Spool files only grow. A restore would cut a longer one, and the portal would then clear up an unknown one."""
+    for path in settings.SPOOL_DIR.glob("*.upload"):
+        if not (ours / path.name).exists() or path.stat().st_size > (ours / path.name).stat().st_size:
+            raise CommandError(
+                f"{settings.SPOOL_DIR} holds uploads that are newer than the backup. "
+                "Set PORTAL_SPOOL_DIR to a folder that no other portal uses, or move those files away."
+            )
+
+
+def _ciphertexts(backup: sqlite3.Connection) -> Iterator[str]:
+    """All of them: a backup that was taken during a rotation needs two keys."""
+    queries = ["SELECT coalesce(json_extract(data, '$.secret'), json_extract(data, '$.seed')) FROM mfa_authenticator"]
+    for name, rows in rotation.columns():
+        table = rows.model._meta.db_table
+        # An older backup may lack the column.
+        if backup.execute("SELECT 1 FROM pragma_table_info(?) WHERE name = ?", [table, name]).fetchone():
+            queries.append(f"SELECT {name} FROM {table}")
+    return (stored for query in queries for (stored,) in backup.execute(query) if stored)
+
+
 def restore(folder: Path) -> None:
     """Into an unused database of either kind, so this is also the move to PostgreSQL."""
     tables = connection.introspection.table_names()
     if any(model._meta.db_table in tables and model._default_manager.exists() for model in (Installation, User)):
         raise CommandError("This database is in use. Restore into a new PORTAL_DATA_DIR or an empty DATABASE_URL.")
     with closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as backup:
-        platform, canary = backup.execute("SELECT platform, canary FROM vault_installation").fetchone()
-        installation.require_platform(platform)
-        keys.decrypt(canary)
+        installation.require_platform(*backup.execute("SELECT platform FROM vault_installation").fetchone())
+        for stored in _ciphertexts(backup):
+            keys.decrypt(stored)
+        _require_no_newer_spool(folder / SPOOL)
         _copy_files(folder / SPOOL, settings.SPOOL_DIR)
         if connection.vendor == "sqlite":
             backup.backup(connection.connection)

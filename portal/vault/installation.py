@@ -22,10 +22,13 @@ def require_platform(mirrored: str) -> None:
         )
 
 
+def _migrated() -> bool:
+    return Installation._meta.db_table in connection.introspection.table_names()
+
+
 def verify_if_claimed() -> bool:
     """Writes nothing, and needs no migration to have run. Reading the canary is what tries the key."""
-    exists = Installation._meta.db_table in connection.introspection.table_names()
-    if found := exists and Installation.objects.first():
+    if found := _migrated() and Installation.objects.first():
         require_platform(found.platform)
     return bool(found)
 
@@ -34,7 +37,7 @@ def verify() -> None:
     """Stop unless they do. A new database adopts them."""
     if verify_if_claimed():
         return
-    if Installation._meta.db_table not in connection.introspection.table_names():
+    if not _migrated():
         raise ImproperlyConfigured("The database is not set up. Run `migrate` first, with the same settings.")
     samples = [stored for _name, rows in rotation.columns() for stored in rows.values_list("stored", flat=True)[:1]]
     samples += Authenticator.objects.filter(type="totp").values_list("data__secret", flat=True)[:1]
@@ -47,7 +50,7 @@ def verify() -> None:
 
 
 def _first_key() -> str:
-    return f"started-with-{keys.fingerprint(keys.listed()[0])}"
+    return f"started-with-{keys.current_fingerprint()}"
 
 
 def note_start() -> None:

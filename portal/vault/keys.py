@@ -36,10 +36,14 @@ def listed() -> tuple[str, ...]:
 
 def rewrite_file(keys: tuple[str, ...]) -> None:
     """Whole or not at all, and on the disk before anything is encrypted with it."""
-    draft = settings.ENCRYPTION_KEYS_FILE.with_suffix(".new")
+    path = settings.ENCRYPTION_KEYS_FILE.resolve()
+    draft, old = path.with_suffix(".new"), path.stat()
     draft.unlink(missing_ok=True)
     write_once(draft, "\n".join(keys) + "\n")
-    draft.replace(settings.ENCRYPTION_KEYS_FILE)
+    # Whoever could read the old file must read the new one, also when root rotates the keys.
+    os.chown(draft, old.st_uid, old.st_gid)
+    draft.chmod(old.st_mode)
+    draft.replace(path)
     folder = os.open(draft.parent, os.O_RDONLY)
     os.fsync(folder)
     os.close(folder)
@@ -69,6 +73,10 @@ def decrypt(stored: str) -> str:
         ) from None
     redaction.remember(text)
     return text
+
+
+def current_fingerprint() -> str:
+    return fingerprint(listed()[0])
 
 
 def fingerprint(token: str) -> str:

@@ -33,6 +33,7 @@ try:
 except DatabaseError:
     pass
 """
+COPY = "from portal.jobs import consent; result = consent.this_copy()"
 STAFF = """
 from allauth.mfa.totp.internal.auth import TOTP
 from django.test import Client
@@ -99,9 +100,11 @@ def test_the_move_to_postgresql_and_its_own_backup_keep_everything(original, sta
     assert done.returncode == 0, done.stderr
     path = os.pathsep.join([str(Path(program("pg_dump")).parent), os.environ["PATH"]])
     subprocess.run(block("pg_dump"), shell=True, check=True, cwd=stack.folder, env=stack.env | {"PATH": path})
+    dumped = stack.evaluate(COPY)
     stack.env["DATABASE_URL"] = postgres.new_database()
     subprocess.run(block("pg_restore"), shell=True, check=True, cwd=stack.folder, env=stack.env | {"PATH": path})
 
     assert stack.evaluate(CONTENT) == original.content
+    assert stack.evaluate(COPY) != dumped
     # New rows take ids that the moved ones do not have.
     assert stack.manage("createsuperuser", "bia").returncode == 0

@@ -1,4 +1,5 @@
 import io
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -75,6 +76,21 @@ def test_after_a_rotation_the_old_key_is_needed_for_nothing(key_file, admin_user
     assert Event.objects.filter(action="portal.keys_rotated", via="command").exists()
 
 
+def test_a_rotation_keeps_the_key_file_s_place_owner_and_mode(key_file, tmp_path):
+    (tmp_path / "secrets").mkdir()
+    real = key_file.rename(tmp_path / "secrets/horus.keys")
+    key_file.symlink_to(real)
+    # Only root can give a file away.
+    owner = os.getuid() or 4321
+    os.chown(real, owner, -1)
+    real.chmod(0o640)
+
+    rotate()
+
+    assert (key_file.is_symlink(), len(real.read_text().split())) == (True, 2)
+    assert (real.stat().st_uid, real.stat().st_mode & 0o777) == (owner, 0o640)
+
+
 def test_an_interrupted_rotation_loses_nothing_and_resumes_with_the_same_key(key_file):
     def interrupt():
         raise KeyboardInterrupt
@@ -122,6 +138,10 @@ def test_keys_in_the_settings_are_rotated_only_once_the_portal_has_restarted(key
         rotate()
 
     installation.note_start()
+    with pytest.raises(CommandError, match="Restart every process"):
+        rotate()
+
+    Worker.objects.update(key=keys.current_fingerprint())
     rotate()
 
     settings.ENCRYPTION_KEYS = new

@@ -33,4 +33,5 @@ class Command(PortalCommand):
                 f"No backup was made ({error}). Choose a folder that is writable and has room."
             ) from None
         trail.record(trail.Actor.command(), upkeep.BACKED_UP, target=folder)
-        self.stdout.write(f"Backed up to {folder}\nIt opens only with the keys in {keys.source()}. Keep them apart.")
+        self.stdout.write(f"Backed up to {folder}\nKeep it private: only its secrets are encrypted.")
+        self.stdout.write(f"Restoring it needs the keys in {keys.source()}. Keep a copy of them apart from it.")

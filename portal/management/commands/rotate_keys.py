@@ -1,5 +1,7 @@
 import fcntl
+import os
 from argparse import ArgumentParser
+from contextlib import ExitStack
 from typing import Any
 
 from cryptography.fernet import Fernet
@@ -21,7 +23,9 @@ class Command(PortalCommand):
         )
 
     def handle(self, *args: Any, forget_old: bool, **options: Any) -> None:
-        with (settings.DATA_DIR / "rotation.lock").open("w") as lock:
+        with ExitStack() as held:
+            # The folder itself, since a lock file that root had made would keep the portal's own user out.
+            held.callback(os.close, lock := os.open(settings.DATA_DIR, os.O_RDONLY))
             try:
                 # Two at once could each write the key file without the other's key.
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -30,20 +34,27 @@ class Command(PortalCommand):
             if settings.ENCRYPTION_KEYS:
                 self._require_new_key_in_use()
             elif not (forget_old or rotation.unfinished()):
-                keys.rewrite_file((Fernet.generate_key().decode(), *keys.listed()))
+                self._write((Fernet.generate_key().decode(), *keys.listed()))
             self._sweep()
             if settings.ENCRYPTION_KEYS:
                 self.stdout.write("Only the first key of PORTAL_ENCRYPTION_KEYS is needed now, except by old backups.")
             elif forget_old:
-                keys.rewrite_file(keys.listed()[:1])
+                self._write(keys.listed()[:1])
                 self.stdout.write("The old keys are gone from the key file. Backups made with them need your copy.")
             else:
                 self.stdout.write(f"Copy {keys.source()} to where you keep it. `--forget-old` then drops the old keys.")
 
+    def _write(self, listed: tuple[str, ...]) -> None:
+        try:
+            keys.rewrite_file(listed)
+        except OSError as error:
+            raise CommandError(f"{keys.source()} was not changed ({error.strerror}). Run this as its owner.") from None
+
     def _require_new_key_in_use(self) -> None:
         if len(keys.listed()) < 2:
             raise CommandError("Put a new key first in PORTAL_ENCRYPTION_KEYS, before the old one, and restart.")
-        if Worker.objects.alive().exists() and not installation.started_with_first_key():
+        in_use = set(Worker.objects.alive().values_list("key", flat=True))
+        if in_use and not (in_use == {keys.current_fingerprint()} and installation.started_with_first_key()):
             raise CommandError("The running portal does not have the new key yet. Restart every process first.")
 
     def _sweep(self) -> None:
