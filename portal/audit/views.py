@@ -14,7 +14,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from portal.audit import trail, upkeep  # noqa: F401
+from portal.audit import details, trail, upkeep  # noqa: F401
 from portal.audit.forms import Filters, exposing
 from portal.audit.models import Event
 from portal.ui.export import download
@@ -38,7 +38,7 @@ def _listing(filters: Filters) -> dict[str, Any]:
     return {
         "filters": filters,
         "filtered": any(value for name, value in filters.data.items() if name != "after"),
-        "rows": [(event, trail.ACTIONS.get(event.action)) for event in shown],
+        "rows": [(event, trail.ACTIONS.get(event.action), details.readable(event)) for event in shown],
         "older": shown[-1].pk if len(ids) > PAGE_SIZE else None,
         "newer": last is not None,
     }

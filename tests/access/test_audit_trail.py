@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -23,7 +24,7 @@ def happened(actor, action, target, day=10, hour=12, **about):
 
 
 def shown(answer):
-    return [event.target for event, _action in answer.context["rows"]]
+    return [event.target for event, *_shown in answer.context["rows"]]
 
 
 @pytest.fixture
@@ -142,3 +143,13 @@ def test_a_workbook_is_refused_rather_than_cut_short(auditor):
 
     assert "too many events for a workbook" in refused.text
     assert b"".join(narrowed.streaming_content).startswith(b"PK")
+
+
+def test_details_are_shown_in_the_readers_language_and_time(admin_client):
+    detail = {"expires": "2027-01-02T12:00:00+00:00", "size": 2048, "is_active": False, "rows": 0, "note": ""}
+    Event.objects.create(action="file.link_signed", detail=detail)
+
+    page = admin_client.get("/admin/audit/", HTTP_ACCEPT_LANGUAGE="pt-BR").text
+
+    shown = re.findall(r'<div class="muted small">(.*?)</div>', page)
+    assert sorted(shown) == ["expira: 02/01/2027 09:00", "linhas: 0", "pode entrar: não", "tamanho: 2,0\xa0KB"]

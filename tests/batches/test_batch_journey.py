@@ -10,6 +10,26 @@ from tests.support.stack import ROOT
 
 pytestmark = pytest.mark.stack
 
+REIMPORT = """
+import psycopg, os
+from django.db import connection
+from tests.batches.sheets import customers, start
+start(customers(1))
+connection.cursor().execute("SET lock_timeout = '5s'")
+with psycopg.connect(os.environ["DATABASE_URL"]) as worker:
+    worker.execute("SELECT 1 FROM onboarding_tenant FOR UPDATE")
+    result = list(start(customers(2)).rows.order_by("number").values_list("stage", flat=True))
+"""
+
+
+def test_importing_a_running_sheet_again_waits_for_no_tenant(stack, postgres):
+    """A worker locks its tenant and then waits for the batches' turn, so the other order would deadlock."""
+    stack.env["DATABASE_URL"] = postgres.new_database()
+    stack.manage("migrate")
+    stack.manage("createsuperuser", "ana")
+
+    assert stack.evaluate(REIMPORT, timeout=30) == ["skipped", "released"]
+
 
 def ours(sandbox):
     return [tenant.external_id for tenant in sandbox.tenants() if tenant.nome.startswith("Cliente ")]
