@@ -42,6 +42,7 @@ def dispatch(uploads: list[Upload], actor: Actor) -> None:
         for first, *others in (small[start : start + size] for start in range(0, len(small), size)):
             job = enqueue(PARCEL if others else FORWARD, first, actor)
             if others:
+                Job.objects.filter(pk=job.pk).update(subject_name=f"{first} +{len(others)}")
                 Upload.objects.filter(pk__in=[each.pk for each in (first, *others)]).update(parcel=job)
 
 

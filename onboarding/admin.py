@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 
 from onboarding import sync
-from onboarding.models import Agent, Template, TemplateVariable, Tenant
+from onboarding.models import Agent, Attention, Template, TemplateVariable, Tenant
 from onboarding.orders import Pick
 from onboarding.views.tenant import show
 from portal.audit import trail
@@ -70,7 +70,8 @@ class TenantAdmin(MirrorAdmin[Tenant]):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         job = sync.latest()
-        return super().changelist_view(request, {"sync": job, "refreshing": job and job.active})
+        working = (job and job.active) or Tenant.objects.filter(attention=Attention.RUNNING).exists()
+        return super().changelist_view(request, {"sync": job, "refreshing": working})
 
     def detail(self, request: HttpRequest, tenant: Tenant) -> HttpResponse:
         return show(request, tenant)

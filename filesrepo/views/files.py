@@ -103,6 +103,7 @@ def delete(request: HttpRequest) -> HttpResponse:
     if "confirmed" in request.POST:
         with reporting(request):
             deleting.request(files, Actor.of(request))
+            messages.info(request, _("Deletion requested. Each file leaves the list once the platform has deleted it."))
         return redirect(back)
     title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
     context = {"files": files, "several_tenants": len(tenants) > 1, "danger": True}

@@ -217,6 +217,7 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
     replaceable = may_replace and not obstacle
     return {
         "existing": "; ".join(f"{filesizeformat(file.size)}, {moment(file.created_at)}" for file in holders.files),
+        "offered": filesizeformat(offer.size),
         "target": holders.files[0].platform_id if replaceable else "",
         "warnings": [say(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
     }

@@ -44,5 +44,9 @@ class BatchAdmin(MirrorAdmin[Batch]):
     def requested(self, batch: Batch) -> str:
         return moment(batch.created_at)
 
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        moving = Batch.objects.filter(state__in=[Batch.State.PREPARING, Batch.State.RUNNING]).exists()
+        return super().changelist_view(request, {"refreshing": moving})
+
     def detail(self, request: HttpRequest, batch: Batch) -> HttpResponse:
         return show(request, batch)

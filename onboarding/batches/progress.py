@@ -32,7 +32,7 @@ GROUPS = {
     "done": Group(pgettext_lazy("rows", "Provisioned"), "good", (State.PROVISIONED,)),
     "flying": Group(_("In flight"), "busy", UNDER_WAY),
     "waiting": Group(_("Waiting"), "plain", (State.WAITING,)),
-    "failed": Group(_("Need a person"), "bad", (*UNDECIDED, State.INCOMPLETE)),
+    "failed": Group(pgettext_lazy("rows", "Failed"), "bad", (*UNDECIDED, State.INCOMPLETE)),
     # An adopted tenant existed before, so the row's template and variables were never applied.
     "discarded": Group(_("Discarded or adopted"), "plain", (State.DISCARDED, State.ADOPTED)),
     "other": Group(_("Skipped or left out"), "plain"),

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding import applying, decisions, loads, sync, variables
 from onboarding.forms.small import ApplyForm
-from onboarding.models import Tenant
+from onboarding.models import State, Tenant
 from onboarding.next_step import next_step
 from onboarding.orders import Pick
 from portal.audit.trail import Actor
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 ONBOARD = "onboarding.onboard_tenant"
+# Kinds of job whose failure the tenant's own state tells of, until someone settles it.
+IN_STATE = ("create", "batch_create", "load")
 
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
@@ -32,8 +34,10 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "pick": Pick.asked_for(tenant),
         "jobs": jobs,
         "working": next((job for job in jobs if job.active), None),
-        # A failure that the tenant's own state does not already tell of.
-        "failure": jobs[0] if jobs and jobs[0].error not in (None, tenant.problem) and jobs[0].kind != "load" else None,
+        "failure": next(
+            (j for j in jobs[:1] if j.error not in (None, tenant.problem) and j.kind not in IN_STATE), None
+        ),
+        "found": tenant.found if tenant.state == State.CONFLICT else None,
         "variables": tenant.variables.all(),
         "drift": [(sync.DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
     }

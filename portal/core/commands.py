@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from typing import Any
 
 from django.conf import settings
@@ -6,6 +7,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.utils import translation
+from django.utils.translation import gettext, gettext_lazy
 
 from portal import horusbi
 from portal.core import platform
@@ -16,6 +18,12 @@ from portal.vault import installation
 def needs_migrating() -> bool:
     executor = MigrationExecutor(connection)
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def unreadable(path: Path, error: OSError) -> Refused:
+    return Refused(
+        gettext_lazy("%(path)s cannot be read (%(why)s). Check the path."), path=str(path), why=error.strerror
+    )
 
 
 class PortalCommand(BaseCommand):
@@ -31,7 +39,7 @@ class PortalCommand(BaseCommand):
             )
         installation.verify()
         if settings.SANDBOX:
-            self.stderr.write("Using the sandbox: HORUSBI_CLIENT_TOKEN is not set.", style_func=str)
+            self.stderr.write(gettext("Using the sandbox: HORUSBI_CLIENT_TOKEN is not set."), style_func=str)
 
     def execute(self, *args: Any, **options: Any) -> Any:
         language = "pt-br" if (os.environ.get("LC_ALL") or os.environ.get("LANG", "")).startswith("pt") else "en"

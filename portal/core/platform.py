@@ -28,6 +28,8 @@ def explain(error: horusbi.PlatformError) -> Phrase:
     match error:
         case horusbi.RateLimited():
             text = _("The platform asked us to slow down (%(detail)s).")
+        case horusbi.NotSent() if not settings.HORUSBI_API_URL:
+            text = _("The sandbox is not running. Start the portal with `scripts/start` or `up`.")
         case horusbi.NotSent():
             text = _("The platform could not be reached (%(detail)s).")
         case horusbi.Unauthorized(tenant_token=True):

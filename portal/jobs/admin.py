@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -13,7 +15,7 @@ navigation.add(navigation.SYSTEM, 10, _("Jobs"), "admin:jobs_job_changelist", "c
 
 @admin.register(Job)
 class JobAdmin(MirrorAdmin[Job]):
-    list_display = ["title", "subject_name", "status", "attempts", "requester", "requested"]
+    list_display = ["title", "status", "subject_name", "attempts", "requester", "requested"]
     list_filter = ["state", "queue"]
     list_select_related = ["requester"]
     empty_title = _("No jobs yet")
@@ -30,6 +32,9 @@ class JobAdmin(MirrorAdmin[Job]):
     @admin.display(description=_("requested"))
     def requested(self, job: Job) -> str:
         return moment(job.created_at)
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"refreshing": Job.objects.active().exists()})
 
     def detail(self, request: HttpRequest, job: Job) -> HttpResponse:
         return render(request, "jobs/job.html", {"title": str(job), "job": job, "subject": job.subject()})

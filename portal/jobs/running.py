@@ -110,7 +110,7 @@ class Run:
             connection.close()
 
 
-def run_job(job_id: int) -> None:
+def run_job(job_id: int, log_level: int = logging.INFO) -> None:
     """Run one attempt, unless the job is not due or another worker has it."""
     if stopping.is_set() or not (job := _claim(job_id)):
         return
@@ -118,7 +118,7 @@ def run_job(job_id: int) -> None:
     try:
         with leases.holding(job) as lost, suppress(LeaseLost):
             _attempt(Run(job, lost))
-            log.info("%s, attempt %s: %s", job.kind, job.attempts, job.state)
+            log.log(log_level, "%s, attempt %s: %s", job.kind, job.attempts, job.state)
     finally:
         current_job.reset(logged_as)
 
@@ -126,7 +126,8 @@ def run_job(job_id: int) -> None:
 def run_here(job: Job) -> Job:
     """See a job through in this process, or wait for the worker that has it."""
     while job.active:
-        run_job(job.pk)
+        # A command says in its own words how the job went.
+        run_job(job.pk, logging.DEBUG)
         job.refresh_from_db()
         time.sleep(0.1 if job.active else 0)
     return job

@@ -17,7 +17,7 @@ from filesrepo.models import File, Shelf, Stage, Upload
 from portal.audit.models import Event
 from portal.core.phrases import Refused, say
 from portal.jobs.models import Job
-from tests.support.work import drain, reload, step
+from tests.support.work import drain, onboard, reload, step
 
 pytestmark = pytest.mark.database
 CONTENT = os.urandom(50_000)
@@ -251,3 +251,10 @@ def test_scattered_setbacks_do_not_end_a_long_deletion(sandbox, tenant, operator
 
     assert sandbox.files(tenant.platform_id) == []
     assert sum(bool(call.fault) for call in sandbox.calls()) > 12
+
+
+def test_the_command_names_a_request_that_is_not_a_tenant_yet(tenant, tmp_path):
+    onboard("Nova", "77", template=99)
+
+    with pytest.raises(CommandError, match="stands at “Refused”"):
+        call_command("upload", "77", tmp_path)

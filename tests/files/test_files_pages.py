@@ -214,3 +214,13 @@ def test_a_bundle_is_split_by_size_and_refused_unless_it_adds_up(admin_client, o
     assert [send(b"bb"), send(b"bba"), send(b"xxx")] == [409, 204, 409]
     drain()
     assert on_platform() == {"a": sha256(b"a").hexdigest(), "b": sha256(b"bb").hexdigest()}
+
+
+def test_the_upload_of_a_file_that_was_deleted_no_longer_says_stored(admin_client, spooled):
+    upload = spooled("a.txt", b"x")
+    drain()
+    assert "Deleted since" not in admin_client.get(upload.get_absolute_url()).text
+
+    admin_client.post(url("delete"), {"file": reload(upload).file_id, "confirmed": ""})
+    drain()
+    assert "Deleted since" in admin_client.get(upload.get_absolute_url()).text

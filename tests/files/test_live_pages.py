@@ -45,6 +45,9 @@ def begin(sandbox, tenant, spooled, operator):
     return {
         "tenant": lambda n: request_tenant(f"Loja {n}", f"loja-{n}", 99).get_absolute_url(),
         "batch": lambda n: start(customers(2, start=2 * n)).get_absolute_url(),
+        "tenants": lambda n: request_tenant(f"Loja {n}", f"loja-{n}") and "/admin/onboarding/tenant/",
+        "batches": lambda n: start(customers(2, start=2 * n)) and "/admin/batches/batch/",
+        "jobs": lambda n: upload(n) and "/admin/jobs/job/",
         "upload": lambda n: upload(n).get_absolute_url(),
         "uploads": lambda n: upload(n) and "/admin/filesrepo/upload/",
         "tenant's files": lambda n: upload(n) and files_url(tenant.pk),
@@ -60,7 +63,10 @@ def begin(sandbox, tenant, spooled, operator):
     "page",
     [
         "tenant",
+        "tenants",
         "batch",
+        "batches",
+        "jobs",
         "upload",
         "uploads",
         "tenant's files",

@@ -2,6 +2,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from onboarding import decisions
 from onboarding.models import Tenant
 from onboarding.views.tenant import show
 from portal.audit.models import Event
@@ -123,3 +124,17 @@ def test_a_job_that_ends_while_the_page_is_built_leaves_no_stale_state(sandbox, 
     drain()
 
     assert "Correct and resend" in show(request, read_before_the_end).text
+
+
+def test_the_tenant_that_already_existed_is_shown_before_it_is_adopted_and_no_error_after(
+    sandbox, admin_client, operator
+):
+    older = sandbox.add_tenant("Antiga", "1042")
+    tenant = onboard("Nova", "1042")
+
+    comparison = admin_client.get(tenant.get_absolute_url()).text.split('id="comparison"')[1].split("</table>")[0]
+    assert "Antiga" in comparison and f"<code>{older.id}</code>" in comparison
+    assert sandbox.tenant_token(older.id) not in comparison
+
+    decisions.adopt(tenant, operator)
+    assert admin_client.get(tenant.get_absolute_url()).context["failure"] is None

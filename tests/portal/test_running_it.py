@@ -102,3 +102,10 @@ def test_a_request_made_while_redis_is_unwell_is_accepted_and_runs_later(stack, 
     redis_server.start() if trouble == "down" else redis_server.process.send_signal(signal.SIGCONT)
 
     wait_for(lambda: state(stack, pk) == "provisioned", 60)
+
+
+def test_doctor_tells_an_empty_database_from_one_that_does_not_answer(stack):
+    findings = stack.manage("doctor").stdout
+
+    assert "FAIL migrations" in findings and "does not answer" not in findings
+    assert "The sandbox is not running" in findings

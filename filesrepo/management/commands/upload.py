@@ -14,9 +14,9 @@ from rich.console import Console
 from filesrepo import admission, spool, uploads
 from filesrepo.admission import Choice, Offer
 from filesrepo.models import UNDER_WAY, Stage, Upload
-from onboarding.models import Tenant
+from onboarding.models import State, Tenant
 from portal.audit.trail import Actor
-from portal.core.commands import PortalCommand
+from portal.core.commands import PortalCommand, unreadable
 from portal.core.phrases import phrase, say
 from portal.horusbi.files import Files
 from portal.jobs.kinds import Queue
@@ -41,8 +41,11 @@ class Command(PortalCommand):
         parser.add_argument("--wait", action="store_true", help="show progress; exit 0 only if every file is stored")
 
     def handle(self, *args: Any, external_id: str, paths: list[Path], **options: Any) -> None:
-        tenant = Tenant.objects.on_platform().filter(external_id=external_id).first()
-        if tenant is None:
+        tenant = Tenant.objects.filter(external_id=external_id).first()
+        if tenant and not tenant.on_platform and tenant.state != State.DISCARDED:
+            text = _("The request for “%(name)s” stands at “%(state)s”. Finish it in the portal first.")
+            raise CommandError(text % {"name": tenant.name, "state": tenant.get_state_display()})
+        if tenant is None or not tenant.on_platform:
             text = _("No tenant on the platform has the external_id “%(id)s”. Check it, or run sync.")
             raise CommandError(text % {"id": external_id})
         actor = Actor.command()
@@ -68,7 +71,7 @@ class Command(PortalCommand):
             path.open("rb").close()
             return Offer(path.name, path.stat().st_size, version=version(path), choice=choice)
         except OSError as error:
-            raise CommandError(f"{path}: {error.strerror}") from None
+            raise unreadable(path, error) from None
 
     def problem(self, offer: Offer, skip: bool) -> str:
         if offer.refusal:

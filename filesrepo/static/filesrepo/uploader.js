@@ -104,10 +104,11 @@ export function attach(box, changed) {
     report();
   }
 
-  function ask(file, { existing, target, warnings }) {
+  function ask(file, { existing, offered, target, warnings }) {
     const row = box.querySelector("template").content.firstElementChild.cloneNode(true);
     row.querySelector("strong").textContent = file.name;
     row.querySelector("[data-existing]").textContent = existing;
+    row.querySelector("[data-offered]").textContent = offered;
     row.querySelector(".help").hidden = !existing;
     row.querySelector("[data-warnings]").textContent = warnings.join(" ");
     if (!target) row.querySelector("[data-choice=replace]").remove();

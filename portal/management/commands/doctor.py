@@ -1,9 +1,11 @@
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError
+from django.db import Error
 
 from onboarding.models import Tenant
 from portal import health, horusbi
@@ -14,6 +16,7 @@ from portal.horusbi.files import Files
 from portal.vault import installation
 
 CURES = {
+    "migrations": "Run `up` or `migrate`, or `restore` a backup.",
     "database": "Check DATABASE_URL, and that the server is running.",
     "broker": "Check REDIS_URL, and that the server is running.",
     "workers": "Start `up` or `worker`, or restart them.",
@@ -40,12 +43,12 @@ class Command(PortalCommand):
         where = "the sandbox (HORUSBI_CLIENT_TOKEN is not set)" if settings.SANDBOX else settings.HORUSBI_API_URL
         yield "ok", "settings", f"platform {where}, data in {settings.DATA_DIR}"
         parts = health.parts()
+        with suppress(Error):
+            if needs_migrating():
+                parts = {"migrations": "some are not applied", "broker": parts["broker"]}
         for part, how in parts.items():
             yield ("ok", part, "working") if how == "ok" else ("FAIL", part, f"{how}. {CURES[part]}")
-        usable = parts["database"] == "ok"
-        if usable and needs_migrating():
-            usable = False
-            yield "FAIL", "migrations", "some are not applied. Run `up` or `migrate`."
+        usable = parts.get("database") == "ok"
         try:
             if usable:
                 installation.verify()

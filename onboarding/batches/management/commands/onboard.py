@@ -17,8 +17,8 @@ from onboarding.batches.sheets import reading
 from onboarding.models import State, Tenant
 from onboarding.models.tenant import UNDER_WAY
 from portal.audit.trail import Actor
-from portal.core.commands import PortalCommand
-from portal.core.phrases import say
+from portal.core.commands import PortalCommand, unreadable
+from portal.core.phrases import Refused, say
 from portal.jobs.kinds import Queue
 from portal.jobs.models import Worker
 from portal.jobs.running import run_here
@@ -36,7 +36,7 @@ class Command(PortalCommand):
         plan = planning.plan(reading.read(_bytes_of(sheet)))
         self.preview(plan, every_row=dry_run)
         if plan.errors or plan.counts["invalid"]:
-            raise CommandError(intake.HAS_ERRORS)
+            raise Refused(intake.HAS_ERRORS)
         if dry_run:
             return self.stdout.write(_("This was a dry run: nothing was queued."))
         tenants = {line.known.pk for line in plan.lines if line.known}
@@ -113,8 +113,7 @@ def _bytes_of(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(reading.MOST_BYTES + 1)
     except OSError as error:
-        message = _("%(path)s cannot be read (%(why)s). Check the path.")
-        raise CommandError(message % {"path": path, "why": error.strerror}) from None
+        raise unreadable(path, error) from None
 
 
 def _address(batch: Batch) -> str:
