@@ -2,12 +2,14 @@
 
 import io
 import random
+from datetime import timedelta
 from hashlib import sha256
 
 import pytest
 from django.core.management import call_command
+from django.db import connection
 
-from filesrepo import admission, overview, parcels, spool, uploads
+from filesrepo import admission, forwarding, overview, parcels, spool, uploads
 from filesrepo.admission import Choice, Offer
 from filesrepo.models import Shelf, Upload
 from portal.audit.models import Event
@@ -127,6 +129,35 @@ def test_a_name_taken_while_queued_stops_that_file_alone(sandbox, tenant, drop, 
 
     assert [reload(each).state for each in dropped] == ["done", "done", "clashed", "done", "done"]
     assert on_platform() == digests(FIVE | {"nota-2.xml": b"theirs"})
+
+
+def once_all_are_put(sandbox, happening):
+    """Something happens after the last PUT, at the job's next query."""
+    pending = [happening]
+
+    def watch(execute, *query):
+        if pending and len(sandbox.calls(PUT)) == len(FIVE):
+            pending.pop()()
+        return execute(*query)
+
+    return connection.execute_wrapper(watch)
+
+
+def test_a_name_taken_while_the_others_were_sent_is_not_confirmed(sandbox, tenant, drop, on_platform, monkeypatch):
+    monkeypatch.setattr(forwarding, "NAMES_KEEP", timedelta(0))
+    dropped = drop(FIVE)
+    with once_all_are_put(sandbox, lambda: sandbox.add_file(tenant.platform_id, "nota-1.xml", b"theirs")):
+        drain()
+
+    assert (reload(dropped[1]).state, on_platform()) == ("clashed", digests(FIVE | {"nota-1.xml": b"theirs"}))
+
+
+def test_a_file_cancelled_while_the_others_were_sent_is_not_confirmed(sandbox, drop, on_platform, operator):
+    dropped = drop(FIVE)
+    with once_all_are_put(sandbox, lambda: uploads.cancel(dropped[1], operator)):
+        drain()
+
+    assert (reload(dropped[1]).state, sorted(FIVE.keys() - on_platform())) == ("cancelled", ["nota-1.xml"])
 
 
 @pytest.mark.parametrize("which", [0, 3])
