@@ -143,13 +143,21 @@ def sheet(rig):
 
 def start(rig):
     stack = rig.enter_context(Stack(rig.folder / "start", **rig.servers()))
-    stack.up().stop()
     env = stack.env | {"PORTAL_DATA_DIR": str(stack.data)}
     command = [ROOT / "scripts/start", "--port", str(stack.port)]
-    began = time.perf_counter()
-    stack.processes.append(psutil.Popen(command, env=env, stdout=subprocess.DEVNULL))
-    wait_for(stack.healthy)
-    yield Figure("`scripts/start` to healthy, second run", time.perf_counter() - began, " s", 5)
+
+    def until_healthy():
+        began = time.perf_counter()
+        stack.processes.append(process := psutil.Popen(command, env=env, stdout=subprocess.DEVNULL))
+        wait_for(stack.healthy, 600)
+        seconds = time.perf_counter() - began
+        process.terminate()
+        process.wait()
+        return seconds
+
+    # The first run installs and migrates.
+    until_healthy()
+    yield Figure("`scripts/start` to healthy, second run", until_healthy(), " s", 5)
 
 
 def recovery(rig):

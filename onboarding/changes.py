@@ -63,7 +63,7 @@ def set_state(tenant: Tenant, state: State, problem: Phrase | None = None, kind:
 def erase_secrets(*tenants: Tenant) -> None:
     Variable.objects.filter(tenant__in=tenants, secret=True, value__isnull=False).update(value=None)
     # An open "correct and resend" form holds copies.
-    Draft.objects.filter(subject__in=[tenant.get_absolute_url() for tenant in tenants]).delete()
+    Draft.objects.filter(subject__in=[tenant.draft_subject for tenant in tenants]).delete()
 
 
 def derive(tenant: Tenant) -> None:

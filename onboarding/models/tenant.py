@@ -155,6 +155,11 @@ class Tenant(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("admin:onboarding_tenant_change", args=[self.pk])
 
+    @property
+    def draft_subject(self) -> str:
+        """Not its URL: reversing one would load every view into a worker."""
+        return f"tenant:{self.pk}"
+
     def api(self) -> horusbi.Api:
         if not self.token:
             raise Refused(

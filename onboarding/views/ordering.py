@@ -39,7 +39,7 @@ def start(request: HttpRequest, pk: int | None = None) -> HttpResponse:
         if not tenant.correctable:
             return redirect(tenant)
         rows.rows = [Row.of(variable, fixed=False) for variable in tenant.variables.all()]
-        typed, subject = OrderForm.typed_for(tenant), tenant.get_absolute_url()
+        typed, subject = OrderForm.typed_for(tenant), tenant.draft_subject
     draft = drafts.start(
         request,
         PURPOSE,

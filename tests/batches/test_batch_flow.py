@@ -157,7 +157,7 @@ def test_cancelling_discards_what_waits_and_erases_its_secrets(operator):
     rows = [[*row, "segredo"] for row in customers(5)]
     batch = start(rows, "secret:SENHA")
     waiting = Tenant.objects.filter(state=State.WAITING).first()
-    Draft.objects.create(owner=operator.user, subject=waiting.get_absolute_url(), content="segredo")
+    Draft.objects.create(owner=operator.user, subject=waiting.draft_subject, content="segredo")
 
     controls.cancel(batch, operator)
     drain()
