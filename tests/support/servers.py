@@ -98,14 +98,16 @@ class Postgres:
         wait_for(lambda: succeeds(lambda: psycopg.connect(self.url()).close(), psycopg.Error), what="PostgreSQL")
         return self
 
-    def url(self, name="postgres"):
-        return f"postgres://portal@127.0.0.1:{self.port}/{name}"
+    def url(self, name="postgres", user="portal"):
+        return f"postgres://{user}@127.0.0.1:{self.port}/{name}"
 
     def new_database(self):
+        """Its owner is no superuser, as in production."""
         name = f"portal_{uuid.uuid4().hex[:8]}"
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            connection.execute(f"CREATE USER {name}")
+            connection.execute(f"CREATE DATABASE {name} OWNER {name}")
+        return self.url(name, name)
 
     def __exit__(self, *_):
         self.process.send_signal(signal.SIGQUIT)
