@@ -39,11 +39,18 @@ def dispatch(uploads: list[Upload], actor: Actor) -> None:
     for (tenant_id, _sender), small in alike.items():
         backlog = Upload.objects.filter(tenant_id=tenant_id, state__in=UNDER_WAY)[: MOST_FILES * threads]
         size = max(backlog.count() // threads, 1) if len(small) > 1 else 1
-        for first, *others in (small[start : start + size] for start in range(0, len(small), size)):
-            job = enqueue(PARCEL if others else FORWARD, first, actor)
-            if others:
-                Job.objects.filter(pk=job.pk).update(subject_name=f"{first} +{len(others)}")
-                Upload.objects.filter(pk__in=[each.pk for each in (first, *others)]).update(parcel=job)
+        for start in range(0, len(small), size):
+            _enqueue_together(small[start : start + size], actor)
+
+
+def _enqueue_together(uploads: list[Upload], actor: Actor) -> None:
+    first, *others = uploads
+    if not others:
+        enqueue(FORWARD, first, actor)
+        return
+    job = enqueue(PARCEL, first, actor)
+    Job.objects.filter(pk=job.pk).update(subject_name=f"{first} +{len(others)}")
+    Upload.objects.filter(pk__in=[each.pk for each in uploads]).update(parcel=job)
 
 
 def _carry(run: Run) -> None:

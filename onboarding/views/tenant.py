@@ -27,6 +27,7 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     jobs = list(tenant.jobs().defer("secret").select_related("requester").order_by("-pk")[:10])
     # Read after the jobs: if one ended in between, an older row would stay on a page that no longer updates.
     tenant.refresh_from_db()
+    untold_failure = jobs and jobs[0].kind not in IN_STATE and jobs[0].error not in (None, tenant.problem)
     context = {
         "title": tenant.name,
         "tenant": tenant,
@@ -34,9 +35,7 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "pick": Pick.asked_for(tenant),
         "jobs": jobs,
         "working": next((job for job in jobs if job.active), None),
-        "failure": next(
-            (j for j in jobs[:1] if j.error not in (None, tenant.problem) and j.kind not in IN_STATE), None
-        ),
+        "failure": jobs[0] if untold_failure else None,
         "found": tenant.found if tenant.state == State.CONFLICT else None,
         "variables": tenant.variables.all(),
         "drift": [(sync.DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
