@@ -114,7 +114,7 @@ def admit(tenant: Tenant, offers: list[Offer], actor: Actor) -> None:
             owner=actor.user,
             sender=actor.remember(),
             replaces=replaces,
-            agreed_in=consent.this_copy() if replaces else "",
+            agreed_in=consent.stamp() if replaces else "",
         )
         held[name] = names.Holders(upload=offer.upload)
         room -= offer.size

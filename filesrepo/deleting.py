@@ -11,13 +11,13 @@ from filesrepo.models import File
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import phrase
 from portal.horusbi.files import Files
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 DELETED = trail.action("file.deleted", _("Deleted a file"))
 WRITEBACK = _(

@@ -184,8 +184,8 @@ class Forwarding:
     def replace(self, target: File) -> None:
         """Sending the same content twice is harmless, so a lost answer is settled by doing it again."""
         upload = self.upload
-        if upload.agreed_in != consent.this_copy():
-            raise self.clash(consent.RESTORED)
+        if why := consent.lapsed(upload.agreed_in):
+            raise self.clash(why)
         if spool.stat(upload)[0] != upload.size:
             raise spool.Stalled
         self.save(state=Stage.COMMITTING, platform_id=target.platform_id)

@@ -40,6 +40,10 @@ class Shelf(models.Model):
     def get_absolute_url(self) -> str:
         return files_url(self.pk)
 
+    @property
+    def job_group(self) -> int:
+        return self.tenant_id
+
 
 class Origin(models.TextChoices):
     API = "api", "API"
@@ -101,6 +105,10 @@ class File(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("admin:filesrepo_file_change", args=[self.pk])
+
+    @property
+    def job_group(self) -> int:
+        return self.tenant_id
 
 
 class Tombstone(models.Model):
@@ -178,6 +186,10 @@ class Upload(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("admin:filesrepo_upload_change", args=[self.pk])
+
+    @property
+    def job_group(self) -> int:
+        return self.tenant_id
 
     @property
     def under_way(self) -> bool:

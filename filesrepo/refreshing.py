@@ -12,13 +12,13 @@ from filesrepo.models import Shelf
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit.trail import Actor
-from portal.core import platform
 from portal.core.phrases import Phrase, Refused
 from portal.horusbi.files import Files
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 STALE_AFTER = timedelta(minutes=5)
 ROUND_EVERY = timedelta(minutes=15)

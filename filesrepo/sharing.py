@@ -10,12 +10,12 @@ from filesrepo import mirror
 from filesrepo.models import File, Link
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import Refused
 from portal.horusbi.files import SHORTEST_LINK, Files
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 SIGNED = trail.action("file.link_signed", _("Made a signed link"), exposes=True)
 LINK_REVEALED = trail.action("file.link_revealed", _("Revealed a signed link"), exposes=True)

@@ -84,7 +84,7 @@ def retry(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, targe
         upload.search_text, upload.replaces, upload.platform_id = fold(upload.name), "", ""
     elif choice == Choice.REPLACE and offer.replaceable:
         upload.replaces, upload.platform_id = offer.holders.files[0].platform_id, ""
-        upload.agreed_in = consent.this_copy()
+        upload.agreed_in = consent.stamp()
     elif offer.holders.upload:
         raise Refused(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
     if choice:

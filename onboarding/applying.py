@@ -11,11 +11,11 @@ from onboarding.models import Agent, State, Template, Tenant
 from onboarding.orders import Pick
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run, Wait
+from portal.upstream import platform
 
 APPLIED = trail.action("tenant.template_applied", _("Asked to apply a template"))
 
@@ -34,7 +34,6 @@ def _apply(run: Run) -> None:
     with recording(run) as tenant:
         run.job.progress["sent_at"] = time.time()
         run.note(_("Sent the request to the platform."))
-    run.release_connection()
     try:
         outcome = horusbi.apply_template(tenant.api(), horusbi.TemplateRef(**run.job.arguments["ref"]))
     except horusbi.NotSent:

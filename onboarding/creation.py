@@ -13,12 +13,12 @@ from onboarding import answers
 from onboarding.changes import editing, recording, set_state
 from onboarding.models import State, Tenant
 from portal import horusbi
-from portal.core import platform
 from portal.core.phrases import Phrase, phrase
 from portal.horusbi import Cause
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.running import Run, Wait
+from portal.upstream import platform
 
 REFUSALS = {
     Cause.NAME: _("Another tenant on the platform, perhaps another company's, has this name. Add the customer's id."),
@@ -90,7 +90,6 @@ def _send(run: Run) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None] |
         ]
         agent_token = tenant.shared_agent.token if tenant.shared_agent else None
 
-    run.release_connection()
     try:
         theirs, outcome = platform.client().create(
             name=tenant.name,
@@ -190,7 +189,6 @@ def _repair(run: Run, tenant: Tenant) -> None:
         tenant.repair_sent_at, run.job.progress["repairing"] = timezone.now(), True
         run.note(_("Applying the template once more."))
 
-    run.release_connection()
     try:
         outcome = horusbi.apply_template(tenant.api(), tenant.template_ref)
     except horusbi.NotSent:

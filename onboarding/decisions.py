@@ -7,11 +7,11 @@ from onboarding.changes import deciding, erase_secrets, recording, set_state
 from onboarding.models import State, Tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 RETRIED = trail.action("tenant.retried", _("Retried a request"))
 DISCARDED = trail.action("tenant.discarded", _("Discarded a request"))

@@ -7,12 +7,12 @@ from onboarding.changes import deciding, editing, recording
 from onboarding.models import Load, Tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import Phrase, Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 REQUESTED = trail.action("tenant.load_requested", _("Requested a load"))
 LEFT = trail.action("tenant.load_left", _("Left the first load to the schedule"))

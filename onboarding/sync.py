@@ -13,11 +13,11 @@ from onboarding.decisions import ADOPTED
 from onboarding.models import State, Tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 from portal.vault.keys import fingerprint
 
 DRIFT_SEEN = trail.action("tenant.drift_seen", _("Acknowledged changes made on the platform"))

@@ -7,12 +7,12 @@ from onboarding.models import TemplateVariable, Tenant, Variable
 from onboarding.orders import Value
 from portal import horusbi
 from portal.audit import trail
-from portal.core import platform
 from portal.core.phrases import Refused, require
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+from portal.upstream import platform
 
 CHANGED = trail.action("tenant.variables_changed", _("Changed variables"))
 CONFIRMED = trail.action("tenant.variables_confirmed", _("Accepted the variables as they are"))

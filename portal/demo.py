@@ -7,11 +7,11 @@ from onboarding import orders, sync, tokens
 from onboarding.models import Agent, Template, Tenant
 from onboarding.orders import Order, Pick, Value
 from portal.audit.trail import Actor
-from portal.core import platform
 from portal.jobs.models import Job
 from portal.jobs.running import run_here
 from portal.sandbox import catalogue
 from portal.sandbox.control import Sandbox
+from portal.upstream import platform
 
 API_VARIABLES: list[dict[str, object]] = [
     {"key": "API_KEY", "description": "Chave da API do cliente", "secret": True, "required": True},

@@ -94,6 +94,7 @@ INSTALLED_APPS = [
     "onboarding",
     "onboarding.batches",
     "portal.jobs",
+    "portal.upstream",
     "portal.audit",
     "portal.vault",
     "portal.ui",

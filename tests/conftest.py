@@ -1,7 +1,9 @@
 import os
 import socket
+import time
 
 import pytest
+import time_machine
 
 from onboarding import tokens
 from onboarding.models import Agent, Template
@@ -9,6 +11,7 @@ from portal.audit.trail import Actor
 from portal.sandbox import catalogue
 from portal.sandbox.control import running
 from tests.support import browser
+from tests.support.clock import Clock
 from tests.support.servers import NotInstalled, Postgres, Redis
 from tests.support.stack import IMPATIENT, Stack
 
@@ -50,6 +53,13 @@ def sandbox(sandbox_server, settings):
     sandbox_server.reset()
     settings.HORUSBI_API_URL = sandbox_server.url
     return sandbox_server
+
+
+@pytest.fixture
+def clock():
+    """Moves this process's wall clock. The sandbox has its own: see `advance_clock`."""
+    with time_machine.travel(time.time()) as traveller:
+        yield Clock(traveller)
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template
 from portal import horusbi
-from portal.core import platform
 from portal.core.phrases import Refused
 from portal.jobs.kinds import Queue
 from portal.jobs.models import Job, JobQuerySet
+from portal.upstream import platform
 from portal.vault.fields import EncryptedField
 
 
@@ -159,6 +159,10 @@ class Tenant(models.Model):
     def draft_subject(self) -> str:
         """Not its URL: reversing one would load every view into a worker."""
         return f"tenant:{self.pk}"
+
+    @property
+    def job_group(self) -> int:
+        return self.pk
 
     def api(self) -> horusbi.Api:
         if not self.token:

@@ -12,10 +12,10 @@ from onboarding.forms.small import SharedAgentForm, TokenForm
 from onboarding.models import Agent, Tenant
 from portal import horusbi
 from portal.audit.trail import Actor
-from portal.core import platform
 from portal.core.phrases import Refused, say
 from portal.horusbi.files import Files
 from portal.ui.pages import ask, button, page, reporting
+from portal.upstream import platform
 from portal.vault import drafts
 from portal.vault.reveal import reveal
 

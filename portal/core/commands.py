@@ -10,8 +10,8 @@ from django.utils import translation
 from django.utils.translation import gettext, gettext_lazy
 
 from portal import horusbi
-from portal.core import platform
 from portal.core.phrases import Refused, say
+from portal.upstream import platform
 from portal.vault import installation
 
 

@@ -1,9 +1,9 @@
 """The HorusBI API client. Every guess about the platform lives here and is listed in docs/platform.md."""
 
-from .errors import Cause, NotSent, PlatformError, RateLimited, Refusal, Unauthorized, UnknownOutcome
+from .api import Api
+from .errors import Cause, NotSent, PlatformError, RateLimited, Redirected, Refusal, Unauthorized, UnknownOutcome
 from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable, means_failed
 from .tenants import Tenants, apply_template, run_load
-from .transport import Api
 
 __all__ = [
     "Agent",
@@ -14,6 +14,7 @@ __all__ = [
     "Override",
     "PlatformError",
     "RateLimited",
+    "Redirected",
     "Refusal",
     "TemplateRef",
     "Tenant",

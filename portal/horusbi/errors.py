@@ -79,6 +79,10 @@ class Refusal(PlatformError):
         return self.cause in (Cause.NAME, Cause.VARIABLES, Cause.REPEATED_KEY, Cause.BOTH_TEMPLATES)
 
 
+class Redirected(Refusal):
+    """Never followed: a redirect would turn a POST into a GET, and could carry the token elsewhere."""
+
+
 class Unauthorized(Refusal):
     created_nothing = True
 

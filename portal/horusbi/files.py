@@ -8,9 +8,9 @@ from urllib.parse import quote
 from pydantic import AwareDatetime, Field
 
 from . import storage
+from .api import Api
 from .errors import Cause, Refusal
 from .shapes import Shape
-from .transport import Api
 
 LARGEST_FILE = 2**31 - 1
 # The route's limit is given as "~1 GB", and may cut a file without saying so. This is the smaller reading.

@@ -2,9 +2,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from .api import Api
 from .errors import Cause, Refusal, UnknownOutcome
 from .shapes import Outcome, Shape, TemplateRef, Tenant, Variable, wire_id
-from .transport import Api
 
 PAGE_SIZE = 200
 

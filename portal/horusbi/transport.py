@@ -2,14 +2,11 @@
 
 import contextlib
 import functools
-import json
-import re
 import socket
 import ssl
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
@@ -20,7 +17,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
-from .errors import Cause, NotSent, RateLimited, Refusal, Unauthorized, UnknownOutcome, cause_of
+from .errors import NotSent, UnknownOutcome
 
 CONNECT_TIMEOUT = 10
 BLOCK_SIZE = 1 << 20
@@ -32,8 +29,6 @@ KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     if hasattr(socket, name)
 ]
 
-# (route, seconds) of this process's latest calls, for the status page.
-recent_calls: deque[tuple[str, float]] = deque(maxlen=200)
 _thread = threading.local()
 
 
@@ -71,6 +66,8 @@ class Answer:
     status: int
     body: bytes = field(repr=False)
     retry_after: float | None
+    # The Date header: the time by the server's own clock.
+    date: str | None
 
 
 def exchange(
@@ -90,7 +87,8 @@ def exchange(
     options |= _environment(*urlsplit(url)[:2])
     try:
         with _session(fresh) as session, session.request(method, url, **options, **content) as response:  # type: ignore[arg-type]
-            return Answer(response.status_code, _read(response, time.monotonic() + timeout), _retry_after(response))
+            body = _read(response, time.monotonic() + timeout)
+            return Answer(response.status_code, body, _retry_after(response), response.headers.get("Date"))
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         failure = _sort(error)
     # Raised out here so that the library's error, which quotes the URL, is not chained to it.
@@ -124,53 +122,3 @@ def _sort(error: Exception) -> NotSent | UnknownOutcome:
         return NotSent("untrusted certificate")
     timed_out = isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError)
     return UnknownOutcome("time-out" if timed_out else "connection lost")
-
-
-@dataclass(frozen=True)
-class Api:
-    """The platform as the holder of one token sees it."""
-
-    url: str
-    token: str = field(repr=False)
-    apply_timeout: float = 180
-
-    def call(
-        self, method: str, path: str, *, timeout: float = 30, secrets: Iterable[str | None] = (), **content: Any
-    ) -> dict[str, Any]:
-        """Return the envelope of a success. `secrets` are masked should the platform quote them in an error."""
-        began = time.monotonic()
-        answer = exchange(method, self.url + path, token=self.token, timeout=timeout, **content)
-        recent_calls.append((f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic() - began))
-        try:
-            envelope = json.loads(answer.body)
-        except (ValueError, RecursionError):
-            envelope = None
-        if not isinstance(envelope, dict):
-            envelope = {}
-
-        if 200 <= answer.status < 300 and "data" in envelope and envelope.get("status") != "error":
-            return envelope
-        if answer.status == 429:
-            raise RateLimited(answer.retry_after)
-        said = str(envelope.get("message") or "")
-        message = _mask(said, [self.token, *secrets])
-        if answer.status == 401:
-            raise Unauthorized(message or "HTTP 401", tenant_token=path.startswith("/tenant/"))
-        cause = cause_of(said)
-        if cause is Cause.OTHER and b"AGENT_OFFLINE" in answer.body:
-            cause = Cause.AGENT_OFFLINE
-        client_error = 400 <= answer.status < 500 and answer.status != 408
-        if envelope.get("status") == "error" and (client_error or cause is not Cause.OTHER):
-            raise Refusal(message or f"HTTP {answer.status}", answer.status, cause)
-        unknown = UnknownOutcome(f"HTTP {answer.status}: {message}" if message else f"HTTP {answer.status}")
-        unknown.retry_after, unknown.over = answer.retry_after, answer.status == 500 and "message" in envelope
-        raise unknown
-
-
-def _mask(message: str, secrets: Iterable[str | None]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        spellings = (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-        pattern = "|".join(map(re.escape, spellings))
-        # A very short secret is masked only as a whole word, or it would garble the message.
-        message = re.sub(pattern if len(secret) > 3 else rf"(?<!\w)(?:{pattern})(?!\w)", "•••", message)
-    return message.replace("\0", "")[:500]

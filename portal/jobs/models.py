@@ -46,6 +46,8 @@ class Job(models.Model):
     subject_type = models.CharField(max_length=60, blank=True)
     subject_id = models.BigIntegerField(default=0)
     subject_name = models.TextField(_("subject"), blank=True)
+    # The subject's `job_group`, which is its tenant. Groups share a worker's threads: see `fairness`.
+    group = models.BigIntegerField(null=True)
     requester = models.ForeignKey(
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", verbose_name=_("requested by")
     )
@@ -58,6 +60,8 @@ class Job(models.Model):
     setbacks = models.PositiveIntegerField(default=0)
     # While queued, the time of the next attempt; while running, the end of the lease.
     due_at = models.DateTimeField(default=timezone.now)
+    # It waits for the end of an outage, and not for a time.
+    held = models.BooleanField(default=False)
     lease = models.UUIDField(null=True)
     published_at = models.DateTimeField(null=True)
     progress = models.JSONField(default=dict)
@@ -82,6 +86,7 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["state", "queue", "due_at"], name="job_due"),
             models.Index(fields=["subject_type", "subject_id"], name="job_subject"),
+            models.Index(fields=["queue"], condition=models.Q(held=True), name="job_held"),
         ]
 
     def __str__(self) -> str:
@@ -133,6 +138,16 @@ class Worker(models.Model):
     key = models.CharField(max_length=64, blank=True)
 
     objects = WorkerQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+
+
+class WorkerPresence(models.Model):
+    """One row: when any worker last ran, and when the latest long time without one ended."""
+
+    seen_at = models.DateTimeField()
+    returned_at = models.DateTimeField(null=True)
 
     class Meta:
         default_permissions = ()

@@ -23,10 +23,10 @@ def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = No
     if job := same.first():
         return job
     if kind.overwrites:
-        arguments["agreed_in"] = consent.this_copy()
+        arguments["agreed_in"] = consent.stamp()
     job = Job(kind=kind.name, queue=kind.queue, requester=actor.user, arguments=arguments, secret=secret)
     job.subject_type, job.subject_id = subject_columns(subject).values()
-    job.subject_name = str(subject or "")
+    job.subject_name, job.group = str(subject or ""), getattr(subject, "job_group", None)
     job.published_at = job.created_at
     try:
         with transaction.atomic():

@@ -11,18 +11,18 @@ from copy import deepcopy
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from django.db import OperationalError, connection, transaction
+from django.db import OperationalError, transaction
 from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from portal import horusbi
 from portal.audit.trail import Actor
-from portal.core import platform
 from portal.core.phrases import Phrase, Refused, phrase
 from portal.jobs import consent, leases, queueing
 from portal.jobs.kinds import KINDS
 from portal.jobs.models import Job
+from portal.upstream import platform
 from portal.vault.logs import current_job
 
 if TYPE_CHECKING:
@@ -104,11 +104,6 @@ class Run:
         if stopping.is_set():
             raise Wait(phrase(_("The worker is stopping; another will carry on.")), 0)
 
-    def release_connection(self) -> None:
-        """Call before a long wait, so that waiting threads do not use up PostgreSQL's connections."""
-        if connection.vendor == "postgresql" and not connection.in_atomic_block:
-            connection.close()
-
 
 def run_job(job_id: int, log_level: int = logging.INFO) -> None:
     """Run one attempt, unless the job is not due or another worker has it."""
@@ -150,8 +145,8 @@ def _attempt(run: Run) -> None:
     try:
         if run.job.setbacks > kind.max_setbacks:
             raise Refused(_("Workers kept stopping in the middle of this job. Check their logs, then try again."))
-        if kind.overwrites and run.job.arguments.get("agreed_in") != consent.this_copy():
-            raise Refused(consent.RESTORED)
+        if kind.overwrites and (why := consent.lapsed(run.job.arguments.get("agreed_in", ""))):
+            raise Refused(why)
         kind.work(run)
         if run.job.active:
             _end(run, None)

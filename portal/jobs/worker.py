@@ -18,10 +18,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
-from portal.horusbi.transport import recent_calls
 from portal.jobs import leases, queueing, running
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
+from portal.upstream.platform import recent_calls
 from portal.vault import keys
 
 log = logging.getLogger(__name__)

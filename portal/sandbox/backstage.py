@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import mimetypes
+import random
 import sqlite3
 import threading
 import uuid
@@ -11,7 +12,7 @@ from typing import Any
 
 from . import catalogue, files, routes, storage, tenants
 from . import variables as tenant_variables
-from .faults import Fault
+from .faults import EVERY_ROUTE, Fault
 from .records import File
 from .wire import Refusal, Reply, failure, success
 from .world import World
@@ -49,14 +50,18 @@ class Backstage:
             self.world.options = replace(self.world.options, **options)
 
     def fault(self, route: str, **details: Any) -> None:
-        _require(route, routes.ROUTES, "route")
+        _require(route, {EVERY_ROUTE, *routes.ROUTES}, "route")
         self.world.script.add(Fault(route, **details))
+
+    def clear_faults(self) -> None:
+        self.world.script.clear()
 
     def chaos(self, seed: int, odds: dict[str, dict[str, float]], seconds: float) -> None:
         faults = {}
         for route, kinds in odds.items():
             _require(route, routes.ROUTES, "route")
-            faults[route] = [Fault(route, kind, seconds=seconds, probability=kinds[kind]) for kind in kinds]
+            dice = random.Random(f"{seed} {route} oddities")
+            faults[route] = [Fault(route, kind, seconds=seconds, probability=kinds[kind], dice=dice) for kind in kinds]
         self.world.script.campaign(seed, faults)
 
     def calls(self, route: str | None) -> list[Json]:

@@ -15,6 +15,8 @@ from typing import Any
 from .catalogue import CLIENT_TOKEN, DEFAULT_TEMPLATE
 from .records import Call, File, Tenant
 
+ALWAYS = 10**9
+
 
 class SandboxError(Exception):
     """The sandbox refused a control call, or did not start."""
@@ -32,21 +34,17 @@ class Sandbox:
     def configure(self, **options: Any) -> None:
         self._call("configure", **options)
 
-    def fault(
-        self,
-        route: str,
-        kind: str,
-        *,
-        times: int = 1,
-        after: int = 0,
-        match: str = "",
-        seconds: float = 0,
-        status: int | None = None,
-    ) -> None:
-        """Spoil `times` calls whose path or JSON body contains `match`, once `after` of them have passed."""
-        self._call(
-            "fault", route=route, kind=kind, times=times, after=after, match=match, seconds=seconds, status=status
-        )
+    def fault(self, route: str, kind: str, **details: Any) -> None:
+        """Spoil the next call on a route. `details` are the other fields of `faults.Fault`, such as `times`."""
+        self._call("fault", route=route, kind=kind, **details)
+
+    def outage(self, kind: str = "html", *, status: int = 503, tenant_id: int | str | None = None) -> None:
+        """Spoil every call, or every call with one tenant's token, until `clear_faults`."""
+        self.fault("*", kind, times=ALWAYS, status=status, tenant_id=tenant_id and int(tenant_id))
+
+    def clear_faults(self) -> None:
+        """End the scripted faults. Calls that hang are cut off."""
+        self._call("clear_faults")
 
     def drop_next_answer(self, route: str) -> None:
         self.fault(route, "drop_after")

@@ -5,8 +5,10 @@ import random
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from . import oddities
 from .wire import Hangup, Reply, Request, failure, storage_failure
 
 ANYWHERE = (
@@ -22,7 +24,13 @@ ANYWHERE = (
     "unauthorized",
     "delay",
     "delay_after",
+    "hang",
+    "answer_before",
+    "answer_after",
+    "edit",
+    "odd",
 )
+EVERY_ROUTE = "*"
 # The endpoints act these out themselves.
 ONLY_ON = {
     "fail_apply": ("POST /tenants", "POST /tenant/templates/apply"),
@@ -41,13 +49,19 @@ class Fault:
     seconds: float = 0
     status: int | None = None
     probability: float = 1
+    tenant_id: int | None = None
+    body: Any = None
+    edits: dict[str, Any] = field(default_factory=dict)
+    remove: list[str] = field(default_factory=list)
+    dice: random.Random = field(default_factory=lambda: random.Random(0))
+    cleared: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
         if self.kind not in ANYWHERE and self.route not in ONLY_ON.get(self.kind, ()):
             raise ValueError(f"No fault {self.kind!r} on {self.route!r}")
 
     def matches(self, request: Request) -> bool:
-        if self.route != request.route:
+        if self.route not in (request.route, EVERY_ROUTE) or self.tenant_id not in (None, request.tenant_id):
             return False
         return self.match in request.path or self.match in json.dumps(request.json, ensure_ascii=False)
 
@@ -61,6 +75,11 @@ class Script:
     def add(self, fault: Fault) -> None:
         with self._lock:
             self._faults.append(fault)
+
+    def clear(self) -> None:
+        with self._lock:
+            while self._faults:
+                self._faults.pop().cleared.set()
 
     def campaign(self, seed: int, faults: dict[str, list[Fault]]) -> None:
         # One generator a route, so that traffic elsewhere does not change a route's sequence.
@@ -123,6 +142,18 @@ def play(fault: Fault, request: Request, work: Callable[[], Reply], sleep: Calla
             reply = work()
             sleep(fault.seconds)
             return reply
+        case "hang":
+            while not fault.cleared.is_set():
+                sleep(0.1)
+            raise Hangup
+        case "answer_before" | "answer_after":
+            if fault.kind == "answer_after":
+                work()
+            return Reply(fault.status or 200, json.dumps(fault.body).encode())
+        case "edit":
+            return oddities.edit(work(), fault.edits, fault.remove)
+        case "odd":
+            return oddities.spoil_one_field(work(), fault.dice)
         case "reset_midway":
             request.body.cut_midway = True
     return work()

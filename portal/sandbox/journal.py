@@ -24,6 +24,7 @@ class Journal:
             fields=list(request.json),
             template={key: request.json[key] for key in ("templateId", "templateGroupId") if key in request.json},
             fault=request.fault,
+            tenant_id=request.tenant_id,
         )
         with self._lock:
             self._calls.append(call)

@@ -54,3 +54,4 @@ class Call:
     fields: list[str] = field(default_factory=list)
     template: dict[str, Any] = field(default_factory=dict)
     fault: str | None = None
+    tenant_id: int | None = None  # Whose Tenant Token it carried

@@ -47,6 +47,7 @@ def resolve(method: str, path: str) -> tuple[str, str]:
 
 
 def answer(world: World, request: Request) -> Reply:
+    request.tenant_id = world.owner("tenant", request.bearer) if request.route in FOR_A_TENANT else None
     fault = world.script.pick(request)
     request.fault = fault.kind if fault else None
     call = world.journal.begin(request)
@@ -71,8 +72,8 @@ def _work(world: World, request: Request) -> Reply:
             return FOR_ANYONE[route](world, request)
         if route in FOR_THE_CLIENT and request.bearer == CLIENT_TOKEN:
             return FOR_THE_CLIENT[route](world, request)
-        if route in FOR_A_TENANT and (tenant_id := world.owner("tenant", request.bearer)):
-            return FOR_A_TENANT[route](world, request, tenant_id)
+        if request.tenant_id:
+            return FOR_A_TENANT[route](world, request, request.tenant_id)
     except Refusal as refusal:
         return failure(world.options.refusal_status if route in TENANT_WRITES else refusal.status, str(refusal))
     return failure(401, "Unauthorized")

@@ -93,6 +93,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _send(self, reply: Reply, closing: bool) -> None:
         headers = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body)), **reply.headers}
+        headers["Date"] = self.date_time_string(self.server.backstage.world.now())
         if closing:
             headers["Connection"] = "close"
         lines = [f"HTTP/1.1 {reply.status} {self.responses.get(reply.status, ('Unknown',))[0]}"]

@@ -121,6 +121,8 @@ class Request:
     file_id: str = ""
     json: dict[str, Any] = field(default_factory=dict)
     fault: str | None = None
+    # Whose Tenant Token it carries.
+    tenant_id: int | None = None
 
     @property
     def bearer(self) -> str:

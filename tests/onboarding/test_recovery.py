@@ -13,7 +13,7 @@ from tests.support.work import drain, onboard, reload, request_tenant, step
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
 CREATE, APPLY = "POST /tenants", "POST /tenant/templates/apply"
-UNKNOWN = ["drop_before", "drop_after", "error_before", "error_after", "gateway_timeout", "html", "garbage", "redirect"]
+UNKNOWN = ["drop_before", "drop_after", "error_before", "error_after", "gateway_timeout", "html", "garbage"]
 SECRETS = {"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"}
 
 

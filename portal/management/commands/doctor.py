@@ -9,10 +9,10 @@ from django.db import Error
 
 from onboarding.models import Tenant
 from portal import health, horusbi
-from portal.core import platform
 from portal.core.commands import PortalCommand, needs_migrating
 from portal.core.phrases import say
 from portal.horusbi.files import Files
+from portal.upstream import platform
 from portal.vault import installation
 
 CURES = {

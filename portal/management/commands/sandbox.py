@@ -5,10 +5,10 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 
 from portal import horusbi, processes
-from portal.core import platform
 from portal.sandbox import catalogue
 from portal.sandbox.control import Sandbox
 from portal.sandbox.server import serve
+from portal.upstream import platform
 
 
 class Command(BaseCommand):

@@ -1,10 +1,23 @@
 """The platform that this portal is set up for, and its errors in plain words."""
 
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from portal import horusbi
+from portal.core.db import release_connection
 from portal.core.phrases import Phrase, phrase
+
+recent_calls: deque[tuple[str, float]] = deque(maxlen=200)
+
+
+class Unavailable(horusbi.NotSent):
+    """The call was held back, because the platform is down or rejects the client token."""
 
 
 def api_url() -> str:
@@ -17,7 +30,20 @@ def api_url() -> str:
 
 
 def api(token: str) -> horusbi.Api:
-    return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT)
+    return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT, watch=_watch)
+
+
+@contextmanager
+def _watch(method: str, path: str) -> Iterator[None]:
+    release_connection()
+    began = time.monotonic()
+    yield
+    recent_calls.append((f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic() - began))
+
+
+def unwatched_api(token: str) -> horusbi.Api:
+    """For checks, which must reach the platform during an outage and may have no database."""
+    return horusbi.Api(api_url(), token)
 
 
 def client() -> horusbi.Tenants:
@@ -36,6 +62,8 @@ def explain(error: horusbi.PlatformError) -> Phrase:
             text = _("The platform rejected the Tenant Token (%(detail)s). Enter the current one on the tenant's page.")
         case horusbi.Unauthorized():
             text = _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart.")
+        case horusbi.Redirected():
+            text = _("The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL and restart.")
         case horusbi.Refusal():
             text = _("The platform refused: “%(detail)s”")
         case _:

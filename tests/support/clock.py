@@ -1,0 +1,16 @@
+from django.utils import timezone
+
+from portal.jobs import consent
+from portal.jobs.models import WorkerPresence
+
+
+class Clock:
+    def __init__(self, traveller):
+        self.traveller = traveller
+
+    def advance(self, seconds, *, workers=True):
+        """A negative number steps back. With `workers=False`, none was running in that time."""
+        consent.note_worker()
+        self.traveller.shift(seconds)
+        if workers:
+            WorkerPresence.objects.update(seen_at=timezone.now())
