@@ -14,6 +14,8 @@ from django.utils.translation import gettext as _
 
 from portal.access import sessions
 
+DEFAULT_MAX_BODY_SIZE = 5 * 2**19
+FORM_TYPES = {"application/x-www-form-urlencoded", "multipart/form-data"}
 BEFORE_SECOND_FACTOR = {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language", "healthz"}
 
 
@@ -34,20 +36,37 @@ class ClientAddress(MiddlewareMixin):
 
 
 class BodyLimit(MiddlewareMixin):
-    """Django puts no limit on file parts. This must come before the CSRF check, which reads them."""
+    """Refuses a body that is larger than its view takes; see `max_body_size`.
 
-    def process_view(self, request: HttpRequest, *view: Any) -> HttpResponse | None:
+    Django's own limit is one for all views, and leaves out file parts. This must come before the CSRF check, which
+    reads a form whoever sent it.
+    """
+
+    def process_view(self, request: HttpRequest, view: Any, *arguments: Any) -> HttpResponse | None:
         length = request.META.get("CONTENT_LENGTH") or "0"
-        limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        if not length.isdecimal() or int(length) <= limit:
+        if not length.isdecimal() or int(length) <= DEFAULT_MAX_BODY_SIZE:
             return None
+        limit = getattr(view, "max_body_size", DEFAULT_MAX_BODY_SIZE)
         area = request.resolver_match.namespace if request.resolver_match else ""
-        if area == "filesrepo" and request.method == "PATCH":
-            # An upload's view checks who is sending, and streams no more than the declared length.
+        if limit == DEFAULT_MAX_BODY_SIZE and area == "filesrepo" and request.method == "PATCH":
             return None
-        if area == "batches" and request.user.has_perm("batches.run_batch"):
+        if limit == DEFAULT_MAX_BODY_SIZE and area == "batches" and request.user.has_perm("batches.run_batch"):
             limit = settings.FILE_UPLOAD_MAX_MEMORY_SIZE
-        return render(request, "access/too_large.html", status=413) if int(length) > limit else None
+        # Any other body stays unread until the view has checked who is asking.
+        if request.content_type in FORM_TYPES and (limit is None or not _may_use(request, view)):
+            limit = DEFAULT_MAX_BODY_SIZE
+        if limit is None or int(length) <= limit:
+            return None
+        return render(request, "access/too_large.html", {"limit": limit}, status=413)
+
+
+def _may_use(request: HttpRequest, view: Any) -> bool:
+    user = request.user
+    return user.is_staff and not _lacks_second_factor(request) and user.has_perms(getattr(view, "permissions", ()))
+
+
+def _lacks_second_factor(request: HttpRequest) -> bool:
+    return bool(settings.REQUIRE_TOTP) and not sessions.passed_second_factor(request)
 
 
 class SessionGuard(MiddlewareMixin):
@@ -56,7 +75,7 @@ class SessionGuard(MiddlewareMixin):
     def process_view(self, request: HttpRequest, *view: Any) -> HttpResponse | None:
         if not request.user.is_authenticated:
             return None
-        unproven = settings.REQUIRE_TOTP and not sessions.passed_second_factor(request)
+        unproven = _lacks_second_factor(request)
         # An app that was set up in another session proves nothing about this one.
         if sessions.age(request) > settings.SESSION_COOKIE_AGE or (unproven and is_mfa_enabled(request.user)):
             auth.logout(request)

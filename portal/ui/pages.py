@@ -46,6 +46,19 @@ def button(*permissions: str) -> Callable[[View], View]:
     return lambda view: page(*permissions)(require_POST(view))
 
 
+def max_body_size(size: int | None) -> Callable[[View], View]:
+    """Let a page take a body of up to `size` bytes, in place of 2.5 MB, from those who may use it.
+
+    None is for a view that streams the body itself: it takes any size, but no larger forms, which are read into memory.
+    """
+
+    def decorate(view: View) -> View:
+        view.max_body_size = size  # type: ignore[attr-defined]
+        return view
+
+    return decorate
+
+
 @contextmanager
 def reporting(request: HttpRequest, success: "StrOrPromise" = "") -> Iterator[None]:
     """Turn a workflow's refusal, or its success, into a message on the next page."""
