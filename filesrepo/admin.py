@@ -7,9 +7,9 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo import deleting, overview, refreshing, search
-from filesrepo.models import NEWEST_FIRST, UNDER_WAY, File, Upload
+from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Stage, Upload
 from filesrepo.views import files, uploads
-from filesrepo.views.shelves import VIEW, tenant_names
+from filesrepo.views.shelves import VIEW
 from onboarding.models import Tenant
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
@@ -35,6 +35,21 @@ class VisibilityFilter(admin.SimpleListFilter):
         return queryset.filter(public=self.value() == "public") if self.value() else queryset
 
 
+class StateFilter(admin.SimpleListFilter):
+    """Each state, and the two groups of states that people act on."""
+
+    title = _("state")
+    parameter_name = "state__exact"
+    groups = {"stopped": STOPPED, "under_way": UNDER_WAY}
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("stopped", _("Needs a person")), ("under_way", _("Under way")), *Stage.choices]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Upload]) -> QuerySet[Upload]:
+        chosen = self.value()
+        return queryset.filter(state__in=self.groups.get(chosen, [chosen])) if chosen else queryset
+
+
 class RepositoryAdmin(MirrorAdmin[Any]):
     """Rows are drawn by a template of ours, in a third of the time that the stock cells take."""
 
@@ -45,7 +60,7 @@ class RepositoryAdmin(MirrorAdmin[Any]):
         return request.user.has_perm(VIEW)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).prefetch_related(tenant_names())
+        return super().get_queryset(request).prefetch_related(overview.tenant_names())
 
 
 @admin.register(File)
@@ -81,7 +96,7 @@ class FileAdmin(RepositoryAdmin):
 @admin.register(Upload)
 class UploadAdmin(RepositoryAdmin):
     list_display = ["name"]
-    list_filter = ["state"]
+    list_filter = [StateFilter]
     empty_title = _("No uploads yet")
     empty_text = _("Drop files on a tenant's page, or run the upload command.")
 

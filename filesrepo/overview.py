@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Min, Q, Sum
+from django.db.models import Count, Min, Prefetch, Q, Sum
 from django.utils import timezone
 
 from filesrepo import deleting, mirror, refreshing, spool, uploads
@@ -14,9 +14,15 @@ from portal.jobs.models import Job
 from portal.ui.admin import CappedPaginator
 
 UPLOADS_SHOWN = 8
+WORKLIST_ROWS = 6
 NEWS_FOR = timedelta(minutes=5)
 # Adding up more tenants than this would slow every page, so the sums are kept for a few seconds.
 MANY_TENANTS = 2000
+
+
+def tenant_names() -> Prefetch[Any]:
+    """A second query, not a join: a join may tempt the planner away from the index that gives the order."""
+    return Prefetch("tenant", Tenant.objects.only("name"))
 
 
 def of_everyone() -> dict[str, Any]:
@@ -59,6 +65,16 @@ def of_tenant(tenant: Tenant) -> dict[str, Any]:
         "stopped": sum(counts.get(state, 0) for state in STOPPED),
         "busy": bool(working or under_way),
     }
+
+
+def stopped_uploads() -> dict[str, Any]:
+    """The uploads that wait for a person, for the worklist: how many, and the oldest. Empty if there are none."""
+    stopped = Upload.objects.filter(state__in=STOPPED)
+    counts = dict(stopped.values_list("state").annotate(Count("pk")))
+    if not counts:
+        return {}
+    oldest = stopped.order_by("pk").prefetch_related(tenant_names())[:WORKLIST_ROWS]
+    return {"count": sum(counts.values()), "failed": counts.get(Stage.FAILED, 0), "oldest": list(oldest)}
 
 
 def freshened(tenant: Tenant) -> dict[str, Any]:

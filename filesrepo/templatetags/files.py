@@ -19,3 +19,6 @@ def files_overview(tenant: Tenant) -> dict[str, Any]:
 @register.simple_tag
 def live_links(tenant: Tenant) -> LinkQuerySet:
     return Link.objects.filter(tenant=tenant).for_display()[:21]
+
+
+register.simple_tag(overview.stopped_uploads)

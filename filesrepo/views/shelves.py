@@ -3,7 +3,6 @@
 from typing import Any
 
 from django.db.models import prefetch_related_objects
-from django.db.models.query import Prefetch
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
@@ -16,11 +15,6 @@ from portal.ui.pages import button, page
 
 VIEW = "filesrepo.view_file"
 ROWS = 25
-
-
-def tenant_names() -> Prefetch[Any]:
-    """A second query, not a join: a join may tempt the planner away from the index that gives the order."""
-    return Prefetch("tenant", Tenant.objects.only("name"))
 
 
 @page(VIEW)
@@ -62,8 +56,8 @@ def exposure(request: HttpRequest) -> HttpResponse:
     job, totals = refreshing.request_round_if_stale(), overview.of_everyone()
     public = _section(request, "public", File.objects.filter(public=True).order_by(*NEWEST_FIRST))
     links = _section(request, "links", Link.objects.for_display())
-    prefetch_related_objects(public["rows"], tenant_names())
-    prefetch_related_objects(links["rows"], tenant_names())
+    prefetch_related_objects(public["rows"], overview.tenant_names())
+    prefetch_related_objects(links["rows"], overview.tenant_names())
     unknown = _section(request, "unknown", totals["uninspected"])
     unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
     context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
