@@ -7,6 +7,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import threading
@@ -22,18 +23,31 @@ from django.db import connections
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
+from portal import pooling
+from portal.horusbi.transport import KEEPALIVE
 from portal.jobs import worker
 
 log = logging.getLogger(__name__)
 Program = Callable[[], None]
+OPEN_FILES = 8192
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), backlog=1024)
+        listener = socket.create_server((host, port), backlog=1024)
     except (OSError, OverflowError) as error:
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
         raise CommandError(f"Cannot listen on {host}:{port} ({cause}). Choose another port with --port.") from None
+    # Connections inherit these, so a sender who vanishes gives its thread back.
+    for option in KEEPALIVE:
+        listener.setsockopt(*option)
+    return listener
+
+
+def _allow_many_open_files() -> None:
+    """Raise the limit, often 1,024 or less: each busy thread holds a socket, a spool file and SQLite's files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 class ThroughOurLogging(Logger):
@@ -50,13 +64,17 @@ class WebServer(BaseApplication):
             "bind": f"fd://{listener.fileno()}",
             "workers": processes,
             "worker_class": "gthread",
-            "threads": 12,
+            # An upload keeps its thread for as long as the sender takes, and one process may be given all of them.
+            # Threads start only when needed.
+            "threads": 256,
+            "worker_connections": 2000,
             "keepalive": 30,
             "graceful_timeout": 20,
             "logger_class": ThroughOurLogging,
             "loglevel": "warning",
             "control_socket_disable": True,
         }
+        _allow_many_open_files()
         super().__init__()
 
     def load_config(self) -> None:
@@ -74,8 +92,14 @@ def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
 
 
 def workers(queues: list[str]) -> dict[str, Program]:
+    _allow_many_open_files()
     worker.preload()
-    return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
+    return {f"worker {queue}": partial(_work, queue) for queue in queues}
+
+
+def _work(queue: str) -> None:
+    pooling.pool_tasks()
+    worker.work(queue)
 
 
 def fork(name: str, program: Program) -> BaseProcess:

@@ -45,24 +45,27 @@ _database: dict[str, Any] = env.read(
     "like postgres://user:password@host:5432/name",
     {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "portal.sqlite3")},
 )
-# A process that freezes inside a transaction must not keep its locks.
-_options: dict[str, Any] = {"connect_timeout": 5, "options": "-c idle_in_transaction_session_timeout=20s"}
+_options: dict[str, Any]
 if "sqlite" in _database["ENGINE"]:
+    _database |= {"CONN_MAX_AGE": 300}
     _options = {
         "transaction_mode": "IMMEDIATE",
         "timeout": 30,
         # FULL: an attempt recorded before its call must survive a power cut.
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA mmap_size=1073741824",
     }
-_database["OPTIONS"] = _options | _database.get("OPTIONS", {})
-DATABASES = {"default": _database | {"CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}}
+else:
+    # A server-side cursor outlives its transaction, which PgBouncer's transaction mode does not allow.
+    _database |= {"ENGINE": "portal.postgres", "DISABLE_SERVER_SIDE_CURSORS": True}
+    _options = {"connect_timeout": 5}
+DATABASES = {"default": _database | {"OPTIONS": _options | _database.get("OPTIONS", {})}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Work
 
 REDIS_URL = env.read("REDIS_URL", env.redis_address, "like redis://host:6379/0")
 CREATE_CONCURRENCY = env.number("PORTAL_CREATE_CONCURRENCY", 8, 1, 64)
-WORKER_THREADS = {"tenants": 16, "batches": CREATE_CONCURRENCY, "uploads": 12, "housekeeping": 4}
+WORKER_THREADS = {"tenants": 32, "batches": CREATE_CONCURRENCY, "uploads": 48, "housekeeping": 24}
 JOB_LEASE_SECONDS = 15
 
 # The web
@@ -82,6 +85,8 @@ if PORTAL_URL and PORTAL_URL.startswith("https:"):
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
+# BodyLimit sets the limit instead, view by view.
+DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 2000
 DATA_UPLOAD_MAX_NUMBER_FILES = 1
 # Only sheets come as file parts. They hold secrets, so they never touch a temporary file.

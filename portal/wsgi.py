@@ -1,6 +1,7 @@
 from django.core.wsgi import get_wsgi_application
 from django.db import connections
 
+from portal import pooling
 from portal.cli import starting
 
 # On this exit code gunicorn stops, rather than start the worker again for ever.
@@ -12,3 +13,4 @@ with starting(exit_code=3):
     installation.verify()
     installation.note_start()
     connections.close_all()
+    pooling.pool_requests()

@@ -33,7 +33,7 @@ try:
 except DatabaseError:
     pass
 """
-COPY = "from portal.jobs import consent; result = consent.this_copy()"
+COPY = "from portal.jobs import consent; result = consent.stamp().partition('@')[0]"
 STAFF = """
 from allauth.mfa.totp.internal.auth import TOTP
 from django.test import Client

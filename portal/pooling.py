@@ -1,0 +1,51 @@
+"""Makes the many threads of a web or worker process share a few PostgreSQL connections.
+
+docs/operating.md adds these sizes up. On SQLite each thread keeps a connection of its own.
+"""
+
+from typing import Any
+
+from celery.signals import task_postrun, task_prerun
+from django.core.signals import request_started
+from django.db import connection
+
+from portal.core.db import release_connection
+
+WEB_POOL_SIZE = 6
+WORKER_POOL_SIZE = 5
+
+
+def pool_requests() -> None:
+    """Have each request borrow a connection. Django gives it back when the request ends."""
+    if connection.vendor == "postgresql":
+        _configure(WEB_POOL_SIZE, wait_seconds=15)
+        request_started.connect(_join_pool)
+
+
+def pool_tasks() -> None:
+    """Have each Celery task borrow a connection."""
+    if connection.vendor == "postgresql":
+        # Long enough to sit out a restart of the database, with an answer from the platform still to be stored.
+        _configure(WORKER_POOL_SIZE, wait_seconds=60)
+        task_prerun.connect(_join_pool)
+        task_postrun.connect(_give_back)
+
+
+def _configure(size: int, *, wait_seconds: float) -> None:
+    connection.settings_dict["OPTIONS"]["pool"] = {
+        "min_size": 1,
+        "max_size": size,
+        "timeout": wait_seconds,
+        "num_workers": 1,
+        # While the database is away, start afresh every two seconds, or the pauses would grow to minutes.
+        "reconnect_timeout": 2,
+        "reconnect_failed": lambda pool: pool.check(),
+    }
+
+
+def _join_pool(**signal: Any) -> None:
+    connection.pooled = True  # type: ignore[attr-defined]
+
+
+def _give_back(**signal: Any) -> None:
+    release_connection()
