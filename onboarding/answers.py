@@ -47,8 +47,6 @@ def take_agent(tenant: Tenant, theirs: horusbi.Agent | None) -> None:
 
 
 def take_outcome(tenant: Tenant, outcome: horusbi.Outcome) -> None:
-    if outcome.tenant:
-        take_tenant(tenant, outcome.tenant)
     take_status(tenant, outcome)
     take_agent(tenant, outcome.agent)
     if outcome.empty_variables is not None and not outcome.failed:

@@ -49,6 +49,7 @@ def attempt(run: Run) -> None:
         elif earlier_call:
             # That is the call whose apply may still be running.
             tenant.last_sent_at = earlier_call
+        answers.take_tenant(tenant, theirs)
         answers.take_outcome(tenant, outcome)
         wait = _patience(tenant.repair_sent_at or tenant.last_sent_at)
         repairable = theirs.failed and not tenant.repair_sent_at

@@ -2,13 +2,14 @@
 
 from .api import Api
 from .errors import Cause, NotSent, PlatformError, RateLimited, Redirected, Refusal, Unauthorized, UnknownOutcome
-from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable, means_failed
-from .tenants import Tenants, apply_template, run_load
+from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable, is_whole_token, means_failed
+from .tenants import Listing, Tenants, apply_template, run_load
 
 __all__ = [
     "Agent",
     "Api",
     "Cause",
+    "Listing",
     "NotSent",
     "Outcome",
     "Override",
@@ -23,6 +24,7 @@ __all__ = [
     "UnknownOutcome",
     "Variable",
     "apply_template",
+    "is_whole_token",
     "means_failed",
     "run_load",
 ]

@@ -1,8 +1,10 @@
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .api import Api
+from .api import Api, Envelope
 from .errors import Cause, Refusal, UnknownOutcome
 from .shapes import Outcome, Shape, TemplateRef, Tenant, Variable, wire_id
 
@@ -10,8 +12,15 @@ PAGE_SIZE = 200
 
 
 class TenantPage(Shape):
-    rows: list[Tenant]
+    rows: list[Any]
     total: int | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    tenants: list[Tenant]
+    # How many rows had no readable id.
+    skipped: int
 
 
 @dataclass(frozen=True)
@@ -37,35 +46,71 @@ class Tenants:
         envelope = self.api.call(
             "POST", "/tenants", json=body, secrets=secrets, timeout=self.api.apply_timeout, fresh=True
         )
-        tenant = Tenant.read(envelope["data"])
+        tenant, outcome = Tenant.read(envelope["data"]), Outcome.read(envelope)
         if tenant.external_id not in (None, external_id):
             raise UnknownOutcome("the answer is about another external_id")
-        return tenant, Outcome.read(envelope)
+        tenant.step = outcome.step = outcome.step and self.api.mask(outcome.step, secrets)
+        return _by_our_clock(tenant, envelope), outcome
 
-    def all(self) -> list[Tenant]:
-        found: dict[str, Tenant] = {}
+    def listing(self) -> Listing:
+        found: dict[tuple[str, str | None], Tenant] = {}
+        skipped: set[str] = set()
         offset = 0
         while True:
-            data = self.api.call("GET", "/tenants", params={"limit": PAGE_SIZE, "offset": offset}, timeout=120)["data"]
+            envelope = self.api.call("GET", "/tenants", params={"limit": PAGE_SIZE, "offset": offset}, timeout=120)
+            data = envelope["data"]
             page = TenantPage.read({"rows": data} if isinstance(data, list) else data)
-            known = len(found)
-            found |= {tenant.id: tenant for tenant in page.rows}
+            known = len(found) + len(skipped)
+            for row in page.rows:
+                try:
+                    tenant = Tenant.read(row)
+                    found[tenant.id, tenant.external_id] = _by_our_clock(tenant, envelope)
+                except UnknownOutcome:
+                    skipped.add(repr(row))
             offset += len(page.rows)
             # A bare list is complete unless it is exactly as long as the limit that we asked for.
             last = len(page.rows) != PAGE_SIZE if isinstance(data, list) else offset >= (page.total or offset + 1)
-            if last or len(found) == known:
-                return list(found.values())
+            if last or len(found) + len(skipped) == known:
+                return Listing(list(found.values()), len(skipped))
 
-    def find(self, tenant_id: str | None) -> Tenant | None:
-        return next((tenant for tenant in self.all() if tenant.id == tenant_id), None)
+    def all(self) -> list[Tenant]:
+        return self.listing().tenants
 
-    def put_variables(self, tenant: Tenant, variables: list[Variable]) -> None:
-        """The platform may replace rather than merge: pass the tenant as just read, and every variable."""
-        body: dict[str, Any] = {"id": wire_id(tenant.id), "nome": tenant.name}
-        if tenant.domain is not None:
-            body["dominio"] = tenant.domain
+    def find(self, tenant_id: str | None, external_id: str | None = None) -> Tenant | None:
+        """The tenant with this id, unless it is listed under another `external_id` and so may be another customer."""
+        matches = [tenant for tenant in self.all() if tenant.id == tenant_id]
+        if len(matches) != 1 or (external_id and matches[0].external_id not in (None, external_id)):
+            return None
+        return matches[0]
+
+    def put_variables(
+        self,
+        tenant: Tenant,
+        variables: list[Variable],
+        *,
+        external_id: str | None = None,
+        secrets: Iterable[str | None] = (),
+    ) -> None:
+        """Send these variables, with the tenant's other fields as just read.
+
+        Pass every variable unless the call is known to merge. `external_id` is sent if the listing showed none.
+        `secrets` are further values to mask in an error.
+        """
+        external_id = tenant.external_id or external_id
+        if not tenant.name or "domain" in tenant.unreadable:
+            raise UnknownOutcome("unexpected shape: Tenant nome or dominio")
+        fields = {"nome": tenant.name, "external_id": external_id, "dominio": tenant.domain}
+        body: dict[str, Any] = {"id": wire_id(tenant.id)}
+        body |= {field: value for field, value in fields.items() if value is not None}
         body["development_variables"] = [variable.wire() for variable in variables]
-        self.api.call("PUT", "/tenants", json=body, secrets=_secrets(variables), fresh=True)
+        self.api.call("PUT", "/tenants", json=body, secrets=[*_secrets(variables), *secrets], fresh=True)
+
+
+def _by_our_clock(tenant: Tenant, envelope: Envelope) -> Tenant:
+    if tenant.created_at:
+        with suppress(OverflowError):
+            tenant.created_at += envelope.clock_skew
+    return tenant
 
 
 def _secrets(variables: list[Variable]) -> list[str | None]:

@@ -47,6 +47,11 @@ def error(message):
     [
         (200, error("Template not found"), Refusal),
         (500, error("Template not found"), Refusal),
+        (400, {"message": "Nome do Tenant indisponível para uso"}, Refusal),
+        (200, {"message": "Template not found", "data": None}, Refusal),
+        (401, error("Template not found"), Refusal),
+        (401, error("Token inválido!"), Unauthorized),
+        (200, {"status": "success"}, UnknownOutcome),
         (422, error("Algo novo"), Refusal),
         (401, "", Unauthorized),
         (429, "", RateLimited),
@@ -72,6 +77,51 @@ def test_unknown_fields_are_ignored_and_absent_ones_are_unknown(answering):
 
     assert (tenant.id, tenant.created_at, tenant.step) == ("a-1", None, None)
     assert (outcome.created, outcome.agent, outcome.empty_variables) == (None, None, None)
+
+
+def test_an_odd_field_costs_only_itself_and_is_named(answering):
+    data = {"id": 7, "nome": "a\0b", "token": "t0ken-of-the-tenant", "dominio": "\ud800"}
+    agent = {"id": {"id": 1}, "dedicado": True, "token": "t0ken-of-the-agent"}
+
+    tenant, outcome = create(answering(200, {"data": data, "agent": agent, "variaveisVazias": [{"key": "API_KEY"}]}))
+
+    assert (tenant.id, tenant.token, tenant.unreadable) == ("7", "t0ken-of-the-tenant", ("name", "domain"))
+    assert (outcome.agent.token, outcome.unreadable) == ("t0ken-of-the-agent", ("agent.id",))
+    assert outcome.empty_variables == ["API_KEY"]
+
+
+@pytest.mark.parametrize("token", ["64f5****0065", "64f5…0065", "64f5...0065", "64f5xxxx0065", "[REDACTED]", "x", 1.5])
+def test_a_masked_token_is_no_token(token):
+    tenant = horusbi.Tenant.read({"id": 1, "token": token})
+    assert (tenant.token, tenant.unreadable) == (None, ("token",))
+
+
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ({"A": "1", "B": 0, "C": {"is_secret": True}}, {"A": "1", "B": "0", "C": None}),
+        ([{"key": "A", "value": None, "is_secret": False}, {"key": "B", "value": None}], {"A": "", "B": None}),
+        ([{"key": "A", "is_secret": False}, {"key": "B", "value": "\0", "is_secret": False}], {"A": None, "B": None}),
+        ([{"key": "A", "value": "1"}, {"value": "2"}], None),
+        ([{"key": "A", "value": "1", "agent_overrides": [{"value": "2"}]}], None),
+    ],
+)
+def test_listed_variables_are_read_whole_or_not_at_all(listed, expected):
+    variables = horusbi.Tenant.read({"id": 1, "development_variables": listed}).variables
+    assert (variables and {variable.key: variable.value for variable in variables}) == expected
+
+
+def test_a_row_without_an_id_is_counted_and_the_rest_are_listed(sandbox):
+    ids = [sandbox.add_tenant(name).id for name in "ABC"]
+    sandbox.fault("GET /tenants", "edit", edits={"data.0.id": "x" * 300, "data.1.nome": None})
+
+    listing = horusbi.Tenants(Api(sandbox.url, CLIENT_TOKEN)).listing()
+
+    assert ([int(tenant.id) for tenant in listing.tenants], listing.skipped) == (ids[1:], 1)
+
+
+def test_a_success_needs_no_data(answering):
+    assert Api(answering(200, {"status": "success"}), "token").call("POST", "/x", json={})["data"] is None
 
 
 def test_a_secret_that_the_platform_quotes_is_masked(answering):
