@@ -1,5 +1,7 @@
 """The rules that every order passes, from the form or from a spreadsheet."""
 
+import difflib
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,6 +24,12 @@ DESCRIPTION_LENGTH = 255
 MOST_VARIABLES = 200
 DOMAIN = re.compile(r"(?=.{1,253}\Z)(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z][a-z0-9-]{1,62}", re.IGNORECASE)
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# What copying from a web page or a chat brings along. The two joiners mean something in emoji and non-Latin scripts.
+INVISIBLE = re.compile(
+    "[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]|(?<![^\0-\u024f])[\u200c\u200d]+"
+)
+# Control characters and odd spaces, which may be meant.
+UNUSUAL = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\xa0\u2000-\u200a\u2028\u2029\u202f]")
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Problem:
     message: str
     key: str | None = None
     blocking: bool = True
+    # A caller that has asked the person about this very value may go ahead.
+    askable: bool = False
 
 
 class Known(NamedTuple):
@@ -66,16 +76,14 @@ class Rules:
 
     def check(self, order: Order, *, correcting: int | None = None) -> list[Problem]:
         """`correcting` is the id of the request that this order replaces."""
-        problems = [*_check_fields(order), *self._check_identity(order, correcting), *check_values(order.variables)]
-        values = {value.key: value.value for value in order.variables}
-        for variable in self.expected(order):
-            value = values.get(variable.key)
-            if variable.required and value is None:
+        expected = self.expected(order)
+        problems = [*_check_fields(order), *self._check_identity(order, correcting)]
+        problems += check_values(order.variables, expected)
+        given = {value.key for value in order.variables}
+        for variable in expected:
+            if variable.required and variable.key not in given:
                 message = _("%(key)s is required by this template. Give it a value.")
                 problems.append(Problem("variables", message % {"key": variable.key}, variable.key))
-            elif value and variable.kind == TemplateVariable.Kind.CNPJ and not cnpj.is_valid(value):
-                message = _("%(key)s does not pass the CNPJ check digits. Look for a typo.")
-                problems.append(Problem("variables", message % {"key": variable.key}, variable.key, blocking=False))
         return problems
 
     def _check_identity(self, order: Order, correcting: int | None) -> Iterator[Problem]:
@@ -103,8 +111,12 @@ def _check_fields(order: Order) -> Iterator[Problem]:
         yield Problem("domain", _("Write the domain alone, like bi.example.com.br, with no https:// or path."))
 
 
-def check_values(values: list[Value]) -> Iterator[Problem]:
-    """No message quotes a value."""
+def without_invisible(text: str) -> str:
+    return INVISIBLE.sub("", text)
+
+
+def check_values(values: list[Value], expected: Sequence[TemplateVariable]) -> Iterator[Problem]:
+    """Check variables, alone and against those that the template expects. No message quotes a value."""
     if len(values) > MOST_VARIABLES:
         yield Problem("variables", _("A tenant takes at most %(limit)s variables here.") % {"limit": MOST_VARIABLES})
     seen = set()
@@ -119,12 +131,51 @@ def check_values(values: list[Value]) -> Iterator[Problem]:
         elif (key, value.agent) in seen:
             yield Problem("variables", _("%(key)s appears more than once. Keep one.") % {"key": key}, key)
         seen.add((key, value.agent))
-        if len(value.value) > VALUE_LENGTH:
-            yield _too_long("variables", VALUE_LENGTH, key)
-        elif len(value.description) > DESCRIPTION_LENGTH:
-            yield _too_long("variables", DESCRIPTION_LENGTH, key)
-        elif UNSTORABLE.search(value.value + value.description):
-            yield Problem("variables", _("This holds a character that is not text. Type it again."), key)
-        elif value.value != value.value.strip():
-            message = _("%(key)s begins or ends with a space, which will be sent as it is.")
+        yield from _check_text(value)
+    yield from _compare_with_template(values, expected)
+
+
+def _check_text(value: Value) -> Iterator[Problem]:
+    key, text = value.key, value.value
+    if len(text) > VALUE_LENGTH:
+        yield _too_long("variables", VALUE_LENGTH, key)
+    elif len(value.description) > DESCRIPTION_LENGTH:
+        yield _too_long("variables", DESCRIPTION_LENGTH, key)
+    elif UNSTORABLE.search(text + value.description):
+        yield Problem("variables", _("This holds a character that is not text. Type it again."), key)
+    elif found := INVISIBLE.search(text):
+        message = _("%(key)s holds an invisible character (%(code)s), as copied text often does. Type it by hand.")
+        yield Problem("variables", message % {"key": key, "code": _code_point(found)}, key, askable=True)
+    elif found := UNUSUAL.search(text):
+        message = _("%(key)s holds an unusual space or control character (%(code)s), which will be sent as it is.")
+        yield Problem("variables", message % {"key": key, "code": _code_point(found)}, key, blocking=False)
+    # A text of several lines, such as a private key, normally ends with a line break.
+    elif text.strip() != (text.rstrip("\r\n") if "\n" in text.strip() else text):
+        message = _("%(key)s begins or ends with a space, which will be sent as it is.")
+        yield Problem("variables", message % {"key": key}, key, blocking=False)
+
+
+def _code_point(found: re.Match[str]) -> str:
+    return f"U+{ord(found[0][0]):04X}"
+
+
+def _compare_with_template(values: list[Value], expected: Sequence[TemplateVariable]) -> Iterator[Problem]:
+    known = {variable.key: variable for variable in expected}
+    given = {value.key: value.value for value in values}
+    # A key that has a value of its own is not the one that was meant.
+    unfilled = tuple(key for key, variable in known.items() if given.get(key, "") in ("", variable.default))
+    for value in values:
+        key, variable = value.key, known.get(value.key)
+        if variable is None and unfilled and (meant := _closest_key(key[:KEY_LENGTH], unfilled)):
+            message = _("The template does not expect %(key)s. Did you mean %(meant)s?")
+            yield Problem("variables", message % {"key": key, "meant": meant}, key, blocking=False)
+        elif variable and variable.kind == variable.Kind.CNPJ and value.value and not cnpj.is_valid(value.value):
+            message = _("%(key)s does not pass the CNPJ check digits. Look for a typo.")
             yield Problem("variables", message % {"key": key}, key, blocking=False)
+
+
+# Every row of a sheet asks about the same keys.
+@functools.lru_cache(maxsize=1024)
+def _closest_key(key: str, candidates: tuple[str, ...]) -> str | None:
+    folded = {candidate.casefold(): candidate for candidate in candidates}
+    return next((folded[match] for match in difflib.get_close_matches(key.casefold(), folded, n=1, cutoff=0.8)), None)

@@ -58,7 +58,7 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
         drafts.update(draft, rows=rows.stored())
     if request.POST.get("action") == "submit":
         values = rows.values()
-        rows.validate([*check_values(values), *_check_per_agent(values)])
+        rows.validate([*check_values(values, expected), *_check_per_agent(values)])
         if rows.valid:
             try:
                 _send(request, tenant, values, [Value(**value) for value in draft.content["read"]])
