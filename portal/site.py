@@ -2,7 +2,8 @@ from typing import Any
 
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
+from django.urls import path
 
 # The stock site's other pages are a password form with no limit on attempts, and generic look-ups.
 UNUSED = ("password_change", "password_change_done", "autocomplete", "view_on_site")
@@ -20,7 +21,12 @@ class PortalSite(admin.AdminSite):
             super().register(model_or_iterable, admin_class, **options)
 
     def get_urls(self) -> list[Any]:
-        return [url for url in super().get_urls() if getattr(url, "name", None) not in UNUSED]
+        stock = [url for url in super().get_urls() if getattr(url, "name", None) not in UNUSED]
+        return [path("notices/", self.admin_view(self.notices), name="notices"), *stock]
+
+    def notices(self, request: HttpRequest) -> HttpResponse:
+        """The strip at the top of every page, alone, so that an idle page can keep it current cheaply."""
+        return render(request, "portal/_notice_strip.html")
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """The stock form would skip both the limit on attempts and the second factor."""

@@ -16,6 +16,7 @@ from django.views.decorators.http import require_POST
 
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
+from portal.ui.returning import came_from, with_search
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -82,7 +83,11 @@ def ask(
     **context: Any,
 ) -> HttpResponse:
     """A confirmation or a small form. `back` is a model or a URL name. Context: `text`, `warnings`, `danger`."""
-    context |= {"back": resolve_url(back), "about": "" if isinstance(back, str) else str(back)}
+    context |= {
+        "back": with_search(request, resolve_url(back)),
+        "about": "" if isinstance(back, str) else str(back),
+        "came_from": came_from(request),
+    }
     return render(request, template, {"title": title, "submit": submit, "form": form, **context})
 
 

@@ -56,15 +56,10 @@ def ago(when: datetime | None) -> str:
 
 
 @register.simple_tag(takes_context=True)
-def live(context: template.Context, active: Any, seconds: int = 1) -> SafeString:
-    """Attributes for the one element of a page that reloads itself while `active`.
+def live(context: template.Context, active: Any, seconds: int = 1, id: str = "live", url: str = "") -> SafeString:
+    """Attributes for an element that refreshes itself while `active`, from this page or from `url`. See live.js.
 
     Read `active` before what the page shows, or work that ends in between leaves it stale for good.
     """
-    if not active:
-        return format_html('id="{}"', "live")
-    return format_html(
-        'id="live" hx-get="{}" hx-trigger="every {}s" hx-select="#live" hx-select-oob="#notices" hx-swap="outerHTML"',
-        context["request"].get_full_path(),
-        seconds,
-    )
+    url = url or context["request"].get_full_path()
+    return format_html('id="{}" data-live="{}" data-live-url="{}"', id, seconds if active else 0, url)

@@ -63,19 +63,3 @@ document.addEventListener("keydown", (event) => {
   }
   if (event.key === "Escape") for (const menu of document.querySelectorAll(".filter[open]")) menu.open = false;
 });
-
-// A live part waits while someone is choosing or copying something in it, and a wide list keeps its place.
-document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (detail.target.id !== "live") return;
-  const copying = !getSelection().isCollapsed && detail.target.querySelector("#result_list")?.contains(getSelection().anchorNode);
-  if (copying || detail.target.querySelector(".filter[open], .action-select:checked")) detail.shouldSwap = false;
-  const left = detail.target.querySelector(".results")?.scrollLeft;
-  if (left) document.addEventListener("htmx:afterSwap", () => document.querySelector("#live .results")?.scrollTo({ left }), { once: true });
-});
-
-// A page that can no longer update itself must not pass for current.
-document.addEventListener("htmx:afterRequest", ({ detail }) => {
-  document.getElementById("offline").hidden = Boolean(detail.successful);
-});
-
-document.addEventListener("htmx:afterSwap", ({ target }) => target.querySelector("[data-attend]")?.focus());
