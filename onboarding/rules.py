@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from django.db.models import Q
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
 
 from onboarding import cnpj
 from onboarding.likeness import likeness
 from onboarding.models import State, TemplateVariable, Tenant
 from onboarding.models.catalogue import KEY, KEY_LENGTH, valid_key
 from onboarding.orders import Order, Value
+from portal.core.phrases import Phrase, phrase, say
 
 NAME_LENGTH = 200
 ID_LENGTH = 100
@@ -37,11 +38,15 @@ class Problem:
     """`field` is name, external_id, domain or variables; with the last, `key` says which."""
 
     field: str
-    message: str
+    phrase: Phrase
     key: str | None = None
     blocking: bool = True
     # A caller that has asked the person about this very value may go ahead.
     askable: bool = False
+
+    @property
+    def message(self) -> str:
+        return say(self.phrase)
 
 
 class Known(NamedTuple):
@@ -83,32 +88,32 @@ class Rules:
         for variable in expected:
             if variable.required and variable.key not in given:
                 message = _("%(key)s is required by this template. Give it a value.")
-                problems.append(Problem("variables", message % {"key": variable.key}, variable.key))
+                problems.append(Problem("variables", phrase(message, key=variable.key), variable.key))
         return problems
 
     def _check_identity(self, order: Order, correcting: int | None) -> Iterator[Problem]:
         holder = self.by_external_id.get(order.external_id)
         if holder and holder.pk != correcting and holder.state != State.DISCARDED:
             message = _("This external_id belongs to “%(name)s”. Open that tenant, or use another id.")
-            yield Problem("external_id", message % {"name": holder.name})
+            yield Problem("external_id", phrase(message, name=holder.name))
         alike = self._by_likeness.get(likeness(order.name, order.external_id), [])[:4]
         if names := [f"“{known.platform_name or known.name}”" for known in alike if known.pk != correcting]:
             message = _("The name matches or resembles %(names)s. Is it another customer? A tenant cannot be deleted.")
-            yield Problem("name", message % {"names": ", ".join(names[:3])}, blocking=False)
+            yield Problem("name", phrase(message, names=", ".join(names[:3])), blocking=False)
 
 
 def _too_long(field: str, limit: int, key: str | None = None) -> Problem:
-    return Problem(field, _("This is longer than %(limit)s characters. Shorten it.") % {"limit": limit}, key)
+    return Problem(field, phrase(_("This is longer than %(limit)s characters. Shorten it."), limit=limit), key)
 
 
 def _check_fields(order: Order) -> Iterator[Problem]:
     for field, text, limit in (("name", order.name, NAME_LENGTH), ("external_id", order.external_id, ID_LENGTH)):
         if not text:
-            yield Problem(field, _("This is required. Fill it in."))
+            yield Problem(field, phrase(_("This is required. Fill it in.")))
         elif len(text) > limit:
             yield _too_long(field, limit)
     if order.domain and not DOMAIN.fullmatch(order.domain):
-        yield Problem("domain", _("Write the domain alone, like bi.example.com.br, with no https:// or path."))
+        yield Problem("domain", phrase(_("Write the domain alone, like bi.example.com.br, with no https:// or path.")))
 
 
 def without_invisible(text: str) -> str:
@@ -118,18 +123,18 @@ def without_invisible(text: str) -> str:
 def check_values(values: list[Value], expected: Sequence[TemplateVariable]) -> Iterator[Problem]:
     """Check variables, alone and against those that the template expects. No message quotes a value."""
     if len(values) > MOST_VARIABLES:
-        yield Problem("variables", _("A tenant takes at most %(limit)s variables here.") % {"limit": MOST_VARIABLES})
+        yield Problem("variables", phrase(_("A tenant takes at most %(limit)s variables here."), limit=MOST_VARIABLES))
     seen = set()
     for value in values:
         key = value.key
         if not key:
-            yield Problem("variables", _("This value has no key. Name it, or remove the row."), key)
+            yield Problem("variables", phrase(_("This value has no key. Name it, or remove the row.")), key)
         elif len(key) > KEY_LENGTH:
             yield _too_long("variables", KEY_LENGTH, key)
         elif not KEY.match(key):
-            yield Problem("variables", str(valid_key.message), key)
+            yield Problem("variables", phrase(valid_key.message), key)
         elif (key, value.agent) in seen:
-            yield Problem("variables", _("%(key)s appears more than once. Keep one.") % {"key": key}, key)
+            yield Problem("variables", phrase(_("%(key)s appears more than once. Keep one."), key=key), key)
         seen.add((key, value.agent))
         yield from _check_text(value)
     yield from _compare_with_template(values, expected)
@@ -142,17 +147,17 @@ def _check_text(value: Value) -> Iterator[Problem]:
     elif len(value.description) > DESCRIPTION_LENGTH:
         yield _too_long("variables", DESCRIPTION_LENGTH, key)
     elif UNSTORABLE.search(text + value.description):
-        yield Problem("variables", _("This holds a character that is not text. Type it again."), key)
+        yield Problem("variables", phrase(_("This holds a character that is not text. Type it again.")), key)
     elif found := INVISIBLE.search(text):
         message = _("%(key)s holds an invisible character (%(code)s), as copied text often does. Type it by hand.")
-        yield Problem("variables", message % {"key": key, "code": _code_point(found)}, key, askable=True)
+        yield Problem("variables", phrase(message, key=key, code=_code_point(found)), key, askable=True)
     elif found := UNUSUAL.search(text):
         message = _("%(key)s holds an unusual space or control character (%(code)s), which will be sent as it is.")
-        yield Problem("variables", message % {"key": key, "code": _code_point(found)}, key, blocking=False)
+        yield Problem("variables", phrase(message, key=key, code=_code_point(found)), key, blocking=False)
     # A text of several lines, such as a private key, normally ends with a line break.
     elif text.strip() != (text.rstrip("\r\n") if "\n" in text.strip() else text):
         message = _("%(key)s begins or ends with a space, which will be sent as it is.")
-        yield Problem("variables", message % {"key": key}, key, blocking=False)
+        yield Problem("variables", phrase(message, key=key), key, blocking=False)
 
 
 def _code_point(found: re.Match[str]) -> str:
@@ -168,10 +173,10 @@ def _compare_with_template(values: list[Value], expected: Sequence[TemplateVaria
         key, variable = value.key, known.get(value.key)
         if variable is None and unfilled and (meant := _closest_key(key[:KEY_LENGTH], unfilled)):
             message = _("The template does not expect %(key)s. Did you mean %(meant)s?")
-            yield Problem("variables", message % {"key": key, "meant": meant}, key, blocking=False)
+            yield Problem("variables", phrase(message, key=key, meant=meant), key, blocking=False)
         elif variable and variable.kind == variable.Kind.CNPJ and value.value and not cnpj.is_valid(value.value):
             message = _("%(key)s does not pass the CNPJ check digits. Look for a typo.")
-            yield Problem("variables", message % {"key": key}, key, blocking=False)
+            yield Problem("variables", phrase(message, key=key), key, blocking=False)
 
 
 # Every row of a sheet asks about the same keys.

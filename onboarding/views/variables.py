@@ -13,7 +13,7 @@ from onboarding.models import Tenant
 from onboarding.orders import Value
 from onboarding.rules import Problem, check_values
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused, say
+from portal.core.phrases import Refused, phrase, say
 from portal.jobs.models import Job
 from portal.ui.pages import button, page, reporting
 from portal.vault import drafts
@@ -86,7 +86,7 @@ def _check_per_agent(values: list[Value]) -> list[Problem]:
     own = {value.key: value for value in values if not value.agent}
     message = _("A per-agent value needs a row for all agents with the same key, and the same “Secret” tick.")
     strays = [v for v in values if v.agent and (v.key not in own or own[v.key].secret != v.secret)]
-    return [Problem("variables", message, value.key) for value in strays]
+    return [Problem("variables", phrase(message), value.key) for value in strays]
 
 
 def _send(request: HttpRequest, tenant: Tenant, values: list[Value], read: list[Value]) -> None:
