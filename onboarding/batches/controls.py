@@ -43,6 +43,7 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
         require(count)
         batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
         if batch.over:
+            batch.was_cancelled = batch.state == Batch.State.CANCELLED
             _restart(batch)
         trail.record(actor, RETRIED, target=batch, rows=count)
 
@@ -52,6 +53,12 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
         require(not batch.over)
         count = call_off(batch, phrase(_("%(who)s cancelled the rows that had not started."), who=actor.name))
         trail.record(actor, CANCELLED, target=batch, rows=count)
+
+
+def batches_relying_on(batch: Batch) -> QuerySet[Batch]:
+    """The other batches that skipped a row because it waits in this one."""
+    waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
+    return Batch.objects.filter(pk__in=Row.objects.filter(stage=Row.Stage.SHARED, tenant__in=waiting).values("batch"))
 
 
 def call_off(batch: Batch, reason: Phrase | None) -> int:

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding import changes, creation
 from onboarding.batches import mail
 from onboarding.batches.models import Batch, Row
+from onboarding.batches.progress import PENDING
 from onboarding.models import State, Tenant
 from portal.audit import trail
 from portal.core.phrases import Phrase, phrase
@@ -21,6 +22,9 @@ from portal.jobs.queueing import enqueue
 
 PAUSED = trail.action("batch.paused", _("Paused a batch"))
 FAILURES_IN_A_ROW = 5
+# Kinds of problem that lie in the portal's settings and not in the row, so that the next row would meet them too.
+SETTINGS_PROBLEMS = ("unauthorized", "redirected")
+STILL_CANCELLED = _("The failed rows were retried. The cancelled rows were not: import the sheet again for those.")
 
 
 @contextmanager
@@ -61,10 +65,20 @@ def _advance() -> None:
         else:
             hungry.remove(batch)
     for batch in batches:
-        if not flying[batch.pk] and not _has_waiting(batch):
-            batch.state, batch.reason, batch.finished_at = Batch.State.FINISHED, None, timezone.now()
-            mail.tell_owner(batch)
-            batch.save()
+        if not flying[batch.pk] and not _has_waiting(batch) and not _awaits_other_requests(batch):
+            _end(batch)
+
+
+def _end(batch: Batch) -> None:
+    batch.state, batch.reason, batch.finished_at = Batch.State.FINISHED, None, timezone.now()
+    if batch.was_cancelled:
+        batch.state, batch.reason = Batch.State.CANCELLED, phrase(STILL_CANCELLED)
+    mail.tell_owner(batch)
+    batch.save()
+
+
+def _awaits_other_requests(batch: Batch) -> bool:
+    return not batch.was_cancelled and batch.rows.filter(stage=Row.Stage.SHARED, tenant__state__in=PENDING).exists()
 
 
 def _has_waiting(batch: Batch) -> bool:
@@ -97,7 +111,7 @@ def _row_ended(job: Job) -> None:
         if not job.error:
             seconds = (timezone.now() - job.created_at).total_seconds()
             batch.row_seconds = 0.8 * (batch.row_seconds or seconds) + 0.2 * seconds
-        if kind == "unauthorized" and not batch.over:
+        if kind in SETTINGS_PROBLEMS and not batch.over:
             _put_back(batch, job.subject_id)
             return _pause(batch, job.error)
         if kind and batch.streak >= FAILURES_IN_A_ROW:
@@ -109,7 +123,7 @@ def _row_ended(job: Job) -> None:
 
 
 def _put_back(batch: Batch, tenant_id: int) -> None:
-    """Nothing is wrong with a row that met a bad client token: it goes again when the batch resumes."""
+    """Nothing is wrong with a row that met a bad setting: it goes again when the batch resumes."""
     with changes.editing(tenant_id) as tenant:
         changes.set_state(tenant, State.WAITING)
     Row.objects.filter(batch=batch, tenant=tenant, stage=Row.Stage.RELEASED).update(stage=Row.Stage.WAITING)
@@ -118,7 +132,7 @@ def _put_back(batch: Batch, tenant_id: int) -> None:
 def _pause(batch: Batch, reason: Phrase | None) -> None:
     if batch.state == Batch.State.RUNNING and _has_waiting(batch):
         batch.state, batch.reason = Batch.State.PAUSED, reason
-        trail.record(trail.Actor.system(), PAUSED, target=batch, cause=batch.streak_kind or "trial")
+        trail.record(trail.Actor.system(), PAUSED, target=batch, cause=batch.streak_kind or "trial", reason=reason)
         mail.tell_owner(batch)
 
 

@@ -15,6 +15,7 @@ from onboarding.batches.flow import steering
 from onboarding.batches.models import OWN, Batch, Row
 from onboarding.batches.planning import REPLACEABLE, Line, Plan, Verdict, same_name
 from onboarding.models import Agent, State, Template, Tenant, Variable
+from onboarding.models.tenant import IN_USE
 from onboarding.orders import Order, Pick, Value
 from onboarding.rules import Known
 from portal.audit import trail
@@ -33,6 +34,7 @@ SECONDS_AT_ONCE = 0.1
 HAS_ERRORS = _("The sheet has errors, so nothing was queued. Mend them and import it again.")
 NOTHING_NEW = _("No row asks for a new tenant, so there is nothing to queue.")
 TAKEN = _("Another request took this external_id after the preview. Look it up in the tenant list.")
+AGENT_GONE = _("A shared agent that the sheet names was deleted after the preview.")
 
 
 def queue(
@@ -60,6 +62,7 @@ def _pack(line: Line) -> dict[str, Any]:
     if line.verdict == Verdict.SKIPPED and line.known:
         return row | {"skips": line.known.pk}
     return row | {
+        "replaces": line.known.pk if line.known else None,
         "domain": order.domain,
         "first_load": order.first_load,
         "ref": vars(order.template.ref),
@@ -75,23 +78,27 @@ def _prepare(run: Run) -> None:
 
     def unpack(line: dict[str, Any]) -> Order:
         pick = Pick(TemplateRef(**line["ref"]), templates.get(line["entry"]))
-        agent = agents[line["agent"]] if line["agent"] else None
+        agent = agents.get(line["agent"])
+        if line["agent"] and not agent:
+            raise Refused(AGENT_GONE)
         values = [Value(**value) for value in line["variables"]]
         return Order(line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"])
 
+    # Counted from the rows, since only they show whether the last attempt's transaction was committed.
+    stored = Row.objects.filter(batch=run.job.subject_id).count()
     while run.job.active:
         run.check()
-        stored = run.job.progress.get("stored", 0)
         lines = run.job.secret[stored : stored + ROWS_AT_ONCE]
         chunk = [(line, unpack(line) if "ref" in line else None) for line in lines]
         started = time.monotonic()
         try:
             with run.writing() as job, steering(job.subject_id) as batch:
                 if batch.state == Batch.State.PREPARING:
-                    with translation.override(batch.mail_language):
-                        stored += _store(batch, chunk, actor)
+                    stored += _store(batch, chunk, actor)
                     batch.state = Batch.State.RUNNING if stored == batch.size else batch.state
-                job.progress["stored"] = stored
+                # Interruptions that are spread over a long sheet must not add up to giving up.
+                run.progressed()
+                job.save(update_fields=["setbacks"])
                 if batch.state != Batch.State.PREPARING:
                     run.end()
         except IntegrityError:
@@ -103,27 +110,27 @@ def _prepare(run: Run) -> None:
 
 def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor: trail.Actor) -> int:
     """Store as many of the rows as fit in a short transaction, and return how many."""
-    holders = Tenant.objects.filter(external_id__in=[order.external_id for _line, order in chunk if order])
+    holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _order in chunk])
     known = {each.external_id: each for each in map(Known._make, holders.values_list(*Known._fields))}
     deadline = time.monotonic() + SECONDS_AT_ONCE
     rows, new = [], []
     for line, order in chunk:
-        row = Row(batch=batch, number=line["number"], stage=Row.Stage.WAITING)
-        holder = known.get(line["external_id"])
+        row = Row(batch=batch, number=line["number"], name=line["name"], external_id=line["external_id"])
+        row.stage, holder = Row.Stage.WAITING, known.get(row.external_id)
         if "skips" in line:
-            row.stage, row.tenant_id = Row.Stage.SKIPPED, line["skips"]
+            row.stage, row.tenant_id = _skipping_stage(holder), line["skips"]
         elif order and not holder:
             row.tenant = tenant = order.fill(Tenant(), actor)
             tenant.state = State.WAITING
             changes.derive(tenant)
             new.append((tenant, order))
-        elif order and holder and holder.state in REPLACEABLE:
+        elif order and holder and _may_replace(line, holder):
             row.tenant = _replace(holder, order, actor)
         elif order and holder and same_name(order.name, holder):
-            row.stage, row.tenant_id = Row.Stage.SKIPPED, holder.pk
+            row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
         if row.tenant_id is None and row.tenant is None:
-            row.stage, row.name, row.external_id = Row.Stage.INVALID, line["name"], line["external_id"]
-            row.errors = line.get("errors") or str(TAKEN)
+            row.stage, row.errors = Row.Stage.INVALID, line.get("errors", "")
+            row.remarks = [phrase(TAKEN)] if order else line.get("remarks")
         rows.append(row)
         if time.monotonic() > deadline:
             break
@@ -134,6 +141,16 @@ def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor
         for tenant, order in new
     )
     return len(Row.objects.bulk_create(rows))
+
+
+def _skipping_stage(holder: Known | None) -> Row.Stage:
+    return Row.Stage.SKIPPED if holder and holder.state in IN_USE else Row.Stage.SHARED
+
+
+def _may_replace(line: dict[str, Any], holder: Known) -> bool:
+    """A refused request is someone's open work, so it is replaced only if the preview said that it would be."""
+    shown = line.get("replaces", holder.pk) == holder.pk
+    return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
 def _replace(holder: Known, order: Order, actor: trail.Actor) -> Tenant | None:

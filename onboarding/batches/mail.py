@@ -5,6 +5,7 @@ from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.models import OWN, Batch
+from onboarding.batches.progress import Progress
 from onboarding.models import Attention
 from portal.audit.trail import Actor
 from portal.core.phrases import say
@@ -12,6 +13,12 @@ from portal.jobs.kinds import Kind, Queue
 from portal.jobs.mail import send_once
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
+
+NEEDY = _("Tenants that need a person for their next step: %(count)s.")
+NEVER_CREATED = _(
+    "Rows that were not created, because the earlier request for them was cancelled or discarded: %(count)s. "
+    "Import the sheet again to create them."
+)
 
 
 def tell_owner(batch: Batch) -> None:
@@ -24,11 +31,10 @@ def tell_owner(batch: Batch) -> None:
 def _write(run: Run) -> None:
     batch = Batch.objects.get(pk=run.job.subject_id)
     needy = batch.rows.filter(stage__in=OWN).exclude(tenant__attention__in=["", Attention.RUNNING]).count()
-    if batch.owner and (batch.reason or (batch.over and needy)):
-        with translation.override(batch.mail_language):
-            text = say(batch.reason) or _("Tenants that need a person for their next step: %(count)s.") % {
-                "count": needy
-            }
+    counts = [(NEEDY, needy), (NEVER_CREATED, Progress(batch).discarded_elsewhere)] if batch.over else []
+    with translation.override(batch.mail_language):
+        text = say(batch.reason) or " ".join(line % {"count": count} for line, count in counts if count)
+        if batch.owner and text:
             subject = f"{batch}: {batch.get_state_display()}"
             send_once(run, to=batch.owner.email, subject=subject, text=text, path=batch.get_absolute_url())
 

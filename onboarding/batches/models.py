@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
+from portal.core.phrases import say
 
 
 class Batch(models.Model):
@@ -26,6 +27,8 @@ class Batch(models.Model):
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.PREPARING, db_index=True)
     # Why it stopped, as a phrase.
     reason = models.JSONField(null=True)
+    # It runs only to retry failed rows, and is cancelled again when they end.
+    was_cancelled = models.BooleanField(default=False)
     # Run one row, then pause.
     trial = models.BooleanField(default=False)
     # The latest run of failures of one kind.
@@ -67,6 +70,9 @@ class Row(models.Model):
         WAITING = "waiting"
         RELEASED = "released"
         SKIPPED = "skipped", _("Skipped")
+        # Skipped for a request that had not yet made its tenant, and may never.
+        SHARED = "shared", _("Requested elsewhere first")
+        HIDDEN = "hidden", _("Hidden in the sheet")
         INVALID = "invalid", _("Not imported")
         REPLACED = "replaced", _("Replaced by a later batch")
 
@@ -75,9 +81,11 @@ class Row(models.Model):
     stage = models.CharField(max_length=10, choices=Stage)
     # No constraint: checking it locks the tenant, which deadlocks with a worker that is ending that tenant's row.
     tenant = models.ForeignKey(Tenant, models.PROTECT, null=True, related_name="batch_rows", db_constraint=False)
-    # Only on a row that was left out, and so has no tenant.
+    # As the sheet had them. A row that was left out has no tenant, and a discarded request may lose its id.
     name = models.CharField(max_length=255, blank=True)
     external_id = models.CharField(max_length=255, blank=True)
+    # Why it was left out: as phrases, or on older rows as text in the importer's language.
+    remarks = models.JSONField(null=True)
     errors = models.TextField(blank=True)
 
     class Meta:
@@ -90,5 +98,15 @@ class Row(models.Model):
         """Whether the tenant is this batch's work."""
         return self.stage in OWN
 
+    @property
+    def counted(self) -> bool:
+        return self.stage in COUNTED
+
+    @property
+    def error_text(self) -> str:
+        return "\n".join(map(say, self.remarks or [])) or self.errors
+
 
 OWN = (Row.Stage.WAITING, Row.Stage.RELEASED)
+# The rows that asked for a tenant which did not exist. They count by that tenant's state, whoever works on it.
+COUNTED = (*OWN, Row.Stage.SHARED, Row.Stage.REPLACED)

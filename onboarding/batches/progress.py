@@ -5,27 +5,31 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Count, QuerySet
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
-from onboarding.batches.models import OWN, Batch, Row
+from onboarding.batches.models import COUNTED, OWN, Batch, Row
 from onboarding.models import State
 from onboarding.models.tenant import UNDECIDED, UNDER_WAY
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
+PENDING = (State.WAITING, *UNDER_WAY)
+
 
 @dataclass(frozen=True)
 class Group:
     label: "StrOrPromise"
     tone: str
-    # Empty for the rows whose tenant is not this batch's work.
+    # Empty for the rows that were left out, or whose tenant already existed.
     states: tuple[State, ...] = ()
 
     def among(self, rows: QuerySet[Row]) -> QuerySet[Row]:
-        return rows.filter(Q(stage__in=OWN, tenant__state__in=self.states) if self.states else ~Q(stage__in=OWN))
+        if not self.states:
+            return rows.exclude(stage__in=COUNTED)
+        return rows.filter(stage__in=COUNTED, tenant__state__in=self.states)
 
 
 GROUPS = {
@@ -42,9 +46,14 @@ GROUPS = {
 class Progress:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
+        # Rows by their tenant's state: all of them, this batch's own work, and those left to an earlier request.
         self.states: Counter[str | None] = Counter()
+        self.own: Counter[str] = Counter()
+        self.shared: Counter[str] = Counter()
         for stage, state, count in batch.rows.values_list("stage", "tenant__state").annotate(Count("pk")):
-            self.states[state if stage in OWN else None] += count
+            self.states[state if stage in COUNTED else None] += count
+            self.own[state] += count if stage in OWN else 0
+            self.shared[state] += count if stage == Row.Stage.SHARED else 0
         self.counts = {
             name: sum(self.states[state] for state in group.states) if group.states else self.states[None]
             for name, group in GROUPS.items()
@@ -53,6 +62,13 @@ class Progress:
         self.total = self.stored - self.counts["other"]
         self.left = self.counts["flying"] + self.counts["waiting"]
         self.ended = self.total - self.left
+        self.left_elsewhere = sum(self.shared[state] for state in PENDING)
+        self.discarded_elsewhere = self.shared[State.DISCARDED]
+
+    def other_batches(self) -> QuerySet[Batch]:
+        """The batches in which this one's shared rows are still to be created."""
+        tenants = self.batch.rows.filter(stage=Row.Stage.SHARED, tenant__state__in=PENDING).values("tenant")
+        return Batch.objects.filter(pk__in=Row.objects.filter(tenant__in=tenants, stage__in=OWN).values("batch"))
 
     @property
     def seconds_left(self) -> float | None:

@@ -97,7 +97,7 @@ def test_two_imports_of_one_sheet_create_each_tenant_once(sandbox, operator):
     drain()
 
     assert len(sandbox.calls("POST /tenants")) == 3
-    assert Progress(second).counts["other"] == 3
+    assert (Progress(second).counts["done"], Progress(second).own.total()) == (3, 0)
 
 
 def test_an_id_taken_after_the_preview_is_left_out(operator):
@@ -110,6 +110,17 @@ def test_an_id_taken_after_the_preview_is_left_out(operator):
     assert list(batch.rows.order_by("number").values_list("stage", flat=True)) == ["invalid", "released"]
 
 
+def test_a_request_refused_after_the_preview_is_not_replaced(operator):
+    plan = plan_of(customers(1))
+    refused = onboard("Outra", "c0", template=99)
+
+    batch, _job = intake.queue(plan, "a.csv", operator)
+    drain()
+
+    assert (reload(refused).name, reload(refused).state) == ("Outra", State.REFUSED)
+    assert "after the preview" in batch.rows.get().error_text
+
+
 def test_a_batch_that_cannot_be_stored_whole_sends_nothing(sandbox, shared_agent, operator):
     rows = [*customers(intake.ROWS_AT_ONCE), ["Última", "u", "default", "Nuvem"]]
     batch, job = intake.queue(plan_of(rows), "a.csv", operator)
@@ -119,7 +130,7 @@ def test_a_batch_that_cannot_be_stored_whole_sends_nothing(sandbox, shared_agent
     drain()
 
     assert states() == {State.DISCARDED: intake.ROWS_AT_ONCE}
-    assert "none was sent" in say(reload(batch).reason)
+    assert "none was sent. Import the sheet again. A shared agent" in say(reload(batch).reason)
     assert sandbox.calls() == []
 
 
@@ -176,6 +187,19 @@ def test_cancelling_never_discards_a_request_that_may_have_made_a_tenant(operato
     controls.cancel(batch, operator)
 
     assert states() == {State.QUEUED: 2, State.STALLED: 1}
+
+
+def test_retrying_the_failed_rows_leaves_a_cancelled_batch_cancelled(sandbox, operator):
+    sandbox.fault("POST /tenants", "error_before", match="c0", status=400)
+    batch = start(customers(4))
+    controls.cancel(batch, operator)
+    drain()
+
+    controls.retry_failed(batch, operator)
+    drain()
+
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 2, State.DISCARDED: 2}, Batch.State.CANCELLED)
+    assert "The cancelled rows were not" in say(reload(batch).reason)
 
 
 def test_a_401_pauses_the_batch_and_fails_no_row(sandbox, operator):

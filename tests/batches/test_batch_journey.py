@@ -28,7 +28,46 @@ def test_importing_a_running_sheet_again_waits_for_no_tenant(stack, postgres):
     stack.manage("migrate")
     stack.manage("createsuperuser", "ana")
 
-    assert stack.evaluate(REIMPORT, timeout=30) == ["skipped", "released"]
+    assert stack.evaluate(REIMPORT, timeout=30) == ["shared", "released"]
+
+
+FROZEN_WHILE_STORING = """
+import time
+from django.db import connection
+from django.utils import timezone
+from onboarding.batches import intake
+from portal.audit.trail import Actor
+from portal.jobs.models import Job
+from portal.jobs.running import run_job
+from tests.batches.sheets import customers, plan_of
+
+intake.ROWS_AT_ONCE = 1
+batch, job = intake.queue(plan_of(customers(16)), "a.csv", Actor.system())
+rows_written = 0
+
+def freeze_on_every_second_row(execute, sql, params, many, context):
+    global rows_written
+    if sql.startswith('INSERT INTO "batches_row"') and (rows_written := rows_written + 1) % 2 == 0:
+        context["cursor"].execute("SET LOCAL idle_in_transaction_session_timeout = '20ms'")
+        time.sleep(0.2)
+    return execute(sql, params, many, context)
+
+with connection.execute_wrapper(freeze_on_every_second_row):
+    while Job.objects.active().filter(pk=job.pk).update(due_at=timezone.now()):
+        run_job(job.pk)
+        connection.close()
+batch.refresh_from_db()
+job.refresh_from_db()
+result = [batch.state, batch.rows.count(), job.attempts > intake.PREPARE.max_setbacks + 1]
+"""
+
+
+def test_a_worker_that_keeps_meeting_the_idle_time_out_still_stores_every_row(stack, postgres):
+    stack.env["DATABASE_URL"] = postgres.new_database()
+    stack.manage("migrate")
+    stack.manage("createsuperuser", "ana")
+
+    assert stack.evaluate(FROZEN_WHILE_STORING, timeout=90) == ["running", 16, True]
 
 
 def ours(sandbox):

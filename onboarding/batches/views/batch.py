@@ -7,6 +7,7 @@ from django.shortcuts import get_object_or_404, render
 from django.utils.translation import gettext as _
 
 from onboarding.batches import controls
+from onboarding.batches.mail import NEVER_CREATED
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
 from portal.ui.pages import ask, at_once, page, perform
@@ -32,7 +33,8 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
         "tiles": [(name, each, progress.counts[name]) for name, each in GROUPS.items()],
         "group": group,
         "rows": paginator.get_page(request.GET.get("p")),
-        "retryable": any(progress.states[state] for state in controls.RETRYABLE),
+        "never_created": NEVER_CREATED % {"count": progress.discarded_elsewhere},
+        "retryable": any(progress.own[state] for state in controls.RETRYABLE),
         "moving": not batch.over or progress.left,
     }
     return render(request, "batches/batch.html", context)
@@ -50,5 +52,7 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
         "Rows that have not started are discarded and their secrets erased. Rows in flight run to their end. "
         "To take the discarded rows up later, import the sheet again."
     )
+    warning = _("The batch %(batch)s asks for some of the same tenants. They will not be created for it either.")
+    warnings = [warning % {"batch": other} for other in controls.batches_relying_on(batch)]
     title = _("Cancel the rest")
-    return ask(request, title, back=batch, submit=title, text=text, danger=True)
+    return ask(request, title, back=batch, submit=title, text=text, warnings=warnings, danger=True)

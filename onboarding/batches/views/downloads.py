@@ -71,7 +71,7 @@ def _row_cells(row: Row) -> list[object]:
     note = "" if row.own else row.get_stage_display()
     if row.tenant:
         return [row.number, note, *_tenant_cells(row.tenant)]
-    return [row.number, note, row.name, row.external_id, "", "", row.errors]
+    return [row.number, note, row.name, row.external_id, "", "", row.error_text]
 
 
 def _tenant_cells(tenant: Tenant) -> list[object]:

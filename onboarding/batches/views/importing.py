@@ -16,14 +16,17 @@ from onboarding.batches.views.batch import RUN
 from onboarding.models import Template
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
-from portal.ui.pages import button, page, reporting
+from portal.ui.pages import button, max_body_size, page, reporting
 from portal.vault import drafts
 from portal.vault.models import Draft
 
 PURPOSE = "sheet"
 LINES_PER_PAGE = 100
+# Lets a file that is a little too large reach the reader, which says what to do about it.
+FORM_ROOM = 2 * 2**20
 
 
+@max_body_size(reading.MOST_BYTES + FORM_ROOM)
 @page(RUN)
 def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":

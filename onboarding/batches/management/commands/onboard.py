@@ -13,9 +13,9 @@ from rich.progress import Progress
 from onboarding.batches import intake, planning
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.planning import Line, Plan, Verdict
+from onboarding.batches.progress import PENDING
 from onboarding.batches.sheets import reading
 from onboarding.models import State, Tenant
-from onboarding.models.tenant import UNDER_WAY
 from portal.audit.trail import Actor
 from portal.core.commands import PortalCommand, unreadable
 from portal.core.phrases import Refused, say
@@ -76,12 +76,12 @@ class Command(PortalCommand):
             raise CommandError(say(batch.reason))
         self.stdout.write(_("Queued the batch %(batch)s: %(url)s") % {"batch": batch, "url": _address(batch)})
         if lost := batch.rows.filter(stage=Row.Stage.INVALID).first():
-            raise CommandError(f"{lost.name} ({lost.external_id}): {lost.errors}")
+            raise CommandError(f"{lost.name} ({lost.external_id}): {lost.error_text}")
         return set(batch.rows.values_list("tenant", flat=True))
 
     def wait(self, tenants: set[int]) -> None:
         """Skipped rows count too: an earlier run may have left them in another batch."""
-        busy = Tenant.objects.filter(state__in=[State.WAITING, *UNDER_WAY]).values_list("pk", flat=True)
+        busy = Tenant.objects.filter(state__in=PENDING).values_list("pk", flat=True)
         held = Row.objects.filter(batch__state=Batch.State.PAUSED, stage=Row.Stage.WAITING, tenant__state=State.WAITING)
         with Progress(console=Console(file=self.stdout._out)) as bar:
             task = bar.add_task(_("Creating"), total=len(tenants))
