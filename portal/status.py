@@ -16,6 +16,9 @@ from portal.jobs import broker
 from portal.jobs.kinds import Queue
 from portal.jobs.models import Job, Worker
 from portal.ui.pages import page
+from portal.upstream.models import Outage
+
+OUTAGES_SHOWN = 5
 
 
 @page("jobs.view_job")
@@ -25,6 +28,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "title": _("Status"),
         "broker": broker.reachable(),
         "workers": workers,
+        "outages": Outage.objects.order_by("-pk")[:OUTAGES_SHOWN],
         "queues": _queues(workers),
         "outcomes": _outcomes(),
         "latencies": _latencies(workers),
@@ -36,6 +40,7 @@ def _queues(workers: list[Worker]) -> list[dict[str, Any]]:
     now = timezone.now()
     active = dict(Job.objects.active().values_list("queue").annotate(Count("pk")))
     running = dict(Job.objects.filter(state="running", due_at__gt=now).values_list("queue").annotate(Count("pk")))
+    held = set(Job.objects.filter(held=True).values_list("queue", flat=True).distinct())
     due = {row[0]: row[1:] for row in Job.objects.due().values_list("queue").annotate(Count("pk"), Min("due_at"))}
     rows = []
     for queue in Queue:
@@ -46,6 +51,7 @@ def _queues(workers: list[Worker]) -> list[dict[str, Any]]:
                 "threads": sum(worker.threads for worker in workers if worker.queue == queue),
                 "running": running.get(queue, 0),
                 "waiting": waiting,
+                "held": queue in held,
                 "later": max(active.get(queue, 0) - running.get(queue, 0) - waiting, 0),
                 "age": (now - since).total_seconds(),
                 "slow": now - since > health.STUCK_AFTER,
@@ -63,13 +69,15 @@ def _outcomes() -> list[tuple[str, Counter[str]]]:
     return sorted(counts.items())
 
 
-def _latencies(workers: list[Worker]) -> list[tuple[str, int, int, int]]:
-    """Each route, its number of recent calls, and their median and longest time in milliseconds."""
-    calls: dict[str, list[float]] = defaultdict(list)
+def _latencies(workers: list[Worker]) -> list[dict[str, Any]]:
+    """Each route's recent calls. Only the answered ones are timed, in milliseconds: a failure may be very quick."""
+    calls: dict[str, list[float | None]] = defaultdict(list)
     for worker in workers:
         for route, seconds in worker.latencies.items():
             calls[route] += seconds
-    return [
-        (route, len(seconds), round(1000 * statistics.median(seconds)), round(1000 * max(seconds)))
-        for route, seconds in sorted(calls.items())
-    ]
+    rows = []
+    for route, seconds in sorted(calls.items()):
+        times = [1000 * each for each in seconds if each is not None]
+        row = {"route": route, "answered": len(times), "failed": len(seconds) - len(times)}
+        rows.append(row | ({"median": statistics.median(times), "longest": max(times)} if times else {}))
+    return rows

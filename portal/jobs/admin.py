@@ -27,7 +27,7 @@ class JobAdmin(MirrorAdmin[Job]):
 
     @admin.display(description=_("state"))
     def status(self, job: Job) -> str:
-        return badge(job.get_state_display(), job.tone)
+        return badge(job.state_label, job.tone)
 
     @admin.display(description=_("requested"))
     def requested(self, job: Job) -> str:

@@ -2,6 +2,7 @@ from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
 from django.utils.translation import gettext_lazy as _
 
+from portal.core.db import release_connection
 from portal.core.phrases import Refused, phrase
 from portal.jobs.running import Retry, Run
 
@@ -12,6 +13,7 @@ def send_once(run: Run, *, to: str, subject: str, text: str, path: str) -> None:
         return
     body = f"{text}\n\n{settings.PORTAL_URL}{path}" if settings.PORTAL_URL else text
     server = get_connection()
+    release_connection()
     try:
         server.open()
     except OSError as error:
@@ -20,6 +22,7 @@ def send_once(run: Run, *, to: str, subject: str, text: str, path: str) -> None:
     try:
         with run.writing() as job:
             job.progress["sent"] = True
+        release_connection()
         EmailMessage(subject, body, to=[to], connection=server).send()
     except OSError as error:
         why = _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM.")

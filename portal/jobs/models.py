@@ -24,7 +24,7 @@ class JobQuerySet(models.QuerySet["Job"]):
 
     def due(self) -> Self:
         """Waiting for a worker, or left behind by one."""
-        return self.active().filter(due_at__lte=timezone.now())
+        return self.active().filter(due_at__lte=timezone.now(), held=False)
 
 
 def subject_columns(subject: models.Model | None) -> dict[str, Any]:
@@ -100,7 +100,13 @@ class Job(models.Model):
         return self.state in ACTIVE
 
     @property
+    def state_label(self) -> str:
+        return str(_("Waiting for the platform")) if self.held else self.get_state_display()
+
+    @property
     def tone(self) -> str:
+        if self.held:
+            return "warn"
         return {"queued": "busy", "running": "busy", "succeeded": "good", "failed": "bad"}.get(self.state, "plain")
 
     def subject(self) -> Any:
@@ -131,7 +137,7 @@ class Worker(models.Model):
     queue = models.CharField(max_length=20, choices=Queue)
     threads = models.PositiveIntegerField()
     busy = models.PositiveIntegerField()
-    # Route -> seconds taken by its latest calls to the platform.
+    # Route -> seconds taken by its latest calls to the platform, with None for each that failed.
     latencies = models.JSONField(default=dict)
     seen_at = models.DateTimeField()
     # The fingerprint of the key that it encrypts with.

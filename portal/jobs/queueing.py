@@ -13,6 +13,7 @@ from portal.core.phrases import Phrase, phrase
 from portal.jobs import broker, consent
 from portal.jobs.kinds import KINDS, Kind
 from portal.jobs.models import Job, subject_columns
+from portal.upstream.models import Outage
 
 REPUBLISH_AFTER = timedelta(seconds=5)
 
@@ -37,14 +38,14 @@ def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = No
     return job
 
 
-def close(job: Job, state: Job.State, error: Phrase | None = None) -> None:
-    """End a job whose row the caller's transaction has locked."""
+def close(job: Job, state: Job.State, error: Phrase | None = None, *, notify: bool = True) -> None:
+    """End a job whose row the caller's transaction has locked, and call its kind's `on_end`."""
     job.state, job.error, job.finished_at = state, error, timezone.now()
-    job.lease = job.secret = None
+    job.lease, job.secret, job.held = None, None, False
     if error:
         job.add_step(error)
-    job.save(update_fields=["state", "error", "finished_at", "lease", "secret", "timeline", "progress"])
-    if on_end := KINDS[job.kind].on_end:
+    job.save(update_fields=["state", "error", "finished_at", "lease", "secret", "held", "timeline", "progress"])
+    if on_end := notify and job.kind in KINDS and KINDS[job.kind].on_end:
         on_end(job)
 
 
@@ -58,12 +59,22 @@ def cancel(job: Job) -> bool:
     return current is not None
 
 
-def republish(queue: str, *, most: int) -> None:
+def release_held(queue: str, outage: Outage | None) -> None:
+    """Make due the jobs that waited for an outage that has ended, or has changed since they met it."""
+    held = Job.objects.filter(queue=queue, held=True)
+    if outage:
+        held = held.filter(due_at__lt=outage.changed_at)
+    # Looking first spares SQLite a write lock twice a second.
+    if held.exists():
+        held.update(held=False, due_at=timezone.now())
+
+
+def republish(queue: str, *, most: int, leave_out: Q | None = None) -> None:
     """Publish retries that have come due, orphans, and jobs whose message was lost."""
     now = timezone.now()
-    unannounced = Q(published_at=None) | Q(published_at__lt=now - REPUBLISH_AFTER)
-    ids = list(
-        Job.objects.due().filter(unannounced, queue=queue).order_by("due_at").values_list("pk", flat=True)[:most]
-    )
+    # A time ahead is left over from before the clock stepped back.
+    unannounced = Q(published_at=None) | ~Q(published_at__range=(now - REPUBLISH_AFTER, now + REPUBLISH_AFTER))
+    due = Job.objects.due().filter(unannounced, queue=queue).exclude(leave_out or Q())
+    ids = list(due.order_by("due_at", "pk").values_list("pk", flat=True)[:most])
     if ids and broker.publish(queue, ids):
         Job.objects.due().filter(pk__in=ids, due_at__lte=now).update(published_at=now)

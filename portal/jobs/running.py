@@ -11,7 +11,7 @@ from copy import deepcopy
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from django.db import OperationalError, transaction
+from django.db import InterfaceError, InternalError, OperationalError, transaction
 from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -20,9 +20,10 @@ from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.phrases import Phrase, Refused, phrase
 from portal.jobs import consent, leases, queueing
-from portal.jobs.kinds import KINDS
+from portal.jobs.kinds import KINDS, Kind
 from portal.jobs.models import Job
-from portal.upstream import platform
+from portal.upstream import outages, platform
+from portal.upstream.models import Outage
 from portal.vault.logs import current_job
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 LONGEST_BACK_OFF = 60
 LONGEST_RETRY_AFTER = 3600
+# PostgreSQL's idle time-out, for one, is an InternalError.
+DATABASE_TROUBLE = (OperationalError, InternalError, InterfaceError)
 
 # Set when the worker has been told to stop.
 stopping = threading.Event()
@@ -59,7 +62,7 @@ class Run:
 
     def __init__(self, job: Job, lost: threading.Event) -> None:
         self.job = job
-        self._lost = lost
+        self._lost, self._lease = lost, job.lease
         self._ending: tuple[Job.State, Phrase | None] | None = None
 
     @property
@@ -71,7 +74,7 @@ class Run:
         """A transaction that begins only while we hold the lease, and saves the job with whatever else it writes."""
         # Other writers wait while a transaction lasts, so what can be prepared before it is.
         row, notes = Job.objects.filter(pk=self.job.pk), deepcopy(self._notes())
-        ours = row.filter(lease=self.job.lease)
+        ours, self._ending = row.filter(lease=self._lease), None
         with transaction.atomic():
             if not ours.update(due_at=leases.new_expiry(), **notes):
                 raise LeaseLost
@@ -112,25 +115,28 @@ def run_job(job_id: int, log_level: int = logging.INFO) -> None:
     logged_as = current_job.set(job_id)
     try:
         with leases.holding(job) as lost, suppress(LeaseLost):
-            _attempt(Run(job, lost))
+            _attempt_safely(Run(job, lost))
             log.log(log_level, "%s, attempt %s: %s", job.kind, job.attempts, job.state)
     finally:
         current_job.reset(logged_as)
 
 
 def run_here(job: Job) -> Job:
-    """See a job through in this process, or wait for the worker that has it."""
+    """See a job through in this process, or wait for the worker that has it. An outage is not waited out here."""
     while job.active:
         # A command says in its own words how the job went.
         run_job(job.pk, logging.DEBUG)
         job.refresh_from_db()
+        if job.held:
+            raise Refused("%(why)s", why=job.timeline[-1]["what"])
         time.sleep(0.1 if job.active else 0)
     return job
 
 
 def _claim(job_id: int) -> Job | None:
     lease, due = uuid.uuid4(), Job.objects.filter(pk=job_id, due_at__lte=timezone.now())
-    taking = {"lease": lease, "due_at": leases.new_expiry(), "attempts": F("attempts") + 1, "published_at": None}
+    taking = {"lease": lease, "due_at": leases.new_expiry(), "attempts": F("attempts") + 1}
+    taking |= {"published_at": None, "held": False}
     with transaction.atomic():
         queued = due.filter(state=Job.State.QUEUED).update(state=Job.State.RUNNING, **taking)
         orphaned = not queued and due.filter(state=Job.State.RUNNING).update(setbacks=F("setbacks") + 1, **taking)
@@ -140,35 +146,50 @@ def _claim(job_id: int) -> Job | None:
     return job
 
 
-def _attempt(run: Run) -> None:
-    kind = KINDS[run.job.kind]
+def _attempt_safely(run: Run) -> None:
+    """Whatever goes wrong, the job must either end or be able to resume."""
     try:
-        if run.job.setbacks > kind.max_setbacks:
-            raise Refused(_("Workers kept stopping in the middle of this job. Check their logs, then try again."))
-        if kind.overwrites and (why := consent.lapsed(run.job.arguments.get("agreed_in", ""))):
-            raise Refused(why)
-        kind.work(run)
-        if run.job.active:
-            _end(run, None)
+        _attempt(run)
     except LeaseLost:
         raise
-    except Wait as wait:
-        _requeue(run, wait.why, wait.seconds)
-    except Retry as retry:
-        _set_back(run, retry.why, retry.not_before)
-    except (horusbi.NotSent, horusbi.UnknownOutcome) as error:
-        _set_back(run, platform.explain(error), getattr(error, "retry_after", None))
-    except horusbi.Refusal as refusal:
-        _end(run, platform.explain(refusal))
-    except Refused as refused:
-        _end(run, refused.phrase)
-    except OperationalError:
+    except DATABASE_TROUBLE:
         # The lease runs out, and the job resumes like any orphan.
         log.exception("The database failed during a job")
         raise LeaseLost from None
     except Exception:
         log.exception("A job crashed")
-        _end(run, phrase(_("The portal hit an error of its own. Look for job %(id)s in the logs."), id=run.job.pk))
+        _end_crashed(run)
+
+
+def _attempt(run: Run) -> None:
+    try:
+        _require_runnable(run.job).work(run)
+        if run.job.active:
+            _end(run, None)
+    except Wait as wait:
+        _requeue(run, wait.why, wait.seconds)
+    except Retry as retry:
+        _set_back(run, retry.why, retry.not_before)
+    except platform.Unavailable as unavailable:
+        _requeue(run, unavailable.outage.reason, held=True)
+    except (horusbi.NotSent, horusbi.UnknownOutcome) as error:
+        outage = outages.current()
+        down = outage if outage and outage.holds_everything else None
+        _set_back(run, platform.explain(error), getattr(error, "retry_after", None), down)
+    except horusbi.Refusal as refusal:
+        _end(run, platform.explain(refusal))
+    except Refused as refused:
+        _end(run, refused.phrase)
+
+
+def _require_runnable(job: Job) -> Kind:
+    if (kind := KINDS.get(job.kind)) is None:
+        raise Refused(_("This worker does not know this kind of job. Run the same version of the portal everywhere."))
+    if job.setbacks > kind.max_setbacks:
+        raise Refused(_("Workers kept stopping in the middle of this job. Check their logs, then try again."))
+    if kind.overwrites and (why := consent.lapsed(job.arguments.get("agreed_in", ""))):
+        raise Refused(why)
+    return kind
 
 
 def _end(run: Run, error: Phrase | None) -> None:
@@ -176,22 +197,39 @@ def _end(run: Run, error: Phrase | None) -> None:
         run.end(error)
 
 
+def _end_crashed(run: Run) -> None:
+    error = phrase(_("The portal hit an error of its own. Look for job %(id)s in the logs."), id=run.job.pk)
+    try:
+        _end(run, error)
+    except (LeaseLost, *DATABASE_TROUBLE):
+        raise LeaseLost from None
+    except Exception:
+        # Its `on_end` is broken too. Left running, the job would be taken over for ever.
+        log.exception("A job could not clean up")
+        with run.writing() as job:
+            queueing.close(job, Job.State.FAILED, error, notify=False)
+
+
 def back_off(setbacks: int) -> float:
     return float(min(2 ** (setbacks - 1), LONGEST_BACK_OFF) * random.uniform(0.6, 1))
 
 
-def _set_back(run: Run, why: Phrase, not_before: float | None) -> None:
+def _set_back(run: Run, why: Phrase, not_before: float | None, outage: Outage | None = None) -> None:
+    """A whole outage costs one setback, so that even a request that brings the platform down is bounded."""
     job = run.job
     job.setbacks += 1
     if job.setbacks >= KINDS[job.kind].max_setbacks:
         _end(run, phrase(_("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
+    elif outage:
+        _requeue(run, outage.reason, held=True)
     else:
         seconds = max(back_off(job.setbacks), min(not_before or 0, LONGEST_RETRY_AFTER))
         _requeue(run, phrase(_("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)), seconds)
 
 
-def _requeue(run: Run, why: Phrase, seconds: float) -> None:
+def _requeue(run: Run, why: Phrase, seconds: float = 0, *, held: bool = False) -> None:
     with run.writing() as job:
         job.add_step(why)
-        job.state, job.lease, job.due_at = Job.State.QUEUED, None, timezone.now() + timedelta(seconds=seconds)
-        job.save(update_fields=["state", "lease", "due_at", "setbacks"])
+        job.state, job.lease, job.held = Job.State.QUEUED, None, held
+        job.due_at = timezone.now() + timedelta(seconds=seconds)
+        job.save(update_fields=["state", "lease", "held", "due_at", "setbacks"])

@@ -18,9 +18,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
-from portal.jobs import leases, queueing, running
+from portal.jobs import consent, fairness, leases, queueing, running
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
+from portal.upstream import outages
+from portal.upstream.models import Outage
 from portal.upstream.platform import recent_calls
 from portal.vault import keys
 
@@ -78,16 +80,29 @@ def _watch(name: str, queue: str, threads: int) -> None:
             if time.monotonic() >= next_heartbeat:
                 next_heartbeat = time.monotonic() + settings.JOB_LEASE_SECONDS / 4
                 Worker(name, queue, threads, busy, _latencies(), timezone.now(), keys.current_fingerprint()).save()
+                consent.note_worker()
+            outage = outages.current()
+            if outage and outages.claim_probe(outage):
+                # A probe may hang for longer than a heartbeat can wait.
+                threading.Thread(target=_probe, args=[outage], daemon=True).start()
+            queueing.release_held(queue, outage)
             # Only as many as we have idle threads for, so that a backlog never floods the broker.
-            queueing.republish(queue, most=max(threads - busy, 0))
+            queueing.republish(queue, most=max(threads - busy, 0), leave_out=fairness.pool(queue).at_their_share())
         except (Error, ImproperlyConfigured) as error:
             log.warning("The database or the key could not be read: %s", error)
             connection.close()
         time.sleep(TICK)
 
 
-def _latencies() -> dict[str, list[float]]:
+def _probe(outage: Outage) -> None:
+    try:
+        outages.probe_again(outage)
+    finally:
+        connection.close()
+
+
+def _latencies() -> dict[str, list[float | None]]:
     by_route = defaultdict(list)
     for route, seconds in recent_calls.copy():
-        by_route[route].append(round(seconds, 3))
+        by_route[route].append(seconds and round(seconds, 3))
     return by_route

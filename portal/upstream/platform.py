@@ -1,4 +1,4 @@
-"""The platform that this portal is set up for, and its errors in plain words."""
+"""The client for the platform that this portal is set up for, and its errors in plain words."""
 
 import re
 import time
@@ -12,46 +12,65 @@ from django.utils.translation import gettext_lazy as _
 from portal import horusbi
 from portal.core.db import release_connection
 from portal.core.phrases import Phrase, phrase
+from portal.upstream import outages
+from portal.upstream.address import api_url, unwatched_api
+from portal.upstream.models import Outage
 
-recent_calls: deque[tuple[str, float]] = deque(maxlen=200)
+__all__ = ["Unavailable", "api", "api_url", "client", "explain", "recent_calls", "unwatched_api"]
+
+TOKEN_REJECTED = _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart.")
+# This process's latest calls, for the status page: the route, and the seconds taken or None for a failure.
+recent_calls: deque[tuple[str, float | None]] = deque(maxlen=200)
 
 
 class Unavailable(horusbi.NotSent):
-    """The call was held back, because the platform is down or rejects the client token."""
+    """Nothing was done, because the platform is down or rejects the client token."""
 
-
-def api_url() -> str:
-    if settings.HORUSBI_API_URL:
-        return str(settings.HORUSBI_API_URL)
-    try:
-        return str((settings.SANDBOX_DIR / "url").read_text().strip())
-    except FileNotFoundError:
-        raise horusbi.NotSent("the sandbox has not been started") from None
+    def __init__(self, outage: Outage) -> None:
+        super().__init__(outage.detail)
+        self.outage = outage
 
 
 def api(token: str) -> horusbi.Api:
     return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT, watch=_watch)
 
 
-@contextmanager
-def _watch(method: str, path: str) -> Iterator[None]:
-    release_connection()
-    began = time.monotonic()
-    yield
-    recent_calls.append((f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic() - began))
-
-
-def unwatched_api(token: str) -> horusbi.Api:
-    """For checks, which must reach the platform during an outage and may have no database."""
-    return horusbi.Api(api_url(), token)
-
-
 def client() -> horusbi.Tenants:
     return horusbi.Tenants(api(settings.HORUSBI_CLIENT_TOKEN))
 
 
+@contextmanager
+def _watch(method: str, path: str) -> Iterator[None]:
+    """Hold a call back during an outage, and look for one when a call fails."""
+    outage = outages.current()
+    if outage and outages.claim_probe(outage):
+        outage = outages.probe_again(outage)
+    _hold_back(path, outage)
+    release_connection()
+    route, began = f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic()
+    try:
+        yield
+    except horusbi.RateLimited:
+        recent_calls.append((route, None))
+        raise
+    except (horusbi.NotSent, horusbi.Unauthorized, horusbi.UnknownOutcome) as error:
+        recent_calls.append((route, None))
+        outage = outages.confirm()
+        if not isinstance(error, horusbi.UnknownOutcome):
+            _hold_back(path, outage)
+        raise
+    recent_calls.append((route, time.monotonic() - began))
+
+
+def _hold_back(path: str, outage: Outage | None) -> None:
+    if outage and (outage.holds_everything or not path.startswith("/tenant/")):
+        raise Unavailable(outage) from None
+
+
 def explain(error: horusbi.PlatformError) -> Phrase:
     match error:
+        case Unavailable() if error.outage.rejects_token:
+            text = TOKEN_REJECTED
         case horusbi.RateLimited():
             text = _("The platform asked us to slow down (%(detail)s).")
         case horusbi.NotSent() if not settings.HORUSBI_API_URL:
@@ -61,7 +80,7 @@ def explain(error: horusbi.PlatformError) -> Phrase:
         case horusbi.Unauthorized(tenant_token=True):
             text = _("The platform rejected the Tenant Token (%(detail)s). Enter the current one on the tenant's page.")
         case horusbi.Unauthorized():
-            text = _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart.")
+            text = TOKEN_REJECTED
         case horusbi.Redirected():
             text = _("The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL and restart.")
         case horusbi.Refusal():

@@ -1,12 +1,12 @@
 from datetime import timedelta
 
 import pytest
-from django.db import IntegrityError
+from django.db import IntegrityError, InterfaceError, InternalError, OperationalError
 from django.utils import timezone
 
 from portal.audit.trail import Actor
 from portal.core.phrases import phrase, say
-from portal.jobs import broker, queueing, running
+from portal.jobs import broker, consent, queueing, running
 from portal.jobs.kinds import KINDS, Kind, Queue
 from portal.jobs.models import Job, Worker
 from portal.vault.models import Installation
@@ -114,6 +114,50 @@ def test_a_job_that_keeps_killing_workers_gives_up(enqueue):
     drain()
 
     assert "Workers kept stopping" in say(reload(job).error)
+
+
+def test_a_job_of_an_unknown_kind_ends_and_says_why(enqueue):
+    job = enqueue(pytest.fail)
+    Job.objects.update(kind="from_another_version")
+
+    running.run_job(job.pk)
+
+    assert "does not know this kind of job" in say(reload(job).error)
+
+
+@pytest.mark.parametrize("work", [print, lambda run: 1 / 0])
+def test_a_job_whose_clean_up_crashes_still_ends(enqueue, work):
+    job = enqueue(work, on_end=lambda job: 1 / 0)
+
+    running.run_job(job.pk)
+
+    assert (reload(job).state, "error of its own" in say(reload(job).error)) == (Job.State.FAILED, True)
+
+
+@pytest.mark.parametrize("error", [OperationalError, InternalError, InterfaceError])
+def test_a_lost_database_connection_leaves_the_job_to_resume(enqueue, error):
+    def work(run):
+        if run.job.attempts == 1:
+            raise error
+
+    job = enqueue(work)
+    drain()
+
+    assert (reload(job).state, reload(job).attempts) == (Job.State.SUCCEEDED, 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "workers", "runs"),
+    [(0, 3500, False, True), (0, 3700, False, False), (0, 3 * 86400, True, True), (7200, 60, False, True)],
+)
+def test_consent_lapses_after_an_hour_with_no_worker(enqueue, clock, before, after, workers, runs):
+    clock.advance(before, workers=False)
+    job = enqueue(print, overwrites=True)
+    clock.advance(after, workers=workers)
+
+    drain()
+
+    assert say(reload(job).error) == ("" if runs else consent.UNATTENDED)
 
 
 def test_republishing_is_limited_and_not_repeated_at_once(enqueue):

@@ -1,6 +1,5 @@
 from django.utils import timezone
 
-from portal.jobs import consent
 from portal.jobs.models import WorkerPresence
 
 
@@ -10,7 +9,7 @@ class Clock:
 
     def advance(self, seconds, *, workers=True):
         """A negative number steps back. With `workers=False`, none was running in that time."""
-        consent.note_worker()
+        WorkerPresence.objects.get_or_create(pk=1, defaults={"seen_at": timezone.now()})
         self.traveller.shift(seconds)
         if workers:
             WorkerPresence.objects.update(seen_at=timezone.now())

@@ -9,13 +9,24 @@ from onboarding.models import Template
 from onboarding.orders import Order, Pick, Value
 from portal.audit.trail import Actor
 from portal.horusbi import TemplateRef
+from portal.jobs import queueing
+from portal.jobs.kinds import Queue
 from portal.jobs.models import Job
 from portal.jobs.running import run_job
+from portal.upstream import outages
 
 
 def step():
-    """Run one attempt of the next job without sitting out its back-off. Return it, or None if there is none."""
-    job = Job.objects.active().order_by("due_at").first()
+    """Run one attempt of the next job without sitting out its back-off. Return it, or None if there is none.
+
+    Jobs that wait for an outage do not count until it is over.
+    """
+    ready = Job.objects.active().filter(held=False).order_by("due_at", "pk")
+    if outages.current() and not ready.exists():
+        outages.probe_again(outages.current())
+    for queue in Queue:
+        queueing.release_held(queue, outages.current())
+    job = ready.first()
     if job:
         if job.attempts:
             time.sleep(min(max((job.due_at - timezone.now()).total_seconds(), 0), 0.03))

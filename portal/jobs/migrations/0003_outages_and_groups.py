@@ -1,8 +1,10 @@
+from typing import Any
+
 from django.conf import settings
 from django.db import migrations, models
 
 
-def note_last_worker(apps, schema_editor):
+def note_last_worker(apps: Any, schema_editor: Any) -> None:
     """A sync ends every 15 minutes while workers run, so the latest job's end shows when they last did."""
     if last := apps.get_model("jobs", "Job").objects.aggregate(at=models.Max("finished_at"))["at"]:
         apps.get_model("jobs", "WorkerPresence").objects.create(pk=1, seen_at=last)

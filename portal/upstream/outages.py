@@ -1,0 +1,115 @@
+"""Knows, across processes, whether the platform is down or rejects the client token.
+
+A failed call proves nothing by itself: it may be one tenant's trouble. So it is followed by a probe of one or two
+reads, and only their failure opens an outage. From then on calls are held back, and one process at a time probes.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from portal import horusbi
+from portal.core.db import release_connection
+from portal.upstream.address import unwatched_api
+from portal.upstream.models import Outage
+
+log = logging.getLogger(__name__)
+PROBE_TIMEOUT = 10
+# With the two time-outs of a probe, the longest pause stays within a minute.
+SHORTEST_PAUSE, LONGEST_PAUSE = 2, 30
+# How long a probe keeps others from starting, should its process die.
+PROBE_LEASE = timedelta(seconds=45)
+
+# Gives the Tenant Token of any tenant, if there is one. Set by the app that keeps them.
+find_tenant_token: Callable[[], str | None] = str
+_probing = threading.Lock()
+_last_probe_began = 0.0
+
+
+class Trouble(NamedTuple):
+    rejects_token: bool
+    holds_everything: bool
+    detail: str
+
+
+def current() -> Outage | None:
+    return next(iter(Outage.objects.open()), None)
+
+
+def confirm() -> Outage | None:
+    """After a failed call: find out whether the platform as a whole is in trouble. Threads share one probe."""
+    global _last_probe_began
+    failed_at = time.monotonic()
+    release_connection()
+    with _probing:
+        if _last_probe_began < failed_at and not current():
+            _last_probe_began = time.monotonic()
+            if trouble := _probe():
+                _open(trouble)
+    return current()
+
+
+def claim_probe(outage: Outage) -> bool:
+    """Take the turn to probe, if it is time to. `probe_again` must follow."""
+    now = timezone.now()
+    # A time too far ahead is left over from before the clock stepped back.
+    if now < outage.next_probe_at <= now + PROBE_LEASE:
+        return False
+    unclaimed = Outage.objects.open().filter(pk=outage.pk, next_probe_at=outage.next_probe_at)
+    return bool(unclaimed.update(next_probe_at=now + PROBE_LEASE))
+
+
+def probe_again(outage: Outage) -> Outage | None:
+    """End the outage, or set the time of its next probe. Returns it if it goes on."""
+    trouble, now, row = _probe(), timezone.now(), Outage.objects.open().filter(pk=outage.pk)
+    if trouble is None:
+        row.update(ended_at=now)
+        log.warning("The platform answers again; the work that waited carries on.")
+        return None
+    pause = min(max(outage.seconds / 2, SHORTEST_PAUSE), LONGEST_PAUSE)
+    changed_at = outage.changed_at if trouble[:2] == (outage.rejects_token, outage.holds_everything) else now
+    row.update(**trouble._asdict(), changed_at=changed_at, next_probe_at=now + timedelta(seconds=pause))
+    return current()
+
+
+def _open(trouble: Trouble) -> None:
+    # Another process may have been quicker.
+    with suppress(IntegrityError), transaction.atomic():
+        Outage.objects.create(**trouble._asdict(), next_probe_at=timezone.now() + timedelta(seconds=SHORTEST_PAUSE))
+        log.warning("The platform is unavailable (%s); work waits for it.", trouble.detail)
+
+
+def _probe() -> Trouble | None:
+    """Two different reads must fail, or one broken route would hold all work for ever."""
+    listing = _read("/tenants", settings.HORUSBI_CLIENT_TOKEN)
+    if listing is None:
+        return None
+    # With no Tenant Token yet, the documented 401 shows as well that the platform is there.
+    files = _read("/tenant/files", find_tenant_token() or settings.HORUSBI_CLIENT_TOKEN)
+    if isinstance(listing, horusbi.Unauthorized):
+        return Trouble(True, files is not None, "HTTP 401")
+    if files is None or isinstance(files, horusbi.Unauthorized):
+        return None
+    return Trouble(False, True, listing.message[:200])
+
+
+def _read(path: str, token: str) -> horusbi.PlatformError | None:
+    """The error, unless the platform itself answered and took the token."""
+    release_connection()
+    try:
+        unwatched_api(token).call("GET", path, params={"limit": 1}, timeout=PROBE_TIMEOUT, fresh=True)
+    except (horusbi.Unauthorized, horusbi.Redirected, horusbi.UnknownOutcome) as error:
+        return error
+    except horusbi.NotSent as error:
+        return None if isinstance(error, horusbi.RateLimited) else error
+    except horusbi.Refusal:
+        pass
+    return None

@@ -1,0 +1,54 @@
+import random
+from collections import Counter
+
+import pytest
+
+from portal.jobs.fairness import Pool, Ticket
+from portal.jobs.models import Job
+
+
+def admitted(pool, group, count, kind="upload"):
+    return sum(pool.enter(Ticket(1000 * (group or 0) + number, group, kind)) for number in range(count))
+
+
+def test_a_dozen_hanging_tenants_leave_a_thread_for_the_next():
+    pool = Pool(48, by_kind=False)
+
+    shares = [admitted(pool, group, 30) for group in range(1, 12)]
+
+    assert (shares[0], shares == sorted(shares, reverse=True), admitted(pool, 99, 1)) == (12, True, 1)
+
+
+def test_one_kind_leaves_threads_for_the_others():
+    pool = Pool(24, by_kind=True)
+
+    refreshing = sum(admitted(pool, group, 1, "refresh") for group in range(1, 100))
+
+    assert (refreshing, admitted(pool, None, 1, "prepare")) == (16, 1)
+
+
+@pytest.mark.django_db
+def test_jobs_that_would_be_turned_away_are_not_published_before_others():
+    pool = Pool(48, by_kind=False)
+    admitted(pool, 1, 30)
+    for group in (1, 2, None):
+        Job.objects.create(kind="upload", group=group, subject_id=group or 0)
+
+    assert set(Job.objects.exclude(pool.at_their_share()).values_list("group", flat=True)) == {2, None}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_job_runs_once_and_never_on_more_threads_than_there_are(seed):
+    draw, pool = random.Random(seed), Pool(12, by_kind=seed % 2)
+    arriving = [Ticket(number, draw.choice([1, 1, 1, 2, 3, None]), draw.choice("aab")) for number in range(200)]
+    busy, ran = [], Counter()
+
+    while arriving or busy:
+        if arriving and len(busy) < 12 and (not busy or draw.random() < 0.7):
+            busy += [ticket] if pool.enter(ticket := arriving.pop()) else []
+        else:
+            ran[(ticket := busy.pop(draw.randrange(len(busy)))).job_id] += 1
+            busy += filter(None, [pool.leave(ticket)])
+        assert sum(ticket.group == 1 for ticket in busy) <= 3
+
+    assert ran == Counter(range(200))
