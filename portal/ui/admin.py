@@ -36,6 +36,10 @@ class CappedPaginator(Paginator[Any]):
     def count(self) -> int:
         return int(self.object_list.order_by().values("pk")[: self.cap + 1].count())  # type: ignore[attr-defined]
 
+    def validate_number(self, number: Any) -> int:
+        """An action may have emptied the last page. The stock list would then drop the search."""
+        return min(max(int(number), 1), self.num_pages)
+
     @property
     def capped(self) -> bool:
         return self.count > self.cap

@@ -75,9 +75,10 @@ class SubmitOnce(MiddlewareMixin):
 
 def _fingerprint(request: HttpRequest) -> Fingerprint | None:
     """None unless a form or an htmx button sent it. Programs and the pages' own scripts use one token many times."""
-    is_htmx = "HX-Request" in request.headers
-    if request.method != "POST" or (request.headers.get("Sec-Fetch-Dest") == "empty" and not is_htmx):
+    is_script = request.headers.get("Sec-Fetch-Dest") == "empty" and "X-Press" not in request.headers
+    if request.method != "POST" or is_script:
         return None
+    is_htmx = "HX-Request" in request.headers
     token = request.POST.get("csrfmiddlewaretoken") or (request.headers.get("X-CSRFToken", "") if is_htmx else "")
     if len(token) != CSRF_TOKEN_LENGTH:
         return None
@@ -118,7 +119,7 @@ def _seal(request: HttpRequest, fingerprint: Fingerprint, response: HttpResponse
 def _open(request: HttpRequest, fingerprint: Fingerprint, sealed: bytes) -> HttpResponse | None:
     """The first answer, unless it was for another session: it may show a secret."""
     response: HttpResponse
-    first_session, response = pickle.loads(fingerprint.cipher.decrypt(sealed))  # noqa: S301 Fernet proves it ours.
+    first_session, response = pickle.loads(fingerprint.cipher.decrypt(sealed))
     # Signing in or changing a password gives a new session, which the repeat may or may not have yet.
     new_cookie = response.cookies.get(settings.SESSION_COOKIE_NAME)
     sessions = {first_session, new_cookie.value if new_cookie else first_session}

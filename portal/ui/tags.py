@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from django import template
+from django.contrib.admin.utils import label_for_field
 from django.template.defaultfilters import floatformat
 from django.templatetags.static import static
 from django.utils import timezone, translation
@@ -63,3 +64,15 @@ def live(context: template.Context, active: Any, seconds: int = 1, id: str = "li
     """
     url = url or context["request"].get_full_path()
     return format_html('id="{}" data-live="{}" data-live-url="{}"', id, seconds if active else 0, url)
+
+
+@register.inclusion_tag("admin/_column_heading.html")
+def column_heading(changelist: Any, name: str, css: str = "") -> dict[str, Any]:
+    """The <th> for an entry of `list_display`. Pressing it sorts by that column alone, and again reverses the order."""
+    index, sortable_by = changelist.list_display.index(name), changelist.sortable_by
+    first_order = next(iter(changelist.get_ordering_field_columns().items()), None)
+    order = {(index, "asc"): "ascending", (index, "desc"): "descending"}.get(first_order or (), "")
+    sortable = (sortable_by is None or name in sortable_by) and changelist.get_ordering_field(name)
+    url = changelist.get_query_string({"o": f"-{index}" if order == "ascending" else index}) if sortable else ""
+    text = label_for_field(name, changelist.model, changelist.model_admin)
+    return {"name": name, "css": css, "text": text, "order": order, "url": url}

@@ -57,9 +57,10 @@ def test_another_file_is_another_intention(admin_client):
     [
         ({"HX-Request": "true", "X-Press": "0"}, {}, False),
         ({"HX-Request": "true", "X-Press": "0"}, {"X-Press": "1"}, True),
+        ({"HX-Request": "true", "Sec-Fetch-Dest": "empty"}, {}, True),
         ({}, {}, True),
     ],
-    ids=["htmx button", "htmx button pressed anew", "program"],
+    ids=["htmx button", "htmx button pressed anew", "page's own script", "program"],
 )
 def test_a_token_in_a_header_counts_only_for_a_button(admin_client, first, second, runs_again):
     headers = first | {"X-CSRFToken": token_in(admin_client.get(ADD_GROUP))["csrfmiddlewaretoken"]}

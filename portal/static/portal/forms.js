@@ -31,7 +31,6 @@ addEventListener("submit", (event) => {
   }
   pressed = { form, submitter, at: performance.now() };
   keepInput(changesLanguage);
-  if (changesLanguage) saveDraftFirst(event);
 });
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
@@ -75,6 +74,7 @@ addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 const fields = () => [...document.querySelectorAll("main form[method=post] :is(input, select, textarea)[name]:not([type=hidden], [type=submit], .action-select)")];
 const isTick = (field) => field.matches("[type=checkbox], [type=radio]");
 const fieldKey = (field) => (isTick(field) ? `${field.name}=${field.value}` : field.name);
+// A form marked data-draft is kept on the server instead.
 const mayBeSecret = (field) => field.matches("[type=password], [type=file], [autocomplete=off], [autocomplete*=password], [autocomplete=one-time-code], [data-draft] *");
 let typed = false;
 
@@ -86,22 +86,6 @@ function keepInput(changesLanguage) {
   if (!hasUnsentInput() || !document.body.dataset.user) return;
   const values = fields().filter((field) => !mayBeSecret(field)).map((field) => [fieldKey(field), isTick(field) ? field.checked : field.value]);
   sessionStorage.keptInput = JSON.stringify({ user: document.body.dataset.user, path: location.pathname, interrupted: changesLanguage, values });
-}
-
-// A form marked data-draft holds secrets, so its view keeps it: a POST with no button saves the draft.
-async function saveDraftFirst(event) {
-  const draft = document.querySelector("form[data-draft]");
-  if (!draft) return;
-  event.preventDefault();
-  const post = (form, submitter) => fetch(form.getAttribute("action") ?? "", { method: "POST", body: new URLSearchParams(new FormData(form, submitter)), redirect: "manual" });
-  try {
-    const saved = await post(draft);
-    if (!saved.ok) return report("press", saved.status || 401);
-    await post(event.target, event.submitter);
-    location.reload();
-  } catch {
-    report("press", 0);
-  }
 }
 
 function restoreInput() {
