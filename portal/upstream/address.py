@@ -1,6 +1,7 @@
 from django.conf import settings
 
 from portal import horusbi
+from portal.vault.redaction import redact
 
 
 def api_url() -> str:
@@ -14,4 +15,4 @@ def api_url() -> str:
 
 def unwatched_api(token: str) -> horusbi.Api:
     """For checks, which must reach the platform during an outage and may have no database."""
-    return horusbi.Api(api_url(), token)
+    return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT, redact=redact)

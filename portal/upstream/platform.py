@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
@@ -32,7 +33,7 @@ class Unavailable(horusbi.NotSent):
 
 
 def api(token: str) -> horusbi.Api:
-    return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT, watch=_watch)
+    return replace(unwatched_api(token), watch=_watch)
 
 
 def client() -> horusbi.Tenants:
