@@ -1,49 +1,123 @@
-"""An event's details as a person reads them. They are stored, and exported, under their English names."""
+"""Turns an event's stored details into the reader's words.
 
-from datetime import datetime
+Events never change, so the words for a detail or a code stay here after nothing writes it any more.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time
 from typing import Any
 
 from django.template.defaultfilters import filesizeformat, yesno
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from portal.audit.models import Event
+from portal.core.phrases import say
 from portal.ui.tags import moment
 
-LABELS = {
-    "cause": _("cause"),
-    "email": _("e-mail"),
-    "expires": _("expires"),
-    "file": _("file"),
-    "filters": _("filters"),
-    "first_name": _("first name"),
-    "format": _("format"),
-    "granted": _("granted"),
-    "invalid": _("rows with errors"),
-    "is_active": _("may sign in"),
-    "last_name": _("last name"),
-    "members": _("members"),
-    "new_token": _("new token"),
-    "note": _("note"),
-    "outcome": _("outcome"),
-    "platform_id": _("id on the platform"),
-    "ready": _("rows queued"),
-    "revoked": _("revoked"),
-    "rows": _("rows"),
-    "size": _("size"),
-    "skipped": _("rows skipped"),
-    "template": _("template"),
-    "values": _("values"),
-    "warned": _("rows with warnings"),
-    "was": _("former name"),
+Formatter = Callable[[Any], object]
+
+PAUSE_CAUSES = {
+    "trial": _("the first row was run as a trial"),
+    "unauthorized": _("the platform rejected the client token"),
+    "name": _("names were already in use on the platform"),
+    "agent": _("the platform did not know the shared agent's token"),
+    "variables": _("the platform could not read the variables"),
+    "repeated_key": _("a variable's key appeared twice"),
+    "template": _("the platform did not find the template"),
+    "both_templates": _("both a template and a product line were sent"),
+    "product_line": _("the product line could not be used"),
+    "apply": _("the template failed while it was being applied"),
+    "conflict": _("the tenants already existed"),
+    "edited": _("corrections were not confirmed"),
+    "status": _("the platform reported a status that the portal does not know"),
+    "gave_up": _("the platform gave no usable answer"),
+    "other": _("the platform refused the rows"),
+}
+LOAD_OUTCOMES = {
+    "requested": _("the platform accepted it"),
+    "offline": _("the tenant's agent was not running"),
+    "unknown": _("the answer was lost, so it may or may not have started"),
+    "failed": _("it did not start"),
 }
 
 
+def plain(value: Any) -> object:
+    """Format a value that needs no words of its own: text, a number, yes or no, a list or a stored phrase."""
+    if isinstance(value, list):
+        return ", ".join(str(plain(item)) for item in value)
+    if isinstance(value, dict):
+        return say(value)  # type: ignore[arg-type]
+    return yesno(value) if isinstance(value, bool) else value
+
+
+def one_of(words: Mapping[str, object]) -> Formatter:
+    return lambda code: words.get(code, code)
+
+
+def local_time(stored: str) -> str:
+    return moment(datetime.fromisoformat(stored))
+
+
+def day(stored: str) -> str:
+    with suppress(ValueError):
+        return moment(timezone.make_aware(datetime.combine(date.fromisoformat(stored), time(12)))).split()[0]
+    return stored
+
+
+def template_name(code: str) -> object:
+    """`code` is `id:11`, `group:7` or `default`, as in a spreadsheet."""
+    kind, _colon, number = code.partition(":")
+    names = {
+        "id": _("Template %(id)s") % {"id": number},
+        "group": _("Product line %(id)s") % {"id": number},
+        "default": _("The client's default template"),
+    }
+    return names.get(kind, code)
+
+
+# A detail's name -> its label, and what formats its value.
+DETAILS: dict[str, tuple[object, Formatter]] = {
+    "cause": (_("cause"), one_of(PAUSE_CAUSES)),
+    "email": (_("e-mail"), plain),
+    "expires": (_("expires"), local_time),
+    "file": (_("id on the platform"), plain),
+    "first_name": (_("first name"), plain),
+    "format": (_("format"), str.upper),
+    "former": (_("before"), plain),
+    "invalid": (_("rows with errors"), plain),
+    "is_active": (_("may sign in"), plain),
+    "last_name": (_("last name"), plain),
+    "members": (_("members"), plain),
+    "new_token": (_("new token"), plain),
+    "note": (_("note"), plain),
+    "outcome": (_("outcome"), one_of(LOAD_OUTCOMES)),
+    "platform_id": (_("id on the platform"), plain),
+    "ready": (_("rows queued"), plain),
+    "rows": (_("rows"), plain),
+    "size": (_("size"), filesizeformat),
+    "skipped": (_("rows skipped"), plain),
+    "template": (_("template"), template_name),
+    "values": (_("secrets encrypted again"), plain),
+    "warned": (_("rows with warnings"), plain),
+    "was": (_("former name"), plain),
+}
+# The actions whose subject is stored as a code.
+SUBJECTS: dict[str, Formatter] = {"tenant.template_applied": template_name}
+
+
+def declare(name: str, label: object, formatter: Formatter = plain) -> None:
+    """Add a detail whose words belong to another module."""
+    DETAILS[name] = (label, formatter)
+
+
+def subject(event: Event) -> str:
+    return str(SUBJECTS.get(event.action, plain)(event.target))
+
+
 def readable(event: Event) -> list[tuple[object, str]]:
-    given = {name: value for name, value in event.detail.items() if value not in ("", None)}
-    return [(LABELS.get(name, name), _shown(name, value)) for name, value in given.items()]
-
-
-def _shown(name: str, value: Any) -> str:
-    if name == "expires":
-        return moment(datetime.fromisoformat(value))
-    return str(filesizeformat(value) if name == "size" else yesno(value) if isinstance(value, bool) else value)
+    """Each detail's label and value. They are sorted, because PostgreSQL does not keep their order."""
+    given = {name: value for name, value in sorted(event.detail.items()) if value not in ("", None, [])}
+    described = [(*DETAILS.get(name, (name, plain)), value) for name, value in given.items()]
+    return [(label, str(formatter(value))) for label, formatter, value in described]

@@ -8,9 +8,11 @@ from django.apps import apps
 from django.contrib.auth.models import User
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Q, QuerySet
+from django.http import QueryDict
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from portal.audit import details
 from portal.audit.models import Event, Via
 from portal.audit.trail import ACTIONS
 from portal.core.text import fold
@@ -20,6 +22,12 @@ MOST_TENANTS = 20
 
 def exposing() -> list[str]:
     return [code for code, action in ACTIONS.items() if action.exposes]
+
+
+def action_codes(choice: str) -> list[str]:
+    """The actions that a choice in the Action filter stands for."""
+    several = {"reveals": [code for code in ACTIONS if code.endswith("_revealed")], "exposures": exposing()}
+    return several.get(choice, [choice])
 
 
 class Day(forms.DateField):
@@ -46,7 +54,9 @@ class Filters(forms.Form):
         actions = sorted(
             ((code, str(ACTIONS[code].label)) for code in (exposing() if seen_by else ACTIONS)), key=_label
         )
-        self.fields["action"].choices = [("", _("Any")), *actions]  # type: ignore[attr-defined]
+        several = [("reveals", _("All reveals of tokens and links"))]
+        several += [] if seen_by else [("exposures", _("Everything seen or shared"))]
+        self.fields["action"].choices = [("", _("Any")), *several, *actions]  # type: ignore[attr-defined]
         if seen_by:
             del self.fields["person"]
         else:
@@ -70,18 +80,35 @@ class Filters(forms.Form):
             return Event.objects.none()
         chosen = self.cleaned_data
         person = str(self.seen_by.pk) if self.seen_by else chosen["person"]
+        action = ("" if any_action else chosen["action"]) or ("exposures" if self.seen_by else "")
         conditions = {
             "user": int(person) if person.isdecimal() else None,
             "via": person if person in Via.values else None,
             "tenant_id__in": chosen["tenant"],
-            "action": None if any_action else chosen["action"] or None,
-            "action__in": exposing() if self.seen_by else None,
+            "action__in": action_codes(action) if action else None,
             "at__gte": chosen["since"] and timezone.make_aware(datetime.combine(chosen["since"], time.min)),
             "at__lte": chosen["until"] and timezone.make_aware(datetime.combine(chosen["until"], time.max)),
         }
         events = Event.objects.filter(**{name: value for name, value in conditions.items() if value is not None})
         # What a job does for a person is listed under that person.
         return (events.filter(user=None) if conditions["via"] else events).order_by("-at", "-id")
+
+
+def describe(query: str) -> str:
+    """The filters of an export, from the query string that its event keeps."""
+    filters, parts = Filters(QueryDict(query)), []
+    for field in filters:
+        if value := field.value():
+            names = {str(code): label for code, label in getattr(field.field, "choices", [])}
+            parts.append(
+                f"{field.label}: {details.day(value) if isinstance(field.field, Day) else names.get(value, value)}"
+            )
+    return ", ".join(parts)
+
+
+def older_than(events: QuerySet[Event], last: Event) -> QuerySet[Event]:
+    """The events that follow this one in a list."""
+    return events.filter(at__lte=last.at).exclude(at=last.at, pk__gte=last.pk)
 
 
 def _label(choice: tuple[str, str]) -> str:

@@ -14,31 +14,33 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from portal.audit import details, trail, upkeep  # noqa: F401
-from portal.audit.forms import Filters, exposing
+from portal.audit import details, export_rows, trail, upkeep  # noqa: F401
+from portal.audit.forms import Filters, describe, exposing, older_than
 from portal.audit.models import Event
 from portal.ui.export import download
 from portal.ui.pages import button, page
 
 READ = "audit.view_event"
 EXPORTED = trail.action("audit.exported", _("Exported the audit trail"), exposes=True)
+details.declare("filters", _("filters"), describe)
 PAGE_SIZE = 50
 # A workbook is written whole before its first byte leaves; a CSV is streamed, and has no limit.
 WORKBOOK_ROWS = 20_000
-COLUMNS = ["at", "who", "via", "address", "action", "tenant_id", "tenant_name", "target", "detail"]
 
 
 def _listing(filters: Filters) -> dict[str, Any]:
     events = filters.events()
     if last := Event.objects.filter(pk=filters.cleaned_data.get("after") or 0).first():
-        events = events.filter(at__lte=last.at).exclude(at=last.at, pk__gte=last.pk)
+        events = older_than(events, last)
     # The ids come from an index alone; only the rows that are shown are read.
     ids = list(events.values_list("pk", flat=True)[: PAGE_SIZE + 1])
     shown = list(Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id"))
     return {
         "filters": filters,
         "filtered": any(value for name, value in filters.data.items() if name != "after"),
-        "rows": [(event, trail.ACTIONS.get(event.action), details.readable(event)) for event in shown],
+        "rows": [
+            (event, trail.ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown
+        ],
         "older": shown[-1].pk if len(ids) > PAGE_SIZE else None,
         "newer": last is not None,
     }
@@ -74,8 +76,5 @@ def export(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
         return redirect(f"{back}?{request.GET.urlencode()}")
     chosen = {name: value for name in filters.fields if name != "after" and (value := request.GET.get(name))}
     trail.record(trail.Actor.of(request), EXPORTED, target=filters.seen_by or "", filters=urlencode(chosen))
-    rows = (
-        (at.isoformat(timespec="seconds"), *middle, "; ".join(f"{name}: {value}" for name, value in detail.items()))
-        for at, *middle, detail in events.values_list(*COLUMNS).iterator()
-    )
-    return download(f"audit-{timezone.localdate()}", COLUMNS, rows, "xlsx" if workbook else "csv")
+    name = f"audit-{timezone.localdate()}"
+    return download(name, export_rows.header(), export_rows.rows(events), "xlsx" if workbook else "csv")

@@ -10,8 +10,10 @@ from typing import IO, Any, Literal
 
 from django.http import FileResponse, Http404, StreamingHttpResponse
 from django.http.response import HttpResponseBase
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.http import content_disposition_header
+
+from portal.core.db import release_connection
 
 Rows = Iterable[Sequence[object]]
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -27,7 +29,9 @@ def download(
     filename = f"{filename_stem}.{file_format}"
     if file_format == "csv":
         headers = {"Content-Disposition": content_disposition_header(True, filename)}
-        return StreamingHttpResponse(_csv(chain([header], rows)), "text/csv; charset=utf-8", headers=headers)
+        return StreamingHttpResponse(
+            _csv(chain([header], rows), translation.get_language()), "text/csv; charset=utf-8", headers=headers
+        )
     if file_format == "xlsx":
         return FileResponse(_xlsx(header, rows), as_attachment=True, filename=filename, content_type=XLSX)
     raise Http404
@@ -57,12 +61,19 @@ def _inert(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
 
 
-def _csv(rows: Iterator[Sequence[object]]) -> Iterator[str]:
+def _csv(rows: Iterator[Sequence[object]], language: str) -> Iterator[str]:
     """Brazilian Excel needs the BOM to read UTF-8, and splits on semicolons."""
     yield "\ufeff"
-    while chunk := list(islice(rows, 500)):
+    while True:
+        # The rows are made after the view has returned.
+        with translation.override(language):
+            chunk = [[_inert(value) for value in row] for row in islice(rows, 500)]
+        # A slow download must not keep one of the few database connections.
+        release_connection()
+        if not chunk:
+            return
         buffer = io.StringIO()
-        csv.writer(buffer, delimiter=";", quoting=csv.QUOTE_ALL).writerows(map(_inert, row) for row in chunk)
+        csv.writer(buffer, delimiter=";", quoting=csv.QUOTE_ALL).writerows(chunk)
         yield buffer.getvalue()
 
 

@@ -4,13 +4,15 @@ import re
 from datetime import UTC, datetime
 
 import pytest
+from bs4 import BeautifulSoup
 from django.db import DatabaseError, connection, transaction
 from django.test.utils import CaptureQueriesContext
 
+from filesrepo import sharing
 from onboarding import tokens
 from onboarding.models import Tenant
 from portal.access import sessions
-from portal.audit import trail, views
+from portal.audit import export_rows, trail, views
 from portal.audit.models import Event
 from portal.audit.trail import Actor
 
@@ -124,14 +126,73 @@ def test_queries_do_not_grow_with_rows(admin_client, ana, person, url):
     assert queries() == before
 
 
-def test_an_export_holds_what_is_filtered_and_is_audited(auditor, ana):
-    answer = auditor.post(f"/admin/audit/person/{ana.pk}/export/?since=2026-03-01", {"format": "csv"})
+def exported(client, url, **headers):
+    answer = client.post(url, {"format": "csv"}, headers=headers)
+    return list(csv.DictReader(io.StringIO(b"".join(answer.streaming_content).decode("utf-8-sig")), delimiter=";"))
 
-    [row] = csv.DictReader(io.StringIO(b"".join(answer.streaming_content).decode("utf-8-sig")), delimiter=";")
-    assert (row["at"], row["who"], row["address"]) == ("2026-03-10T12:00:00+00:00", "ana", "192.0.2.7")
-    assert (row["action"], row["tenant_name"], row["target"]) == ("tenant.token_revealed", "Pão Dourado", "'=reveal")
+
+def test_an_export_has_the_screens_words_and_is_audited(auditor, ana):
+    [row] = exported(auditor, f"/admin/audit/person/{ana.pk}/export/?since=2026-03-01")
+
+    assert row == {
+        "When": "2026-03-10 09:00:00-03:00",
+        "Who": "ana",
+        "Action": "Revealed a Tenant Token",
+        "Subject": "'=reveal",
+        "Details": "",
+        "Tenant": "Pão Dourado",
+        "external_id": "7",
+        "From where": "Browser",
+        "Address": "192.0.2.7",
+        "action_code": "tenant.token_revealed",
+    }
     event = Event.objects.latest("pk")
     assert (event.action, event.who, event.detail) == ("audit.exported", "auditor", {"filters": "since=2026-03-01"})
+
+
+def test_an_export_is_in_the_readers_language(auditor):
+    Event.objects.create(action="batch.paused", via="system", detail={"cause": "trial"})
+
+    [row] = exported(auditor, "/admin/audit/export/?action=batch.paused", accept_language="pt-BR")
+
+    assert (row["Quem"], row["Ação"], row["action_code"]) == ("Sistema", "Pausou um lote", "batch.paused")
+    assert row["Detalhes"] == "causa: a primeira linha foi executada como teste"
+
+
+def test_the_export_button_follows_the_chosen_tile(auditor, ana):
+    happened(Actor("browser", ana, "ana"), sharing.DOWNLOADED, "report.pdf")
+    url = f"/admin/audit/person/{ana.pk}/"
+    tiles = BeautifulSoup(auditor.get(url).text, "html.parser").select("a.tile")
+    [chosen] = [tile["href"] for tile in tiles if "Downloaded" in tile.text]
+
+    page = BeautifulSoup(auditor.get(url + chosen).text, "html.parser")
+
+    assert "Downloaded" in page.select_one(".tile[aria-current]").text
+    rows = exported(auditor, page.select_one("form[action*=export]")["action"])
+    assert [row["Subject"] for row in rows] == ["report.pdf"]
+
+
+def test_a_long_export_neither_skips_nor_repeats_events_of_one_instant(auditor):
+    now, count = datetime.now(UTC), 2 * export_rows.EVENTS_PER_QUERY + 1
+    Event.objects.bulk_create(Event(at=now, action="agent.saved", target=number) for number in range(count))
+
+    rows = exported(auditor, "/admin/audit/export/?action=agent.saved")
+
+    assert [int(row["Subject"]) for row in rows] == list(reversed(range(count)))
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [("reveals", ["link", "agent", "=reveal"]), ("exposures", ["download", "link", "agent", "=reveal"])],
+)
+def test_one_filter_finds_every_kind_of_reveal(auditor, ana, choice, expected):
+    others = {"agent": tokens.AGENT_TOKEN_REVEALED, "link": sharing.LINK_REVEALED, "download": sharing.DOWNLOADED}
+    for target, action in others.items():
+        happened(Actor("browser", ana, "ana"), action, target, day=20)
+    query = f"?person={ana.pk}&action={choice}"
+
+    assert shown(auditor.get(f"/admin/audit/{query}")) == expected
+    assert [row["Subject"].lstrip("'") for row in exported(auditor, f"/admin/audit/export/{query}")] == expected
 
 
 def test_a_workbook_is_refused_rather_than_cut_short(auditor):

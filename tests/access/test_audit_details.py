@@ -1,0 +1,55 @@
+import ast
+
+import pytest
+from django.urls import get_resolver
+
+from portal.audit import details
+from portal.audit.models import Event
+from portal.core.phrases import phrase
+from tests.support.stack import ROOT
+
+
+@pytest.fixture(autouse=True)
+def every_module_has_declared_its_details():
+    assert get_resolver().url_patterns
+
+
+@pytest.mark.parametrize(
+    ("detail", "expected"),
+    [
+        ({"cause": "trial"}, "cause: the first row was run as a trial"),
+        ({"outcome": "offline"}, "outcome: the tenant's agent was not running"),
+        ({"outcome": "a later code"}, "outcome: a later code"),
+        ({"template": "id:11"}, "template: Template 11"),
+        ({"template": "group:7"}, "template: Product line 7"),
+        ({"template": "default"}, "template: The client's default template"),
+        ({"granted": "batches.run_batch, jobs.view_job"}, "granted: Run batches, See jobs and the status page"),
+        ({"revoked": "Files, Viewer"}, "revoked: Files, Viewer"),
+        (
+            {"filters": "action=reveals&since=2026-03-01"},
+            "filters: Action: All reveals of tokens and links, From: 2026-03-01",
+        ),
+        ({"keys": ["A", "B"], "why": phrase("%(n)s left", n=2)}, "keys: A, B; why: 2 left"),
+    ],
+)
+def test_a_stored_detail_is_shown_in_words(db, detail, expected):
+    assert "; ".join(f"{label}: {value}" for label, value in details.readable(Event(detail=detail))) == expected
+
+
+def test_an_applied_template_is_named():
+    assert details.subject(Event(action="tenant.template_applied", target="group:7")) == "Product line 7"
+
+
+def test_every_detail_that_the_code_records_has_a_label():
+    sources = [path for package in ("portal", "onboarding", "filesrepo") for path in (ROOT / package).rglob("*.py")]
+    recorded = {
+        keyword.arg: path.name
+        for path in sources
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("trail.record", "trail.event", "reveal")
+        for keyword in node.keywords
+        if keyword.arg not in (None, "tenant", "target")
+    }
+
+    assert "outcome" in recorded
+    assert {name: file for name, file in recorded.items() if name not in details.DETAILS} == {}
