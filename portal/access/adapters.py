@@ -12,13 +12,17 @@ from django.utils.crypto import salted_hmac
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext_lazy as _
 
-from portal.access import sessions
+from portal.access import sessions, usernames
 from portal.vault import keys
 
 TOO_MANY = _("Too many failed attempts. Wait five minutes, then try again.")
 
 
 class StaffBackend(ModelBackend):
+    def authenticate(self, request: Any, username: str | None = None, password: Any = None, **kwargs: Any) -> Any:
+        person = usernames.find(username or "")
+        return super().authenticate(request, person.username if person else username, password, **kwargs)
+
     def user_can_authenticate(self, user: Any) -> bool:
         return bool(user.is_active and user.is_staff)
 
@@ -50,8 +54,8 @@ class AccountAdapter(DefaultAccountAdapter):
             super().add_message(request, level, message_template, *args, **kwargs)
 
     def _get_login_attempts_cache_key(self, request: Any, **credentials: Any) -> str:
-        """allauth stores a plain hash of the name, which is often a password typed in the wrong box."""
-        return salted_hmac("sign-in", super()._get_login_attempts_cache_key(request, **credentials)).hexdigest()
+        """Count all spellings of a name together. The hash is keyed: the name may be a password in the wrong box."""
+        return salted_hmac("sign-in", usernames.normalize(credentials.get("username", ""))).hexdigest()
 
     def is_reauthentication_required(self, **kwargs: Any) -> bool:
         """Someone who has only just signed in is not asked for the password again."""

@@ -3,7 +3,8 @@ from typing import Any
 from allauth.mfa.models import Authenticator
 from django.contrib import admin
 from django.contrib.auth.models import Group, User
-from django.db.models import Count, Exists, OuterRef, Q, QuerySet
+from django.db.models import Case, CharField, Count, Exists, F, OuterRef, Q, QuerySet, Value, When
+from django.db.models.functions import Concat, Lower
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
@@ -18,9 +19,8 @@ navigation.add(navigation.SYSTEM, 50, _("Groups"), views.GROUPS, "lock", groups.
 
 @admin.register(User)
 class PersonAdmin(MirrorAdmin[User]):
-    list_display = ["username", "full_name", "memberships", "access", "last_seen"]
-    ordering = ["-is_active", "username"]
-    sortable_by = ()
+    list_display = ["account", "full_name", "memberships", "access", "last_seen"]
+    ordering = ["-is_active", Lower("username")]
     search_fields = ["username", "first_name", "last_name", "email"]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -30,7 +30,11 @@ class PersonAdmin(MirrorAdmin[User]):
         has_app = Exists(Authenticator.objects.filter(user=OuterRef("pk")))
         return super().get_queryset(request).annotate(has_app=has_app).prefetch_related("groups")
 
-    @admin.display(description=_("name"))
+    @admin.display(description=_("Username"), ordering=Lower("username"))
+    def account(self, user: User) -> str:
+        return user.username
+
+    @admin.display(description=_("name"), ordering=Lower(Concat("first_name", Value(" "), "last_name")))
     def full_name(self, user: User) -> str:
         return user.get_full_name()
 
@@ -38,13 +42,15 @@ class PersonAdmin(MirrorAdmin[User]):
     def memberships(self, user: User) -> str:
         return ", ".join(sorted(groups.label(Group(name=name)) for name in people.group_names(user)))
 
-    @admin.display(description=_("Sign-in"))
+    @admin.display(
+        description=_("Sign-in"), ordering=Case(When(is_active=False, then=0), When(has_app=False, then=1), default=2)
+    )
     def access(self, user: Any) -> str:
         if not (user.is_active and user.is_staff):
             return badge(_("Deactivated"))
         return badge(_("Password and app"), "good") if user.has_app else badge(_("No app yet"), "warn")
 
-    @admin.display(description=_("Last sign-in"))
+    @admin.display(description=_("Last sign-in"), ordering=F("last_login").asc(nulls_first=True))
     def last_seen(self, user: User) -> str:
         return ago(user.last_login)
 
@@ -64,9 +70,17 @@ class GroupAdmin(MirrorAdmin[Group]):
         return request.user.has_perm(groups.MANAGE_GROUPS)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
-        return groups.with_permissions().annotate(members=Count("user", filter=Q(user__is_active=True)))
+        labels = [When(name=name, then=Value(str(label))) for name, (label, *_rest) in groups.READY.items()]
+        administrators = User.objects.filter(Q(groups__name=groups.ADMINISTRATOR) | Q(is_superuser=True))
+        members = Case(
+            When(name=groups.ADMINISTRATOR, then=administrators.filter(is_active=True).distinct().count()),
+            default=Count("user", filter=Q(user__is_active=True)),
+        )
+        return groups.with_permissions().annotate(
+            label=Case(*labels, default="name", output_field=CharField()), members=members
+        )
 
-    @admin.display(description=_("name"))
+    @admin.display(description=_("name"), ordering=Lower("label"))
     def title(self, group: Group) -> str:
         return groups.label(group)
 
@@ -74,10 +88,8 @@ class GroupAdmin(MirrorAdmin[Group]):
     def allows(self, group: Group) -> str:
         return groups.description(group)
 
-    @admin.display(description=_("People"))
+    @admin.display(description=_("People"), ordering="members")
     def members(self, group: Any) -> int:
-        if group.name == groups.ADMINISTRATOR:
-            return User.objects.filter(Q(groups=group) | Q(is_superuser=True), is_active=True).distinct().count()
         return int(group.members)
 
     def detail(self, request: HttpRequest, group: Group) -> HttpResponse:

@@ -6,6 +6,6 @@ class AccessConfig(AppConfig):
     name = "portal.access"
 
     def ready(self) -> None:
-        from portal.access import groups, sessions  # noqa: F401
+        from portal.access import people
 
-        post_migrate.connect(groups.fill_ready_groups, sender=self)
+        post_migrate.connect(people.update_groups, sender=self)

@@ -1,16 +1,13 @@
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.contrib.auth import forms as auth
 from django.contrib.auth.models import Group, User
 from django.core.validators import MaxLengthValidator
-from django.utils import translation
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
-from portal.access import groups, people
-from portal.core.text import fold
+from portal.access import groups, people, usernames
 from portal.ui.forms import NameField
 
 LONGEST_TEXT = 256
@@ -63,6 +60,11 @@ class NewPersonForm(PersonForm, auth.UserCreationForm[User]):
         field_classes = {"username": auth.UsernameField}
         help_texts = {"username": _("Letters, digits and @ . + - _ only. It cannot be changed later.")}
 
+    def clean_username(self) -> str:
+        if usernames.spellings(self.cleaned_data["username"]):
+            raise forms.ValidationError(people.USERNAME_IN_USE)
+        return str(self.cleaned_data["username"])
+
 
 class PasswordForm(Bounded, auth.SetPasswordMixin, forms.Form):
     password1, password2 = auth.SetPasswordMixin.create_password_fields()
@@ -76,6 +78,14 @@ class PasswordForm(Bounded, auth.SetPasswordMixin, forms.Form):
         self.validate_password_for_user(self.user)
 
 
+def _with_needs(permission: str) -> str:
+    """A permission's label, with the others that come with it."""
+    needs = groups.with_needs({permission}) - {permission}
+    listed = ", ".join(str(text) for name, text in groups.LABELS.items() if name in needs)
+    note = _("Includes: %(permissions)s") % {"permissions": listed} if listed else ""
+    return format_html('<span>{} <span class="help">{}</span></span>', groups.LABELS[permission], note)
+
+
 class GroupForm(forms.Form):
     name = NameField(label=_("Name"), max_length=150)
 
@@ -84,16 +94,16 @@ class GroupForm(forms.Form):
         self.group = group
         held = list(groups.held_by(group)) if group.pk else []
         for number, (title, section) in enumerate(groups.SECTIONS):
+            choices = [
+                (name, text if group.name in groups.READY else _with_needs(name)) for name, text in section.items()
+            ]
             self.fields[f"section{number}"] = forms.MultipleChoiceField(
-                label=title, choices=section.items(), initial=held, required=False, widget=forms.CheckboxSelectMultiple
+                label=title, choices=choices, initial=held, required=False, widget=forms.CheckboxSelectMultiple
             )
 
     def clean_name(self) -> str:
-        others = Group.objects.exclude(pk=self.group.pk)
-        for language, _name in settings.LANGUAGES:
-            with translation.override(language):
-                if fold(self.cleaned_data["name"]) in {fold(groups.label(group)) for group in others}:
-                    raise forms.ValidationError(_("Another group has this name. Choose a different one."))
+        if groups.name_in_use(self.cleaned_data["name"], besides=self.group):
+            raise forms.ValidationError(people.GROUP_NAME_IN_USE)
         return str(self.cleaned_data["name"])
 
     def permissions(self) -> set[str]:

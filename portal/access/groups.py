@@ -1,11 +1,13 @@
 """The permissions that a group may hold, and the four groups that come ready."""
 
-from typing import Any
-
+from django.conf import settings
 from django.contrib.auth.models import Group, Permission
 from django.db.models import QuerySet, Value
 from django.db.models.functions import Concat
+from django.utils import translation
 from django.utils.translation import gettext_lazy as _
+
+from portal.core.text import fold
 
 ADMINISTRATOR = "Administrator"
 # Only the Administrator group holds these, so nobody else can raise anyone's privileges.
@@ -58,12 +60,31 @@ SECTIONS = [
 ]
 LABELS = {name: label for _title, section in SECTIONS for name, label in section.items()}
 
+_TENANTS, _FILES = "onboarding.view_tenant", "filesrepo.view_file"
+_TEMPLATES, _AGENTS = "onboarding.view_template", "onboarding.view_agent"
 # A template's variables are edited on its page, so their permissions go with the template's.
 _VARIABLES = {f"onboarding.{verb}_templatevariable" for verb in ("add", "change", "delete")}
-IMPLIED = {
-    "onboarding.view_template": {"onboarding.view_templatevariable"},
-    "onboarding.add_template": _VARIABLES,
-    "onboarding.change_template": _VARIABLES,
+# Permission -> those without which its pages cannot be reached, or lead to a refusal.
+NEEDS = {
+    _TEMPLATES: {"onboarding.view_templatevariable"},
+    _FILES: {_TENANTS},
+    "batches.view_batch": {_TENANTS},
+    "onboarding.onboard_tenant": {_TENANTS},
+    "batches.run_batch": {"batches.view_batch"},
+    "onboarding.change_variables": {_TENANTS},
+    "onboarding.reveal_agent_token": {_TENANTS},
+    "onboarding.reveal_tenant_token": {_TENANTS},
+    "filesrepo.upload_file": {_FILES},
+    "filesrepo.replace_file": {"filesrepo.upload_file"},
+    "filesrepo.download_file": {_FILES},
+    "filesrepo.sign_file": {_FILES},
+    "filesrepo.publish_file": {_FILES},
+    "filesrepo.delete_file": {_FILES},
+    "onboarding.add_template": {_TEMPLATES, *_VARIABLES},
+    "onboarding.change_template": {_TEMPLATES, *_VARIABLES},
+    "onboarding.delete_template": {_TEMPLATES, "onboarding.delete_templatevariable"},
+    "onboarding.add_agent": {_AGENTS},
+    "onboarding.change_agent": {_AGENTS},
 }
 
 VIEWER = {name for name in LABELS if ".view_" in name} - {"audit.view_event"}
@@ -113,15 +134,27 @@ def with_permissions() -> QuerySet[Group]:
     return Group.objects.prefetch_related("permissions__content_type").order_by("pk")
 
 
+def with_needs(names: set[str]) -> set[str]:
+    """These permissions and all that they need."""
+    return names.union(*(with_needs(NEEDS[name]) for name in names & NEEDS.keys()))
+
+
 def grant(group: Group, names: set[str]) -> None:
-    """Make these the group's only permissions."""
-    names = names.union(*(IMPLIED.get(name, ()) for name in names))
+    """Make these, and those that they need, the group's only permissions."""
     full_name = Concat("content_type__app_label", Value("."), "codename")
-    group.permissions.set(Permission.objects.annotate(full_name=full_name).filter(full_name__in=names))
+    group.permissions.set(Permission.objects.annotate(full_name=full_name).filter(full_name__in=with_needs(names)))
 
 
-def fill_ready_groups(apps: Any = None, **kwargs: Any) -> None:
-    """After every `migrate`, so that the groups follow the product."""
-    if apps is None or "group" in apps.all_models["auth"]:
-        for name, (_label, _description, permissions) in READY.items():
-            grant(Group.objects.get_or_create(name=name)[0], permissions)
+def name_in_use(name: str, *, besides: Group) -> bool:
+    """Whether another group is shown under this name, in any language."""
+    others = Group.objects.exclude(pk=besides.pk)
+    for language, _name in settings.LANGUAGES:
+        with translation.override(language):
+            if fold(name) in {fold(label(group)) for group in others}:
+                return True
+    return False
+
+
+def translate_names(listed: str) -> str:
+    """An audit event's list of groups or permissions, as the screens name them."""
+    return ", ".join(str(LABELS.get(name) or label(Group(name=name))) for name in listed.split(", "))

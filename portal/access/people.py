@@ -1,6 +1,11 @@
-"""Changes to who may do what. Each commits together with its audit event."""
+"""Changes to who may do what. Each commits together with its audit event.
+
+A `shown` argument is the version that the page showed. A change made since then stops this one.
+"""
 
 import secrets
+from hashlib import sha256
+from typing import Any
 
 from allauth.mfa.models import Authenticator
 from django.contrib.auth.models import Group, User
@@ -8,9 +13,9 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
-from portal.access import groups, sessions
-from portal.audit import trail
-from portal.core.phrases import Refused
+from portal.access import groups, sessions, usernames
+from portal.audit import details, trail
+from portal.core.phrases import Refused, require
 
 ADDED = trail.action("person.added", _("Added a person"))
 CHANGED = trail.action("person.changed", _("Changed a person's groups or details"))
@@ -18,11 +23,19 @@ PASSWORD_SET = trail.action("person.password_set", _("Set a person's password"))
 TOTP_RESET = trail.action("person.totp_reset", _("Reset a person's authenticator app"))
 GROUP_SAVED = trail.action("group.saved", _("Changed a group's permissions"))
 GROUP_DELETED = trail.action("group.deleted", _("Deleted a group"))
+details.declare("granted", _("granted"), groups.translate_names)
+details.declare("revoked", _("revoked"), groups.translate_names)
+
 DETAILS = ("first_name", "last_name", "email", "is_active")
+USERNAME_IN_USE = _("A person with this username already exists. Look for them under People, or choose another.")
+GROUP_NAME_IN_USE = _("Another group has this name. Choose a different one.")
+CHANGED_MEANWHILE = _(
+    "Nothing was saved, because this was changed after you opened the page. Check how it stands now, then try again."
+)
 
 
 def named(username: str) -> User:
-    if user := User.objects.filter(username=username).first():
+    if user := usernames.find(username):
         return user
     raise Refused(_("Nobody has the username “%(name)s”. Check it on the People page."), name=username)
 
@@ -31,24 +44,64 @@ def group_names(user: User) -> set[str]:
     return {group.name for group in user.groups.all()} | ({groups.ADMINISTRATOR} if user.is_superuser else set())
 
 
+def member_names(group: Group) -> str:
+    return ", ".join(sorted(group.user_set.values_list("username", flat=True)))
+
+
+def person_version(user: User) -> str:
+    return _digest([getattr(user, name) for name in DETAILS], sorted(group_names(user)))
+
+
+def app_version(user: User) -> str:
+    return _digest(list(Authenticator.objects.filter(user=user, type="totp").values_list("created_at")))
+
+
+def group_version(group: Group) -> str:
+    return _digest(group.name, sorted(groups.held_by(group)), member_names(group))
+
+
+def _digest(*facts: object) -> str:
+    return sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _require_unchanged(shown: str | None, current: str) -> None:
+    if shown not in (None, current):
+        raise Refused(CHANGED_MEANWHILE)
+
+
+def _lock_access(actor: trail.Actor) -> None:
+    """Wait for any other change to people or groups, and check that it left the actor an administrator."""
+    Group.objects.select_for_update(no_key=True).get(name=groups.ADMINISTRATOR)
+    if actor.user and not User.objects.get(pk=actor.user.pk).has_perm(groups.MANAGE_PEOPLE):
+        raise Refused(_("Nothing was saved, because another administrator has just taken away your access."))
+
+
 def _difference(before: set[str], after: set[str]) -> dict[str, str]:
     changes = {"granted": after - before, "revoked": before - after}
     return {word: ", ".join(sorted(names)) for word, names in changes.items() if names}
 
 
 @transaction.atomic
-def save(user: User, memberships: list[Group], actor: trail.Actor) -> None:
-    stored = User.objects.select_for_update().filter(pk=user.pk).first()
+def save(user: User, memberships: list[Group], actor: trail.Actor, *, shown: str | None = None) -> None:
+    """Add a person, or change their details and groups."""
+    _lock_access(actor)
+    stored = User.objects.filter(pk=user.pk).first()
     before, after = group_names(stored) if stored else set(), {group.name for group in memberships}
+    edited = {name: getattr(user, name) for name in DETAILS if stored and getattr(user, name) != getattr(stored, name)}
+    changes = _difference(before, after) | edited
+    if stored and changes:
+        _require_unchanged(shown, person_version(stored))
+    if not stored and usernames.spellings(user.username):
+        raise Refused(USERNAME_IN_USE)
+    require(Group.objects.filter(pk__in=[group.pk for group in memberships]).count() == len(memberships))
     # This is also what keeps the last administrator.
     if user == actor.user and not (user.is_active and groups.ADMINISTRATOR in after):
         raise Refused(_("You cannot take away your own access. Ask another administrator."))
     user.is_staff, user.is_superuser = True, user.is_superuser and groups.ADMINISTRATOR in after
     user.save(update_fields=[*DETAILS, "is_staff", "is_superuser"] if stored else None)
     user.groups.set(memberships)
-    edited = {name: getattr(user, name) for name in DETAILS if stored and getattr(user, name) != getattr(stored, name)}
-    if not stored or edited or before != after:
-        trail.record(actor, CHANGED if stored else ADDED, target=user, **_difference(before, after), **edited)
+    if changes or not stored:
+        trail.record(actor, CHANGED if stored else ADDED, target=user, **changes)
     if not user.is_active:
         sessions.end_all(user)
 
@@ -61,7 +114,7 @@ def add_administrator(username: str, password: str, actor: trail.Actor) -> None:
     user = User(username=username, is_superuser=True)
     user.set_password(password)
     try:
-        user.full_clean()
+        user.full_clean(validate_unique=False)
     except ValidationError as error:
         raise Refused("%(why)s", why=" ".join(error.messages)) from None
     save(user, [Group.objects.get(name=groups.ADMINISTRATOR)], actor)
@@ -71,37 +124,70 @@ def add_administrator(username: str, password: str, actor: trail.Actor) -> None:
 def set_password(user: User, password: str, actor: trail.Actor) -> None:
     """Django ends the sessions that were opened with the old one."""
     user.set_password(password)
+    _lock_access(actor)
     user.save(update_fields=["password"])
     trail.record(actor, PASSWORD_SET, target=user)
 
 
 @transaction.atomic
-def reset_totp(user: User, actor: trail.Actor) -> None:
-    if not Authenticator.objects.filter(user=user).delete()[0]:
+def reset_totp(user: User, actor: trail.Actor, *, shown: str | None = None) -> None:
+    _lock_access(actor)
+    authenticators = Authenticator.objects.filter(user=user)
+    if not authenticators.exists():
         raise Refused(_("%(name)s has no authenticator app, so there is nothing to reset."), name=user.username)
+    _require_unchanged(shown, app_version(user))
+    authenticators.delete()
     sessions.end_all(user)
     trail.record(actor, TOTP_RESET, target=user)
 
 
-def _refuse_ready(group: Group) -> None:
-    if group.name in groups.READY:
+def _editable(group: Group) -> Group:
+    """The group as it is stored now."""
+    if not (stored := groups.with_permissions().filter(pk=group.pk).first()):
+        raise Refused(_("This group has been deleted."))
+    if stored.name in groups.READY:
         raise Refused(_("The four ready groups cannot be changed. Add a group of your own."))
+    return stored
 
 
 @transaction.atomic
-def save_group(group: Group, name: str, permissions: set[str], actor: trail.Actor) -> None:
-    _refuse_ready(group)
-    before = groups.held_by(group) & groups.LABELS.keys() if group.pk else set()
-    renamed = {"was": group.name} if group.pk and group.name != name else {}
+def save_group(group: Group, name: str, permissions: set[str], actor: trail.Actor, *, shown: str | None = None) -> None:
+    """Add or change a group. It also gets the permissions that the chosen ones need."""
+    _lock_access(actor)
+    stored = _editable(group) if group.pk else None
+    before = groups.held_by(stored) if stored else set()
+    changes = _difference(before & groups.LABELS.keys(), groups.with_needs(permissions) & groups.LABELS.keys())
+    if stored:
+        changes |= {"was": stored.name} if stored.name != name else {}
+        if not changes:
+            return
+        _require_unchanged(shown, group_version(stored))
+    if groups.name_in_use(name, besides=group):
+        raise Refused(GROUP_NAME_IN_USE)
     group.name = name
     group.save()
     groups.grant(group, permissions)
-    trail.record(actor, GROUP_SAVED, target=name, **_difference(before, permissions), **renamed)
+    trail.record(actor, GROUP_SAVED, target=name, **changes)
 
 
 @transaction.atomic
-def delete_group(group: Group, actor: trail.Actor) -> None:
-    _refuse_ready(group)
-    members = ", ".join(sorted(group.user_set.values_list("username", flat=True)))
-    trail.record(actor, GROUP_DELETED, target=group, members=members)
+def delete_group(group: Group, actor: trail.Actor, *, shown: str | None = None) -> None:
+    _lock_access(actor)
+    group = _editable(group)
+    _require_unchanged(shown, group_version(group))
+    trail.record(actor, GROUP_DELETED, target=group, members=member_names(group))
     group.delete()
+
+
+def update_groups(apps: Any = None, **kwargs: Any) -> None:
+    """After every `migrate`: reset the ready groups, and give the others whatever their permissions need."""
+    if apps is not None and "group" not in apps.all_models["auth"]:
+        return
+    for name, (_label, _description, permissions) in groups.READY.items():
+        groups.grant(Group.objects.get_or_create(name=name)[0], permissions)
+    for group in groups.with_permissions().exclude(name__in=groups.READY):
+        held = groups.held_by(group)
+        with transaction.atomic():
+            groups.grant(group, held)
+            if missing := (groups.with_needs(held) - held) & groups.LABELS.keys():
+                trail.record(trail.Actor.system(), GROUP_SAVED, target=group, **_difference(set(), missing))

@@ -12,6 +12,7 @@ from django.dispatch import receiver
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from portal.access import usernames
 from portal.audit import trail
 from portal.audit.models import Via
 
@@ -34,6 +35,10 @@ def passed_second_factor(request: HttpRequest) -> bool:
     return bool(request.session.get("second_factor_of") == request.user.pk)
 
 
+def note_second_factor(request: HttpRequest, user_id: int | None) -> None:
+    request.session["second_factor_of"] = user_id
+
+
 def end_all(user: User) -> None:
     theirs = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(user.pk)]
     Session.objects.filter(pk__in=theirs).delete()
@@ -52,12 +57,12 @@ def start_the_clock(request: HttpRequest, **kwargs: Any) -> None:
 @receiver(signals.user_login_failed)
 def note_wrong_password(request: HttpRequest, credentials: dict[str, str], **kwargs: Any) -> None:
     # An unknown name is not kept: it is often a password, typed in the wrong box.
-    _record(request, User.objects.filter(username=credentials.get("username")).first(), WRONG_PASSWORD)
+    _record(request, usernames.find(credentials.get("username", "")), WRONG_PASSWORD)
 
 
 @receiver(mfa.authenticator_used)
 def note_code(request: HttpRequest, user: User, authenticator: Any, **kwargs: Any) -> None:
-    request.session["second_factor_of"] = user.pk
+    note_second_factor(request, user.pk)
     if authenticator.type == "recovery_codes":
         _record(request, user, RECOVERY_CODE_USED)
 
@@ -66,7 +71,7 @@ def note_code(request: HttpRequest, user: User, authenticator: Any, **kwargs: An
 def note_app(signal: Any, request: HttpRequest, user: User, authenticator: Any, **kwargs: Any) -> None:
     if authenticator.type == "totp":
         added = signal is mfa.authenticator_added
-        request.session["second_factor_of"] = user.pk if added else None
+        note_second_factor(request, user.pk if added else None)
         _record(request, user, TOTP_ADDED if added else TOTP_REMOVED)
 
 

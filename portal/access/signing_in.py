@@ -7,8 +7,6 @@ from allauth.account import views as account
 from allauth.account.stages import LoginStageController
 from allauth.mfa.base import views as mfa
 from allauth.mfa.stages import AuthenticateStage
-from allauth.mfa.totp import views as totp
-from allauth.mfa.totp.internal.auth import SECRET_SESSION_KEY
 from allauth.mfa.utils import is_mfa_enabled
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -16,6 +14,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from portal.access.forms import Bounded
+from portal.access.own_app import SetUpApp
 from portal.access.sessions import WRONG_PASSWORD
 from portal.audit import trail
 
@@ -51,15 +50,6 @@ class EnterCode(mfa.AuthenticateView):
             # The app was reset meanwhile. allauth would send them back and forth between the two pages.
             request.session.flush()
         return super().dispatch(request, *args, **kwargs)
-
-
-class SetUpApp(totp.ActivateTOTPView):
-    def get_form(self, form_class: Any = None) -> Any:
-        """allauth makes a new key at each load of the page, though the last one may have been scanned."""
-        shown = self.request.session.get(SECRET_SESSION_KEY)
-        form = super().get_form(form_class)
-        form.secret = self.request.session[SECRET_SESSION_KEY] = shown or form.secret
-        return form
 
 
 class ChangePassword(account.PasswordChangeView):

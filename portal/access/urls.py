@@ -1,11 +1,9 @@
 """allauth's pages are listed one by one, under the names that it reverses: there is no sign-up and no reset by mail."""
 
 from allauth.mfa.base import views as mfa
-from allauth.mfa.recovery_codes import views as codes
-from allauth.mfa.totp import views as totp
 from django.urls import path
 
-from portal.access import signing_in, views
+from portal.access import own_app, signing_in, views
 from portal.ui.pages import page
 
 own_account = page()
@@ -17,9 +15,9 @@ urlpatterns = [
     path("account/confirm/", own_account(signing_in.confirm_password), name="account_reauthenticate"),
     path("account/password/", own_account(signing_in.change_password), name="account_change_password"),
     path("account/app/", own_account(signing_in.set_up_app), name="mfa_activate_totp"),
-    path("account/app/remove/", own_account(totp.deactivate_totp), name="mfa_deactivate_totp"),
-    path("account/codes/", own_account(codes.view_recovery_codes), name="mfa_view_recovery_codes"),
-    path("account/codes/renew/", own_account(codes.generate_recovery_codes), name="mfa_generate_recovery_codes"),
+    path("account/app/remove/", own_account(own_app.remove_app), name="mfa_deactivate_totp"),
+    path("account/codes/", own_account(own_app.show_recovery_codes), name="mfa_view_recovery_codes"),
+    path("account/codes/renew/", own_account(own_app.renew_recovery_codes), name="mfa_generate_recovery_codes"),
     path("auth/user/add/", views.add_person, name="add_person"),
     path("auth/user/<int:pk>/password/", views.set_password, name="set_password"),
     path("auth/user/<int:pk>/app/reset/", views.reset_totp, name="reset_totp"),

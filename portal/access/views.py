@@ -12,6 +12,12 @@ from portal.audit.trail import Actor
 from portal.ui.pages import ask, page, reporting
 
 PEOPLE, GROUPS = "admin:auth_user_changelist", "admin:auth_group_changelist"
+CONFIRM = "access/confirm.html"
+
+
+def _shown(request: HttpRequest, current: str) -> str:
+    """The version that the person was first shown. It stays with the form while they correct its errors."""
+    return request.POST.get("version", current)
 
 
 @page(groups.MANAGE_PEOPLE)
@@ -20,18 +26,19 @@ def add_person(request: HttpRequest) -> HttpResponse:
     if form.is_valid():
         with reporting(request, _("The person is added. Give them their password in private.")):
             people.save(form.save(commit=False), list(form.cleaned_data["memberships"]), Actor.of(request))
-        return redirect(PEOPLE)
+            return redirect(PEOPLE)
     return ask(request, _("Add a person"), back=PEOPLE, submit=_("Add"), form=form)
 
 
 def show_person(request: HttpRequest, person: User) -> HttpResponse:
+    version = _shown(request, people.person_version(person))
     form = PersonForm(request.POST or None, instance=person)
     if form.is_valid():
         with reporting(request, _("The changes are saved.")):
-            people.save(person, list(form.cleaned_data["memberships"]), Actor.of(request))
+            people.save(person, list(form.cleaned_data["memberships"]), Actor.of(request), shown=version)
         return redirect(request.path)
-    context = {"title": person.username, "person": person, "form": form, "has_app": is_mfa_enabled(person)}
-    return render(request, "access/person.html", context)
+    context = {"person": person, "form": form, "version": version, "has_app": is_mfa_enabled(person)}
+    return render(request, "access/person.html", {"title": person.username, **context})
 
 
 def _someone_else(request: HttpRequest, pk: int) -> User:
@@ -54,14 +61,16 @@ def set_password(request: HttpRequest, pk: int) -> HttpResponse:
 @page(groups.MANAGE_PEOPLE)
 def reset_totp(request: HttpRequest, pk: int) -> HttpResponse:
     person = _someone_else(request, pk)
+    version = _shown(request, people.app_version(person))
     if request.method == "POST":
         with reporting(request, _("The authenticator app is reset.")):
-            people.reset_totp(person, Actor.of(request))
+            people.reset_totp(person, Actor.of(request), shown=version)
         return redirect("admin:auth_user_change", pk)
     title = _("Reset the authenticator app")
     text = _("This signs %(name)s out everywhere, and their app and recovery codes stop working.") % {"name": person}
     warning = _("Whoever has their password can then set up a new app. Make sure that it is they who asked.")
-    return ask(request, title, back=PEOPLE, submit=title, text=text, warnings=[warning], danger=True)
+    context = {"text": text, "warnings": [warning], "version": version}
+    return ask(request, title, back=PEOPLE, submit=title, form=None, template=CONFIRM, danger=True, **context)
 
 
 @page(groups.MANAGE_GROUPS)
@@ -70,22 +79,27 @@ def add_group(request: HttpRequest) -> HttpResponse:
 
 
 def show_group(request: HttpRequest, group: Group) -> HttpResponse:
+    version = _shown(request, people.group_version(group) if group.pk else "")
     form = GroupForm(request.POST or None, group=group)
     if form.is_valid():
         with reporting(request, _("The group is saved.")):
-            people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request))
-        return redirect(GROUPS)
-    ready = group.name in groups.READY
-    context = {"title": groups.label(group) or _("Add a group"), "group": group, "form": form, "ready": ready}
-    return render(request, "access/group.html", context)
+            people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request), shown=version)
+            return redirect(GROUPS)
+        if group.pk:
+            return redirect(request.path)
+    context = {"group": group, "form": form, "version": version, "ready": group.name in groups.READY}
+    return render(request, "access/group.html", {"title": groups.label(group) or _("Add a group"), **context})
 
 
 @page(groups.MANAGE_GROUPS)
 def delete_group(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(Group, pk=pk)
+    version = _shown(request, people.group_version(group))
     if request.method == "POST":
         with reporting(request, _("The group is deleted.")):
-            people.delete_group(group, Actor.of(request))
+            people.delete_group(group, Actor.of(request), shown=version)
         return redirect(GROUPS)
+    title = _("Delete the group")
     text = _("The members of “%(name)s” lose its permissions at once.") % {"name": groups.label(group)}
-    return ask(request, _("Delete the group"), back=GROUPS, submit=_("Delete the group"), text=text, danger=True)
+    context = {"text": text, "members": people.member_names(group), "version": version}
+    return ask(request, title, back=GROUPS, submit=title, form=None, template=CONFIRM, danger=True, **context)

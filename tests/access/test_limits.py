@@ -37,7 +37,7 @@ def test_an_upload_may_be_large_but_a_file_part_sent_to_its_address_may_not(admi
 def test_a_large_form_is_told_the_limit(admin_client):
     answer = admin_client.post(reverse("add_group"), "name=" + "a" * 3 * MB, "application/x-www-form-urlencoded")
 
-    assert (answer.status_code, "up to 2.5 MB" in answer.text) == (413, True)
+    assert (answer.status_code, "up to 2.5\xa0MB" in answer.text) == (413, True)
 
 
 def test_a_password_has_a_longest_length(client, db):

@@ -1,5 +1,6 @@
 import io
 import re
+from datetime import UTC, datetime
 
 import pytest
 from allauth.mfa.totp.internal.auth import TOTP
@@ -117,6 +118,34 @@ def test_an_administrator_cannot_lock_themselves_out(boss, form):
     assert User.objects.get().has_perm("auth.change_user")
 
 
+@pytest.mark.parametrize(
+    ("url", "column", "ascending"),
+    [
+        ("user", 0, ["ana", "Bia", "boss"]),
+        ("user", 1, ["boss", "Bia", "ana"]),
+        ("user", 3, ["Bia", "ana", "boss"]),
+        ("user", 4, ["Bia", "ana", "boss"]),
+        ("group", 0, ["Administrator", "Auditor", "files", "Operator", "Viewer"]),
+        ("group", 2, ["files", "Operator", "Auditor", "Viewer", "Administrator"]),
+    ],
+)
+def test_lists_sort_both_ways(boss, person, url, column, ascending):
+    Group.objects.create(name="files")
+    person("Bia")
+    person("ana")
+    User.objects.filter(username="ana").update(first_name="Zélia", last_login=datetime(2020, 1, 1, tzinfo=UTC))
+    User.objects.filter(username="Bia").update(first_name="beatriz", is_active=False)
+    TOTP.activate(User.objects.get(username="boss"), "A" * 32)
+    if url == "group":
+        for number in range(1, 5):
+            person(f"member{number}", *["Operator", "Auditor", "Viewer", "Administrator"][-number:])
+
+    def listed(order):
+        return [str(row) for row in boss.get(f"/admin/auth/{url}/", {"o": order}).context["cl"].result_list]
+
+    assert (listed(column), listed(f"-{column}")) == (ascending, ascending[::-1])
+
+
 def test_no_group_of_ones_own_can_manage_people(boss, person, signed_in):
     everything = {f"section{number}": list(section) for number, (_, section) in enumerate(groups.SECTIONS)}
     boss.post("/admin/auth/group/add/", {"name": "Sneaky", "section0": ["auth.change_user"]})
@@ -193,6 +222,7 @@ def test_commands_make_an_administrator_and_renew_their_password(db):
     ("arguments", "message"),
     [
         (["createsuperuser", "admin"], "already exists"),
+        (["createsuperuser", "ADMIN"], "already exists"),
         (["createsuperuser", "a b"], "valid username"),
         (["changepassword", "ana"], "Nobody has the username"),
         (["reset_totp", "admin"], "nothing to reset"),

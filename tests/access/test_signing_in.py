@@ -86,6 +86,33 @@ def test_five_wrong_passwords_lock_the_name_from_every_address(client, person):
     assert not is_in(client)
 
 
+@pytest.mark.database
+@pytest.mark.parametrize("typed", ["joão", "JOÃO", "João"])
+def test_a_username_ignores_case(client, person, typed):
+    person("João", "Viewer")
+
+    give_password(client, typed, "wrong")
+    give_password(client, typed)
+
+    assert is_in(client)
+    assert [who for _action, who, _address in trail()] == ["João", "João"]
+
+
+@pytest.mark.parametrize(("typed", "expected"), [("Ana", "Ana"), ("ana", "ana"), ("ANA", "")])
+def test_old_usernames_that_differ_only_in_case_are_never_mixed_up(client, person, typed, expected):
+    person("Ana"), person("ana")
+
+    assert give_password(client, typed).context["user"].username == expected
+
+
+def test_other_spellings_of_a_name_get_no_more_attempts(client, person):
+    person("strauss", "Viewer")
+    for spelling in ("Strauss", "STRAUSS", "strauß", "ｓtrauss", "strauſs"):
+        give_password(client, spelling, "wrong")
+
+    assert TOO_MANY in give_password(client, "strauss").text
+
+
 def test_behind_a_proxy_the_limit_is_the_clients_and_cannot_be_forged_away(client, person, settings):
     settings.TRUSTED_PROXIES = [ipaddress.ip_network("127.0.0.1")]
     person("ana", "Viewer")
