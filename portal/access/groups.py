@@ -67,6 +67,7 @@ _VARIABLES = {f"onboarding.{verb}_templatevariable" for verb in ("add", "change"
 # Permission -> those without which its pages cannot be reached, or lead to a refusal.
 NEEDS = {
     _TEMPLATES: {"onboarding.view_templatevariable"},
+    _AGENTS: {_TENANTS},
     _FILES: {_TENANTS},
     "batches.view_batch": {_TENANTS},
     "onboarding.onboard_tenant": {_TENANTS},

@@ -21,6 +21,7 @@ Formatter = Callable[[Any], object]
 PAUSE_CAUSES = {
     "trial": _("the first row was run as a trial"),
     "unauthorized": _("the platform rejected the client token"),
+    "redirected": _("the platform's address redirects elsewhere"),
     "name": _("names were already in use on the platform"),
     "agent": _("the platform did not know the shared agent's token"),
     "variables": _("the platform could not read the variables"),
@@ -86,6 +87,7 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
     "first_name": (_("first name"), plain),
     "format": (_("format"), str.upper),
     "former": (_("before"), plain),
+    "hidden": (_("rows hidden in the sheet"), plain),
     "invalid": (_("rows with errors"), plain),
     "is_active": (_("may sign in"), plain),
     "last_name": (_("last name"), plain),
@@ -95,7 +97,10 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
     "outcome": (_("outcome"), one_of(LOAD_OUTCOMES)),
     "platform_id": (_("id on the platform"), plain),
     "ready": (_("rows queued"), plain),
+    "reason": (_("cause"), plain),
+    "revived": (_("rows that had been cancelled"), plain),
     "rows": (_("rows"), plain),
+    "shared": (_("rows already in another batch"), plain),
     "size": (_("size"), filesizeformat),
     "skipped": (_("rows skipped"), plain),
     "template": (_("template"), template_name),
@@ -119,5 +124,8 @@ def subject(event: Event) -> str:
 def readable(event: Event) -> list[tuple[object, str]]:
     """Each detail's label and value. They are sorted, because PostgreSQL does not keep their order."""
     given = {name: value for name, value in sorted(event.detail.items()) if value not in ("", None, [])}
+    if "reason" in given:
+        # It is the cause, in a whole sentence.
+        given.pop("cause", None)
     described = [(*DETAILS.get(name, (name, plain)), value) for name, value in given.items()]
     return [(label, str(formatter(value))) for label, formatter, value in described]

@@ -18,6 +18,7 @@ def every_module_has_declared_its_details():
     ("detail", "expected"),
     [
         ({"cause": "trial"}, "cause: the first row was run as a trial"),
+        ({"cause": "name", "reason": phrase("Five rows failed.")}, "cause: Five rows failed."),
         ({"outcome": "offline"}, "outcome: the tenant's agent was not running"),
         ({"outcome": "a later code"}, "outcome: a later code"),
         ({"template": "id:11"}, "template: Template 11"),

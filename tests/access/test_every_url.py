@@ -1,76 +1,135 @@
-"""Walks the whole URL table. A new view must be guarded, and named here if it is open or if not everyone may use it."""
+"""Walks the whole URL table. A new view joins by itself: it must name a permission, or be listed here as open."""
 
+import io
 import re
 import uuid
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from itertools import product
 from urllib.parse import urljoin, urlsplit
 
 import pytest
 from django.apps import apps
 from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver, resolve
 
+from filesrepo import admission, refreshing, sharing, uploads
+from filesrepo.models import File, Upload
+from portal.access import groups, people
+from portal.audit.trail import Actor
 from portal.vault.fields import EncryptedField
-from tests.support.work import onboard
+from portal.vault.models import Draft
+from tests.batches import sheets
+from tests.support.work import drain, onboard
 
 PUBLIC = {"", "healthz", "set_language", "account_login", "admin:login", "mfa_authenticate"}
 # For anyone who is signed in: their own account, and pages with nothing of their own on them.
-OWN = re.compile(r"account_\w+|mfa_\w+|admin:(index|logout|jsi18n|app_list)")
+OWN = re.compile(r"account_\w+|mfa_\w+|admin:(index|logout|jsi18n|app_list|notices)")
 
 EVERYONE = {"Viewer", "Operator", "Auditor", "Administrator"}
 OPERATORS, AUDITORS, ADMINISTRATORS = {"Operator", "Administrator"}, {"Auditor", "Administrator"}, {"Administrator"}
 # Who gets past each view's guard, written apart from the guards themselves. The first match counts.
+# A view that is not here is held to the permissions that it names.
 ALLOWED = {
     r"admin:auth_\w+|add_person|set_password|reset_totp|add_group|delete_group": ADMINISTRATORS,
     r"admin:onboarding_template_(add|delete)": ADMINISTRATORS,
     r"onboarding:(reveal_tenant_token|register_agent|change_agent)": ADMINISTRATORS,
-    r"filesrepo:(delete|make_public|make_private)": ADMINISTRATORS,
+    r"filesrepo:(delete|make_public|make_private)|.*platform_check.*": ADMINISTRATORS,
     r"audit:\w+": AUDITORS,
     r"filesrepo:(exposure|status|refresh|refresh_all)": EVERYONE,
     r"admin:\w+_(changelist|change|history)|status|onboarding:handover|batches:(results|tenants)_\w+": EVERYONE,
-    r"(onboarding|batches|filesrepo):\w+": OPERATORS,
+    r"onboarding:(start|edit|review|correct|retry|discard|adopt|accept|apply|sync|mark_installed)": OPERATORS,
+    r"onboarding:\w*(load|drift|variables|token)": OPERATORS,
+    r"batches:(upload|preview|forget|pause|resume|retry|cancel|workbook)": OPERATORS,
+    r"filesrepo:(sign|download|link|reveal_link|offer|tus|tus_upload|bundle|cancel|retry)": OPERATORS,
 }
-SAMPLES = {"uuid": str(uuid.uuid4()), "int": "1", "path": "1", "str": "1", "slug": "1", None: "1"}
+PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Route:
     name: str
-    url: str
+    pattern: str
+    permissions: tuple
+
+    @property
+    def url(self):
+        """An address of the right shape, which may name no row."""
+        return PARAMETER.sub(lambda match: str(uuid.UUID(int=1)) if match[1] == "uuid" else "1", self.pattern)
 
     @property
     def groups(self):
-        found = [groups for pattern, groups in ALLOWED.items() if re.fullmatch(pattern, self.name)]
-        assert found, f"Say in ALLOWED who may use {self.name}"
-        return found[0]
+        for pattern, allowed in ALLOWED.items():
+            if re.fullmatch(pattern, self.name):
+                return allowed
+        assert self.permissions, f"{self.name} names no permission. Give it one, or list it in OWN or ALLOWED."
+        return {name for name, (*_, held) in groups.READY.items() if held >= set(self.permissions)}
 
 
 def routes(patterns=None, prefix="/", namespace=""):
     for each in get_resolver().url_patterns if patterns is None else patterns:
-        part = re.sub(r"\^\(\?P<app_label>(\w+).*", r"\1/", str(each.pattern))
-        url = prefix + re.sub(r"<(?:(\w+):)?\w+>", lambda match: SAMPLES[match[1]], part)
+        pattern = prefix + re.sub(r"\^\(\?P<app_label>(\w+).*", r"\1/", str(each.pattern))
         if isinstance(each, URLResolver):
-            yield from routes(each.url_patterns, url, f"{each.namespace}:" if each.namespace else namespace)
+            yield from routes(each.url_patterns, pattern, f"{each.namespace}:" if each.namespace else namespace)
         # The stock admin's nameless route only redirects to the one that it stands for.
         elif each.name or namespace != "admin:":
-            yield Route(f"{namespace}{each.name or each.callback.__name__}" if url != "/" else "", url)
+            name = f"{namespace}{each.name or each.callback.__name__}" if pattern != "/" else ""
+            yield Route(name, pattern, getattr(each.callback, "permissions", ()))
 
 
 def guarded():
     return [route for route in routes() if route.name not in PUBLIC and not OWN.fullmatch(route.name)]
 
 
-def refused(client, route):
-    """Any answer but 403, even a 404 or a 405, means that the guard let the request through."""
-    return all(client.generic(method, route.url).status_code == 403 for method in ("GET", "POST"))
+def status(client, method, url):
+    """The status of the page that a request ends on. Whatever it changes is undone."""
+    with transaction.atomic():
+        answer = getattr(client, method)(url, follow=True, headers={"Tus-Resumable": "1.0.0"})
+        transaction.set_rollback(True)
+    return answer.status_code
+
+
+def working_request(client, route):
+    """A method and an address at which the view does its job, found by trying the rows that exist."""
+    models = [*admin.site._registry, *apps.get_app_config("filesrepo").get_models()]
+    ids = sorted({pk for model in models for pk in model.objects.values_list("pk", flat=True)[:5]})
+    keys = [*Draft.objects.values_list("pk", flat=True), *Upload.objects.values_list("key", flat=True)]
+    choices = [keys if kind == "uuid" else ids for kind in PARAMETER.findall(route.pattern)]
+    for values in product(*choices):
+        url = PARAMETER.sub("{}", route.pattern).format(*values)
+        for method in ("get", "post", "head"):
+            if status(client, method, url) not in (404, 405):
+                return method, url
+    raise AssertionError(f"{route.name} answers only 404 or 405. Add the row that it needs to the `ana` fixture.")
 
 
 @pytest.fixture
-def template(db):
-    """The stock admin looks for the row before it checks the permission."""
-    return apps.get_model("onboarding.Template").objects.create(pk=1, name="Varejo", platform_template="11")
+def ana(person, signed_in, sandbox, retail, shared_agent, settings, tmp_path):
+    """The browser of an administrator who has made a row of every kind."""
+    settings.SPOOL_DIR = tmp_path / "spool"
+    person("bia")
+    user = person("ana", "Administrator")
+    actor, client = Actor("browser", user, "ana"), signed_in(user)
+    tenant = onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
+    onboard("Failed", "2", 66)
+    onboard("Acme", "3", agent=shared_agent)
+    sheets.start(sheets.customers(2), actor=actor, trial=True)
+    drain()
+    for public in (True, False):
+        sandbox.add_file(int(tenant.platform_id), f"{public}.csv", public=public)
+    refreshing.refresh(tenant)
+    sharing.sign(File.objects.get(public=False), 3600, "", actor)
+    admission.admit(tenant, [offer := admission.Offer("half.csv", 2)], actor)
+    uploads.receive(offer.upload, 0, io.BytesIO(b"x").read, actor)
+    client.get("/admin/onboarding/tenant/add/")
+    return client
+
+
+def move_ana_to(*names):
+    User.objects.get(username="ana").groups.set(Group.objects.filter(name__in=names))
 
 
 def test_the_walk_reaches_each_view():
@@ -93,13 +152,17 @@ def test_a_password_alone_opens_only_the_set_up_of_an_app(admin_client, settings
     assert others == {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language", "healthz"}
 
 
-@pytest.mark.parametrize("group", [None, *sorted(EVERYONE)])
-def test_each_group_reaches_what_it_should_and_nothing_else(person, signed_in, template, sandbox, group):
-    client = signed_in(person("ana", *filter(None, [group])))
+def test_each_group_reaches_what_it_should_and_nothing_else(ana):
+    requests = {route: working_request(ana, route) for route in guarded()}
 
-    reached = {route.name for route in guarded() if not refused(client, route)}
-
-    assert reached == {route.name for route in guarded() if group in route.groups}
+    for group in [None, *sorted(EVERYONE)]:
+        move_ana_to(group)
+        for route, (method, url) in requests.items():
+            if group in route.groups:
+                # The tus views refuse an empty request themselves, with 400, 409 or 415.
+                assert status(ana, method, url) in (200, 204, 400, 409, 415), (group, route.name)
+            else:
+                assert {status(ana, each, url) for each in ("get", "post", method)} == {403}, (group, route.name)
 
 
 class Targets(HTMLParser):
@@ -113,21 +176,12 @@ class Targets(HTMLParser):
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         self.links |= {attrs["href"]} if tag == "a" and "href" in attrs else set()
-        self.posts |= {attrs[name] for name in ("action", "formaction", "data-reveal", "hx-post") if attrs.get(name)}
+        self.posts |= {attrs[name] for name in ("action", "formaction", "data-reveal", "data-download", "hx-post") if attrs.get(name)}
 
 
-@pytest.mark.parametrize("group", sorted(EVERYONE))
-def test_no_page_offers_what_the_person_may_not_do(
-    person, signed_in, admin_client, sandbox, retail, shared_agent, group
-):
-    tenant = onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
-    for public in (True, False):
-        sandbox.add_file(int(tenant.platform_id), f"{public}.csv", public=public)
-    admin_client.post(f"/admin/filesrepo/tenant/{tenant.pk}/refresh/")
-    onboard("Failed", "2", 66)
-    onboard("Acme", "3", agent=shared_agent)
-    client, waiting, seen, offered = signed_in(person("ana", group)), ["/admin/"], set(), set()
-
+def offered_to(client):
+    """Follow every link from the home page, and return the views that links, forms and buttons lead to."""
+    waiting, seen, offered = ["/admin/"], set(), set()
     while waiting:
         answer = client.get(url := waiting.pop(), follow=True)
         assert answer.status_code == 200, url
@@ -139,9 +193,31 @@ def test_no_page_offers_what_the_person_may_not_do(
         fresh = {path for link, path in paths.items() if link in found.links and not re.search(r"\w{8}-\w{4}-", path)}
         waiting += fresh - seen
         seen |= fresh
+    return offered
+
+
+@pytest.mark.parametrize("group", sorted(EVERYONE))
+def test_no_page_offers_what_the_person_may_not_do(ana, group):
+    move_ana_to(group)
+
+    offered = offered_to(ana)
 
     assert {"admin:onboarding_tenant_change", "admin:filesrepo_file_change"} <= offered
     assert [route.name for route in guarded() if route.name in offered and group not in route.groups] == []
+
+
+@pytest.mark.parametrize("permission", groups.LABELS)
+def test_a_permission_is_enough_by_itself(ana, permission):
+    requests = {route.name: working_request(ana, route) for route in guarded() if route.permissions == (permission,)}
+    people.save_group(Group(), "Only this", {permission}, Actor.command())
+    move_ana_to("Only this")
+    held = User.objects.get(username="ana").get_all_permissions()
+
+    offered = offered_to(ana)
+
+    assert [name for name, request in requests.items() if status(ana, *request) in (403, 404)] == []
+    assert not requests or offered & requests.keys(), "No link leads to its pages"
+    assert [route.name for route in guarded() if route.name in offered and not held >= set(route.permissions)] == []
 
 
 def test_no_list_can_be_filtered_or_searched_by_a_secret(admin_client):

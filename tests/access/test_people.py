@@ -6,6 +6,7 @@ import pytest
 from allauth.mfa.totp.internal.auth import TOTP
 from django.contrib.auth.models import Group, Permission, User
 from django.core.management import CommandError, call_command
+from django.core.management.sql import emit_post_migrate_signal
 
 from portal.access import groups
 from portal.audit.models import Event
@@ -44,6 +45,19 @@ def test_the_ready_groups_hold_exactly_their_permissions(db):
     assert {name: found & groups.LABELS.keys() for name, found in held.items()} == {
         name: listed & groups.LABELS.keys() for name, (*_, listed) in groups.READY.items()
     }
+
+
+def test_migrating_gives_a_stored_group_what_its_permissions_need(db):
+    group = Group.objects.create(name="Importers")
+    group.permissions.add(Permission.objects.get(codename="run_batch"))
+
+    for _ in range(2):
+        emit_post_migrate_signal(0, False, "default")
+
+    assert groups.held_by(group) == {"batches.run_batch", "batches.view_batch", "onboarding.view_tenant"}
+    assert list(Event.objects.values_list("via", "target", "detail")) == [
+        ("system", "Importers", {"granted": "batches.view_batch, onboarding.view_tenant"})
+    ]
 
 
 def test_every_permission_of_ours_can_be_granted(db):

@@ -47,10 +47,6 @@ def main_of(url):
     return BeautifulSoup(browser.get(url, follow=True).text, "html.parser").main
 
 
-def text_of(url):
-    return main_of(url).get_text(" ", strip=True)
-
-
 def confirm(url):
     """Send the page's main form as it was served, if it offers one."""
     if form := main_of(url).select_one("form:has(button.primary)"):
@@ -95,14 +91,10 @@ def secret(url):
     return browser.post(url).json()["secret"]
 
 
-def file_search(words):
-    listed = text_of(f"/admin/filesrepo/file/?q={words}")
-    return [name for name in File.objects.values_list("name", flat=True) if name in listed]
-
-
-def tenant_search(words):
-    listed = text_of(f"/admin/onboarding/tenant/?q={words}")
-    return [name for name in Tenant.objects.values_list("name", flat=True) if name in listed]
+def listed(model, url):
+    """The names of the rows that a page links to."""
+    links = {urlsplit(link["href"]).path for link in main_of(url).select("a[href]")}
+    return [row.name for row in model.objects.all() if row.get_absolute_url() in links]
 
 
 browser = sign_in("ana", signing.code(written["totp_key"], periods_ahead=1))
@@ -123,7 +115,10 @@ seen = {
     "tenant_token": secret(reverse("onboarding:reveal_tenant_token", args=[finished.pk])),
     "agent_token": secret(reverse("onboarding:reveal_agent_token", args=[finished.pk])),
     "link": secret(reverse("filesrepo:reveal_link", args=[written["link"]["pk"]])),
-    "found": [tenant_search("sao joao"), file_search("relatorio marco")],
+    "found": [
+        listed(Tenant, "/admin/onboarding/tenant/?q=sao joao"),
+        listed(File, "/admin/filesrepo/file/?q=relatorio marco"),
+    ],
     "broken_pages": {language: broken_pages(language) for language in ("en", "pt-br")},
 }
 
@@ -147,7 +142,7 @@ seen |= {
     "batches": list(Batch.objects.order_by("pk").values_list("state", flat=True)),
     "uploads": dict(Upload.objects.values_list("name", "state")),
     "files": sorted(File.objects.values_list("name", flat=True)),
-    "finished_page": text_of(finished.get_absolute_url()),
-    "worklist": text_of("/admin/"),
+    "finished_page": main_of(finished.get_absolute_url()).text,
+    "worklist": listed(Tenant, "/admin/"),
 }
 Path("seen.json").write_text(json.dumps(seen))
