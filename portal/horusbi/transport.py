@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import re
 import socket
 import ssl
 import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +18,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
+from urllib3.util.ssl_match_hostname import CertificateError
 
 from .errors import NotSent, UnknownOutcome
 
@@ -32,10 +35,45 @@ KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 _thread = threading.local()
 
 
+class _Connection(HTTPConnection):
+    """Whatever fails in `connect` (the name, the socket, a proxy's tunnel, the handshake) comes before the request."""
+
+    def connect(self) -> None:
+        try:
+            return super().connect()
+        except (OSError, ValueError, HTTPException, urllib3.exceptions.HTTPError) as error:
+            cause = self._describe(error)
+        # Neither library knows this error, so both let it through.
+        raise NotSent(cause)
+
+    def _describe(self, error: Exception) -> str:
+        through = " through the proxy" if self.proxy else ""
+        if isinstance(error, urllib3.exceptions.NameResolutionError):
+            return "unknown proxy host" if self.proxy else "unknown host"
+        if isinstance(error, ssl.SSLCertVerificationError | CertificateError):
+            return "untrusted certificate"
+        if isinstance(error, ssl.SSLError):
+            return f"TLS handshake failed{through}"
+        if refused := re.match(r"Tunnel connection failed: (\d+)", str(error)):
+            return f"the proxy answered HTTP {refused[1]}"
+        return f"no connection{through}"
+
+
+@functools.cache
+def _connection_class(usual: type[HTTPConnection]) -> type[HTTPConnection]:
+    return _Connection if usual is HTTPConnection else type(usual.__name__, (_Connection, usual), {})
+
+
 class _Adapter(HTTPAdapter):
-    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        options = [*HTTPConnection.default_socket_options, *KEEPALIVE]
-        super().init_poolmanager(*args, **kwargs, socket_options=options, blocksize=BLOCK_SIZE)
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        """Set up the pool for a request. Direct and proxied requests both pass here."""
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = _connection_class(type(pool).ConnectionCls)
+        pool.conn_kw |= {
+            "socket_options": [*HTTPConnection.default_socket_options, *KEEPALIVE],
+            "blocksize": BLOCK_SIZE,
+        }
+        return pool
 
 
 @contextlib.contextmanager
@@ -90,9 +128,9 @@ def exchange(
             body = _read(response, time.monotonic() + timeout)
             return Answer(response.status_code, body, _retry_after(response), response.headers.get("Date"))
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        failure = _sort(error)
+        timed_out = isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError)
     # Raised out here so that the library's error, which quotes the URL, is not chained to it.
-    raise failure
+    raise UnknownOutcome("time-out" if timed_out else "connection lost")
 
 
 def _read(response: requests.Response, deadline: float) -> bytes:
@@ -108,17 +146,3 @@ def _retry_after(response: requests.Response) -> float | None:
     with contextlib.suppress(KeyError, urllib3.exceptions.InvalidHeader):
         return urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
     return None
-
-
-def _sort(error: Exception) -> NotSent | UnknownOutcome:
-    reason = getattr(error.args[0], "reason", None) if error.args else None
-    if isinstance(reason, urllib3.exceptions.ProxyError):
-        reason = reason.original_error
-    if isinstance(reason, urllib3.exceptions.NameResolutionError):
-        return NotSent("unknown host")
-    if isinstance(reason, urllib3.exceptions.ConnectTimeoutError):
-        return NotSent("no connection")
-    if isinstance(reason, urllib3.exceptions.SSLError) and isinstance(reason.args[0], ssl.SSLCertVerificationError):
-        return NotSent("untrusted certificate")
-    timed_out = isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError)
-    return UnknownOutcome("time-out" if timed_out else "connection lost")

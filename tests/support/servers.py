@@ -1,4 +1,4 @@
-"""Throw-away Redis and PostgreSQL servers. As a script, runs a command with both."""
+"""Throw-away Redis, PostgreSQL and PgBouncer servers. As a script, runs a command with the first two."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
+from urllib.parse import quote
 
 import psycopg
 import redis
@@ -58,17 +59,28 @@ def succeeds(call, errors=OSError):
     return False
 
 
+def certificate(folder):
+    """A self-signed certificate for the name localhost, and its key."""
+    pem, key = folder / "fullchain.pem", folder / "key.pem"
+    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
+    kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command = [program("openssl"), "req", "-x509", *kind, *subject, "-keyout", key, "-out", pem]
+    subprocess.run(command, check=True, capture_output=True)
+    return pem, key
+
+
 class Redis:
     """Keeps nothing on disk, so a restart loses every message."""
 
-    def __init__(self):
+    def __init__(self, *options, password=None):
         self.port = free_port()
+        self.options = [*map(str, options), *(["--requirepass", password] if password else [])]
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.client = redis.Redis(port=self.port, host="127.0.0.1", socket_timeout=2, retry=None)
+        self.client = redis.Redis(port=self.port, host="127.0.0.1", password=password, socket_timeout=2, retry=None)
 
     def start(self):
         command = [program("redis-server"), "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
+        self.process = subprocess.Popen(command + self.options, stdout=subprocess.DEVNULL, cwd=tempfile.gettempdir())
         wait_for(lambda: succeeds(self.client.ping, redis.RedisError), what="Redis")
         return self
 
@@ -79,24 +91,52 @@ class Redis:
     __enter__, __exit__ = start, kill
 
 
+# PostgreSQL and PgBouncer refuse to run as root.
+OWNER = {"user": "postgres"} if os.geteuid() == 0 else {}
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/", **OWNER}
+
+
+def _server_folder():
+    folder = Path(tempfile.mkdtemp(prefix="horus-postgres-"))
+    if OWNER:
+        shutil.chown(folder, **OWNER)
+    return folder
+
+
+def _await_connection(url):
+    wait_for(lambda: succeeds(lambda: psycopg.connect(url).close(), psycopg.Error), what=url)
+
+
 class Postgres:
-    def __init__(self, *, durable=False):
-        self.durable = durable
+    def __init__(self, *, durable=False, tls=False):
+        self.durable, self.tls = durable, tls
 
     def __enter__(self):
-        binaries = Path(program("initdb")).parent
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="horus-postgres-")), free_port()
-        # PostgreSQL refuses to run as root.
-        owner = {"user": "postgres"} if os.geteuid() == 0 else {}
-        if owner:
-            shutil.chown(self.folder, **owner)
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": "/", **owner}
-        initdb = [binaries / "initdb", "-U", "portal", "-A", "trust", "-E", "UTF8", "--locale=C", "-N", self.folder]
-        subprocess.run(initdb, check=True, **quiet)
-        options = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *([] if self.durable else ["-F"])]
-        self.process = subprocess.Popen([binaries / "postgres", "-D", self.folder, *options], **quiet)
-        wait_for(lambda: succeeds(lambda: psycopg.connect(self.url()).close(), psycopg.Error), what="PostgreSQL")
+        self.folder, self.port = _server_folder(), free_port()
+        initdb = [program("initdb"), "-U", "portal", "-A", "trust", "-E", "UTF8", "--locale=C", "-N", self.folder]
+        subprocess.run(initdb, check=True, **QUIET)
+        self.options = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *([] if self.durable else ["-F"])]
+        if self.tls:
+            self.certificate, key = certificate(self.folder)
+            if OWNER:
+                shutil.chown(key, **OWNER)
+            self.options += ["-l", f"--ssl_cert_file={self.certificate}", f"--ssl_key_file={key}"]
+        return self.start()
+
+    def start(self):
+        server = Path(program("initdb")).with_name("postgres")
+        self.process = subprocess.Popen([server, "-D", self.folder, *self.options], **QUIET)
+        _await_connection(self.url())
         return self
+
+    def stop(self):
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def query(self, sql):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            cursor = connection.execute(sql)
+            return cursor.description and cursor.fetchall()
 
     def url(self, name="postgres", user="portal"):
         return f"postgres://{user}@127.0.0.1:{self.port}/{name}"
@@ -104,15 +144,35 @@ class Postgres:
     def new_database(self):
         """Its owner is no superuser, as in production."""
         name = f"portal_{uuid.uuid4().hex[:8]}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE USER {name}")
-            connection.execute(f"CREATE DATABASE {name} OWNER {name}")
+        self.query(f"CREATE USER {name}")
+        self.query(f"CREATE DATABASE {name} OWNER {name}")
         return self.url(name, name)
 
     def __exit__(self, *_):
-        self.process.send_signal(signal.SIGQUIT)
-        self.process.wait()
+        self.stop()
         shutil.rmtree(self.folder)
+
+
+@contextlib.contextmanager
+def pgbouncer(postgres, mode, password):
+    """A new database behind PgBouncer, which alone asks for the password. Gives its URL."""
+    name, folder, port = postgres.new_database().rpartition("/")[2], _server_folder(), free_port()
+    (folder / "users").write_text(f'"{name}" "{password}"\n')
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = {mode}\n"
+        f"auth_type = scram-sha-256\nauth_file = {folder}/users\n"
+        # Forgets session state after every transaction, so whatever relies on it fails every time.
+        "server_reset_query_always = 1\n"
+    )
+    url = f"postgres://{name}:{quote(password, safe='')}@127.0.0.1:{port}/{name}"
+    with subprocess.Popen([program("pgbouncer"), folder / "pgbouncer.ini"], **QUIET) as process:
+        try:
+            _await_connection(url)
+            yield url
+        finally:
+            process.kill()
+            shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
