@@ -1,12 +1,16 @@
 """A backup is a folder with a copy of the SQLite database and of the spool. It never holds a key."""
 
+import os
 import secrets
 import shutil
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from django.apps import apps
 from django.conf import settings
@@ -15,6 +19,7 @@ from django.core.management import call_command
 from django.core.management.base import CommandError
 from django.core.management.color import no_style
 from django.db import connection, transaction
+from django.db.migrations.loader import MigrationLoader
 
 from portal.vault import installation, keys, rotation
 from portal.vault.models import Installation
@@ -76,7 +81,7 @@ def restore(folder: Path) -> None:
     if any(model._meta.db_table in tables and model._default_manager.exists() for model in (Installation, User)):
         raise CommandError("This database is in use. Restore into a new PORTAL_DATA_DIR or an empty DATABASE_URL.")
     with closing(sqlite3.connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", uri=True)) as backup:
-        installation.require_platform(*backup.execute("SELECT platform FROM vault_installation").fetchone())
+        _require_compatible(backup)
         for stored in _ciphertexts(backup):
             keys.decrypt(stored)
         _require_no_newer_spool(folder / SPOOL)
@@ -85,23 +90,58 @@ def restore(folder: Path) -> None:
             backup.backup(connection.connection)
         call_command("migrate", verbosity=0)
         if connection.vendor == "postgresql":
-            _copy_rows(backup)
+            with _migrated(backup) as current:
+                _copy_rows(current)
+
+
+def _migrations() -> set[tuple[str, str]]:
+    return set(MigrationLoader(None).graph.nodes)
+
+
+def _require_compatible(backup: sqlite3.Connection) -> None:
+    [mirrored] = backup.execute("SELECT platform FROM vault_installation").fetchone()
+    if mirrored != installation.configured_platform():
+        raise CommandError(
+            f"This backup mirrors {mirrored}, but the settings name {installation.configured_platform()}. "
+            "Restore it with the HORUSBI_API_URL and HORUSBI_CLIENT_TOKEN that it was made with."
+        )
+    if set(backup.execute(APPLIED)) - _migrations():
+        raise CommandError("This backup is from a later version of the portal. Upgrade first, then restore it.")
+
+
+@contextmanager
+def _migrated(backup: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    """The backup with today's tables: itself, or a temporary copy if an earlier version made it."""
+    if set(backup.execute(APPLIED)) == _migrations():
+        yield backup
+        return
+    with (
+        tempfile.TemporaryDirectory(dir=settings.DATA_DIR) as folder,
+        closing(sqlite3.connect(Path(folder, DATABASE))) as copy,
+    ):
+        backup.backup(copy)
+        # In a process of its own, since migrations act on the default database.
+        done = subprocess.run(
+            [sys.executable, "-c", "from portal.cli import main; main()", "migrate"],
+            env=os.environ
+            | {"DATABASE_URL": f"sqlite:///{quote(f'{folder}/{DATABASE}')}", "PYTHONPATH": os.pathsep.join(sys.path)},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise CommandError(f"The backup could not be brought up to this version:\n{done.stderr}")
+        yield copy
 
 
 @transaction.atomic
 def _copy_rows(backup: sqlite3.Connection) -> None:
     """PostgreSQL reads each value as SQLite wrote it, so ids, times and ciphertexts arrive unchanged."""
     models = [m for m in apps.get_models(include_auto_created=True) if m._meta.managed and not m._meta.proxy]
-    quote = connection.ops.quote_name
+    quote_name = connection.ops.quote_name
     with connection.cursor() as cursor:
-        cursor.execute(APPLIED)
-        if set(cursor.fetchall()) != set(backup.execute(APPLIED)):
-            raise CommandError(
-                "The backup is from another version of the portal. Run `migrate` there and back up again."
-            )
         for model in models:
-            table = quote(model._meta.db_table)
-            columns = ", ".join(quote(str(f.column)) for f in model._meta.local_concrete_fields if not f.generated)
+            table = quote_name(model._meta.db_table)
+            columns = ", ".join(quote_name(str(f.column)) for f in model._meta.local_concrete_fields if not f.generated)
             # `migrate` has made permissions and groups under ids of its own.
             cursor.execute(f"DELETE FROM {table}")
             with cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as copy:

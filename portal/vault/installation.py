@@ -9,16 +9,30 @@ from django.db import connection
 from portal.vault import keys, rotation
 from portal.vault.models import Installation
 
+SANDBOX = "the sandbox"
 
-def _platform() -> str:
-    return "the sandbox" if settings.SANDBOX else str(settings.HORUSBI_API_URL)
+
+def configured_platform() -> str:
+    return SANDBOX if settings.SANDBOX else str(settings.HORUSBI_API_URL)
+
+
+def describe() -> str:
+    """Name the database and the platform that the settings point to, with no password."""
+    database = connection.settings_dict
+    if connection.vendor == "sqlite":
+        name = f"the SQLite database {database['NAME']}"
+    else:
+        name = f"the PostgreSQL database {database['NAME']} on {database['HOST'] or 'this host'}"
+    return f"{name}, for {configured_platform()}{' (HORUSBI_CLIENT_TOKEN is not set)' if settings.SANDBOX else ''}"
 
 
 def require_platform(mirrored: str) -> None:
-    if mirrored != _platform():
+    if mirrored != (configured := configured_platform()):
+        moved = " If this is the same platform at a new address, run `change_platform_url`."
         raise ImproperlyConfigured(
-            f"This database mirrors {mirrored}, but the settings name {_platform()}. "
+            f"This database mirrors {mirrored}, but the settings name {configured}. "
             "Use another DATABASE_URL or PORTAL_DATA_DIR, or correct HORUSBI_API_URL and HORUSBI_CLIENT_TOKEN."
+            + ("" if SANDBOX in (mirrored, configured) else moved)
         )
 
 
@@ -45,7 +59,7 @@ def verify() -> None:
     for stored in samples:
         keys.decrypt(stored)
     keys.generate_if_missing()
-    found, _ = Installation.objects.get_or_create(pk=1, defaults={"platform": _platform(), "canary": "open"})
+    found, _ = Installation.objects.get_or_create(pk=1, defaults={"platform": configured_platform(), "canary": "open"})
     require_platform(found.platform)
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -108,3 +109,34 @@ def test_the_move_to_postgresql_and_its_own_backup_keep_everything(original, sta
     assert stack.evaluate(COPY) != dumped
     # New rows take ids that the moved ones do not have.
     assert stack.manage("createsuperuser", "bia").returncode == 0
+
+
+def altered(original, folder, script):
+    shutil.copytree(original.backup, folder)
+    with closing(sqlite3.connect(folder / "portal.sqlite3")) as copy:
+        copy.executescript(script)
+    return folder
+
+
+def test_a_backup_from_an_earlier_version_moves_to_postgresql_and_is_left_as_it_was(
+    original, stack, postgres, tmp_path
+):
+    stack.env |= {"PORTAL_ENCRYPTION_KEYS": original.keys, "DATABASE_URL": postgres.new_database()}
+    undo = "DROP TABLE django_session; DELETE FROM django_migrations WHERE app = 'sessions'"
+    backup = altered(original, tmp_path / "earlier", undo)
+    before = (backup / "portal.sqlite3").read_bytes()
+
+    done = stack.manage("restore", backup)
+
+    assert done.returncode == 0, done.stderr
+    assert stack.evaluate(CONTENT) == original.content
+    assert (backup / "portal.sqlite3").read_bytes() == before
+
+
+def test_a_backup_from_a_later_version_is_refused(original, stack, tmp_path):
+    later = "INSERT INTO django_migrations (app, name, applied) VALUES ('jobs', '9999_later', '2099-01-01')"
+
+    done = stack.manage("restore", altered(original, tmp_path / "later", later), PORTAL_ENCRYPTION_KEYS=original.keys)
+
+    assert "from a later version" in done.stderr
+    assert not (stack.data / "sandbox/spool/unsent").exists()

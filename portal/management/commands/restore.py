@@ -7,7 +7,7 @@ from django.core.management.base import CommandError
 
 from portal.audit import trail, upkeep
 from portal.core.commands import PortalCommand
-from portal.vault import backups
+from portal.vault import backups, installation
 
 
 class Command(PortalCommand):
@@ -25,4 +25,5 @@ class Command(PortalCommand):
         except (OSError, sqlite3.Error) as error:
             raise CommandError(f"{folder} was not restored ({error}). Name a folder that `backup` made.") from None
         trail.record(trail.Actor.command(), upkeep.RESTORED, target=folder.resolve())
-        self.stdout.write("Restored. Start the portal, then run `sync` to catch up with the platform.")
+        self.stdout.write(f"Restored into {installation.describe()}.")
+        self.stdout.write("Start the portal, then run `sync` to catch up with the platform.")
