@@ -1,13 +1,14 @@
-"""Reads settings from the environment, then `.env`. A bad one is named in a single line, without its value."""
+"""Reads settings from the environment and the settings files. A bad one is named in one line, without its value."""
 
 import ipaddress
+import os
 import re
 import secrets
 import zoneinfo
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, overload
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -19,9 +20,34 @@ from portal.core.text import is_token
 T = TypeVar("T")
 D = TypeVar("D")
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+HOST_SETTINGS_FILE = Path("/etc/horus.env")
 
-load_dotenv(".env", interpolate=False)
 env = environ.Env()
+
+
+def load_files() -> None:
+    """Add `.env`, then the host's settings file, to the environment. What is set first wins."""
+    _load(Path(".env"), required=False)
+    if named := os.environ.get("PORTAL_SETTINGS_FILE"):
+        _load(Path(named), required=True)
+    # A portal with a platform or a folder of its own must not inherit the rest from another on this host.
+    elif not (os.environ.get("HORUSBI_CLIENT_TOKEN") or os.environ.get("PORTAL_DATA_DIR")):
+        _load(HOST_SETTINGS_FILE, required=False)
+
+
+def _load(path: Path, *, required: bool) -> None:
+    try:
+        with path.open(encoding="utf-8") as lines:
+            load_dotenv(stream=lines, interpolate=False)
+    except (OSError, UnicodeError) as error:
+        # Unlike Path.is_file, this says no in a working folder that we may not enter.
+        if not required and not os.path.isfile(path):  # noqa: PTH113
+            return
+        # Going on without it would mean acting on a sandbox.
+        raise ImproperlyConfigured(
+            f"The settings file {path} cannot be read ({getattr(error, 'strerror', 'not UTF-8')}). "
+            "Run this as the portal's user, or name another file in PORTAL_SETTINGS_FILE."
+        ) from None
 
 
 @overload
@@ -81,14 +107,24 @@ def signing_key(text: str) -> str:
 def redis_address(text: str) -> str:
     url = urlsplit(text)
     require(url.scheme in ("redis", "rediss") and url.hostname and url.port != 0)
-    require(re.fullmatch(r"/?\d*", url.path))
-    return text
+    require(re.fullmatch(r"/?\d*", url.path) and "@" not in url.fragment)
+    options = dict(parse_qsl(url.query))
+    if url.scheme == "redis" and not any(name.startswith("ssl_") for name in options):
+        return text
+    # Left to itself, Celery accepts any certificate.
+    checking = options.setdefault("ssl_cert_reqs", "required").removeprefix("CERT_").lower()
+    require(checking in ("required", "optional", "none"))
+    options["ssl_cert_reqs"] = checking
+    options.setdefault("ssl_check_hostname", str(checking != "none"))
+    return url._replace(query=urlencode(options)).geturl()
 
 
 def database(text: str) -> dict[str, Any]:
     require(urlsplit(text).scheme in ("postgres", "postgresql", "sqlite"))
     config = env.db_url_config(text)
     require(config["NAME"])
+    # After a bare / in a password, its rest would be taken for the name, and shown in messages.
+    require("sqlite" in config["ENGINE"] or "@" not in config["NAME"])
     return dict(config)
 
 

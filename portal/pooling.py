@@ -3,6 +3,9 @@
 docs/operating.md adds these sizes up. On SQLite each thread keeps a connection of its own.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from celery.signals import task_postrun, task_prerun
@@ -13,6 +16,8 @@ from portal.core.db import release_connection
 
 WEB_POOL_SIZE = 6
 WORKER_POOL_SIZE = 5
+
+_direct = threading.Lock()
 
 
 def pool_requests() -> None:
@@ -29,6 +34,18 @@ def pool_tasks() -> None:
         _configure(WORKER_POOL_SIZE, wait_seconds=60)
         task_prerun.connect(_join_pool)
         task_postrun.connect(_give_back)
+
+
+@contextmanager
+def direct_connection() -> Iterator[None]:
+    """Bypass the pool, one request at a time. The pool waits for a database that is down, where this fails at once."""
+    with _direct:
+        release_connection()
+        connection.pooled = False  # type: ignore[attr-defined]
+        try:
+            yield
+        finally:
+            release_connection()
 
 
 def _configure(size: int, *, wait_seconds: float) -> None:

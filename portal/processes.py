@@ -3,6 +3,7 @@
 Forking one loaded parent starts them in a fraction of the time, and memory, that separate interpreters take.
 """
 
+import fcntl
 import gc
 import logging
 import multiprocessing
@@ -16,6 +17,7 @@ from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError
@@ -42,6 +44,21 @@ def listen(host: str, port: int) -> socket.socket:
     for option in KEEPALIVE:
         listener.setsockopt(*option)
     return listener
+
+
+def lock_folder(folder: Path, program: str) -> None:
+    """Refuse to be the second such program in a folder. The lock ends with this process, and no child inherits it."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder / f"{program}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise CommandError(
+            f"A {program} is already running on {folder} (process {os.read(descriptor, 20).decode()}). "
+            "Use that one, stop it first, or set another PORTAL_DATA_DIR."
+        ) from None
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, str(os.getpid()).encode())
 
 
 def _allow_many_open_files() -> None:

@@ -11,9 +11,11 @@ from portal import environment as env
 from portal.sandbox.catalogue import CLIENT_TOKEN as SANDBOX_TOKEN
 
 django_stubs_ext.monkeypatch()
+env.load_files()
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 ADDRESS = "an https:// address (http:// only on 127.0.0.1)"
+ENCODED = "with any punctuation in the password percent-encoded"
 
 # The platform
 
@@ -42,7 +44,7 @@ ENCRYPTION_KEYS_FILE = DATA_DIR / "encryption.keys"
 _database: dict[str, Any] = env.read(
     "DATABASE_URL",
     env.database,
-    "like postgres://user:password@host:5432/name",
+    f"like postgres://user:password@host:5432/name, {ENCODED}",
     {"ENGINE": "django.db.backends.sqlite3", "NAME": str(DATA_DIR / "portal.sqlite3")},
 )
 _options: dict[str, Any]
@@ -63,7 +65,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 # Work
 
-REDIS_URL = env.read("REDIS_URL", env.redis_address, "like redis://host:6379/0")
+REDIS_URL = env.read("REDIS_URL", env.redis_address, f"like redis://:password@host:6379/0, {ENCODED}")
 CREATE_CONCURRENCY = env.number("PORTAL_CREATE_CONCURRENCY", 8, 1, 64)
 WORKER_THREADS = {"tenants": 32, "batches": CREATE_CONCURRENCY, "uploads": 48, "housekeeping": 24}
 JOB_LEASE_SECONDS = 15
@@ -83,7 +85,8 @@ if PORTAL_URL and PORTAL_URL.startswith("https:"):
     SECURE_SSL_HOST = urlsplit(PORTAL_URL).netloc
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
-    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    # These two ask for HSTS on subdomains and in browsers' preload lists. Only the domain's owner can decide that.
+    SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 
 # BodyLimit sets the limit instead, view by view.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
@@ -119,19 +122,22 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "portal.health.HealthCheckFirst",
     "portal.access.middleware.ClientAddress",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
+    "portal.access.middleware.BodyLimit",
+    "portal.ui.submissions.SubmitOnce",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
-    "portal.access.middleware.BodyLimit",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "portal.ui.middleware.live_refreshes",
     "portal.ui.middleware.whole_page_redirects",
     "allauth.account.middleware.AccountMiddleware",
     "portal.access.middleware.SessionGuard",
@@ -216,7 +222,7 @@ TIME_ZONE = env.read("PORTAL_TIME_ZONE", env.time_zone, "a zone name such as Ame
 
 # Mail and logs
 
-_mail = env.read("EMAIL_URL", env.mail, "like smtp+tls://user:password@host:587")
+_mail = env.read("EMAIL_URL", env.mail, f"like smtp+tls://user:password@host:587, {ENCODED}")
 SEND_MAIL = _mail is not None
 globals().update(_mail or {})
 EMAIL_TIMEOUT = 20

@@ -11,6 +11,7 @@ atexit.register(shutil.rmtree, _folder, ignore_errors=True)
 for _name in list(os.environ):
     if _name.startswith(("PORTAL_", "HORUSBI_", "EMAIL_")) or _name in ("DATABASE_URL", "REDIS_URL"):
         del os.environ[_name]
+os.environ["PORTAL_SETTINGS_FILE"] = os.devnull
 os.environ["DATABASE_URL"] = os.environ.get("TEST_DATABASE_URL", "")
 os.environ["REDIS_URL"] = os.environ.get("TEST_REDIS_URL", "")
 os.environ["PORTAL_ENCRYPTION_KEYS"] = "dGVzdHMtb25seS10ZXN0cy1vbmx5LXRlc3RzLW9ubHk="

@@ -18,7 +18,7 @@ from portal.sandbox import catalogue
 from tests.access.signing import code, key_on, sign_in_over_http, submit
 from tests.operating.manual import block
 from tests.support import leaks, uploads
-from tests.support.servers import free_port, program, succeeds, wait_for
+from tests.support.servers import certificate, free_port, program, succeeds, wait_for
 
 pytestmark = pytest.mark.stack
 VISITOR = "127.0.0.7"
@@ -34,10 +34,7 @@ class FromElsewhere(HTTPAdapter):
 @contextmanager
 def nginx(folder, port, web_ports):
     """Only the ports, the name and the certificate's folder differ from the manual."""
-    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
-    files = ["-keyout", folder / "key.pem", "-out", folder / "fullchain.pem"]
-    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    subprocess.run([program("openssl"), "req", "-x509", *key, *subject, *files], check=True, capture_output=True)
+    certificate(folder)
     site = block("upstream horus").replace("/etc/ssl/horus", str(folder)).replace("portal.example.com", "localhost")
     site = site.replace("listen 443", f"listen 127.0.0.1:{port}")
     site = re.sub(r":800([01]);", lambda match: f":{web_ports[int(match[1])]};", site)
@@ -59,10 +56,10 @@ def nginx(folder, port, web_ports):
 class Browser(uploads.Sender):
     """Signs in through the forms, since a forged session would have passed no second factor."""
 
-    def __init__(self, url, certificate):
+    def __init__(self, url, trusted):
         self.url, self.http = url, requests.Session()
         self.http.mount("https://", FromElsewhere())
-        self.http.trust_env, self.http.verify = False, str(certificate)
+        self.http.trust_env, self.http.verify = False, str(trusted)
         self.http.headers.update({"X-Forwarded-For": "198.51.100.1", "Origin": url, "Tus-Resumable": "1.0.0"})
 
     def sign_in(self, username, password):
@@ -140,7 +137,7 @@ def test_two_of_everything_behind_nginx(production, stack, sandbox, redis_server
     ana, guesser = (Browser(production.url, tmp_path / "fullchain.pem") for _ in range(2))
     ana.sign_in("ana", production.password)
     assert all(cookie.secure for cookie in ana.http.cookies if cookie.name in ("sessionid", "csrftoken"))
-    assert "max-age" in ana.get("").headers["Strict-Transport-Security"]
+    assert ana.get("").headers["Strict-Transport-Security"] == "max-age=31536000"
     wait_for(lambda: ana.get("status/").text.count("@") == 8, what="both hosts' workers")
 
     # An upload that is cut half-way resumes, and arrives whole.

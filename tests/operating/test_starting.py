@@ -57,6 +57,9 @@ def test_other_mistakes_get_one_line_too(in_use):
         ("wsgi", {"PORTAL_PROXIES": "0.0.0.0/0"}, "PORTAL_PROXIES must be"),
         ("web", {"PORTAL_SECRET_KEY": "hush"}, "PORTAL_SECRET_KEY must be"),
         ("web", {"PORTAL_URL": "https://portal.example.com/hush"}, "PORTAL_URL must be"),
+        ("migrate", {"DATABASE_URL": "postgres://a:1/hush@127.0.0.1/a"}, "percent-encoded"),
+        ("migrate", {"REDIS_URL": "redis://:1#hush@127.0.0.1/0"}, "percent-encoded"),
+        ("migrate", {"PORTAL_SETTINGS_FILE": "absent.env"}, "The settings file absent.env cannot be read"),
     ]
 
     for line, (*_, words) in zip(complaints(in_use, mistakes), mistakes, strict=True):
@@ -67,7 +70,22 @@ def test_other_mistakes_get_one_line_too(in_use):
 def test_the_deployment_check_is_clean_with_a_public_address(stack):
     done = stack.manage("check", "--deploy", "--fail-level", "WARNING", PORTAL_URL="https://portal.example.com")
 
-    assert "no issues (0 silenced)" in done.stdout, done.stderr
+    assert "no issues (2 silenced)" in done.stdout, done.stderr
+
+
+def test_a_second_portal_or_sandbox_on_one_folder_is_refused_and_the_first_carries_on(stack):
+    stack.up("--apply-seconds", 0)
+    sandbox_url = stack.sandbox.url
+
+    for command in ("up", "sandbox"):
+        done = stack.manage(command, "--port", free_port(), timeout=60)
+        assert done.returncode == 1
+        assert "is already running" in done.stderr and f"(process {stack.main.pid})" in done.stderr
+
+    assert stack.sandbox.url == sandbox_url
+    assert stack.manage("doctor").returncode == 0
+    stack.kill()
+    assert stack.up().healthy()
 
 
 @pytest.fixture(scope="module")

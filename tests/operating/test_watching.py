@@ -1,10 +1,12 @@
-"""Logs and the status page."""
+"""Logs, the status page and `doctor`."""
 
+import io
 import json
 import logging
 from datetime import timedelta
 
 import pytest
+from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from onboarding.models import Agent
@@ -12,6 +14,7 @@ from portal.audit.trail import Actor
 from portal.jobs.kinds import KINDS, Kind, Queue
 from portal.jobs.models import Job, Worker
 from portal.jobs.queueing import enqueue
+from portal.upstream.models import Outage
 from portal.vault.logs import JsonFormatter
 from portal.vault.redaction import redact
 from tests.support.work import drain
@@ -76,5 +79,18 @@ def test_the_status_page_shows_workers_queue_age_outcomes_and_latency(admin_clie
     assert [tenants[name] for name in ("threads", "running", "waiting", "later")] == [32, 1, 1, 1]
     assert [worker.name for worker in answer.context["workers"]] == ["a", "b"]
     assert answer.context["outcomes"] == [("a", {"succeeded": 2, "failed": 1})]
-    assert answer.context["latencies"] == [("POST /tenants", 3, 200, 900)]
+    assert answer.context["latencies"] == [
+        {"route": "POST /tenants", "answered": 3, "failed": 0, "median": 200, "longest": 900}
+    ]
     assert all(text in answer.text for text in ("5 min", "Falling behind", "No worker"))
+
+
+def test_doctor_reports_a_known_outage_and_still_asks_the_platform(db, sandbox):
+    Outage.objects.create(rejects_token=False, holds_everything=True, detail="HTTP 503", next_probe_at=timezone.now())
+    out = io.StringIO()
+
+    with pytest.raises(CommandError):
+        call_command("doctor", stdout=out)
+
+    assert "FAIL outage: since" in out.getvalue() and "HTTP 503" in out.getvalue()
+    assert "ok   GET /tenants" in out.getvalue()

@@ -32,7 +32,7 @@ class Stack:
         # Without cached bytecode every command would start several times slower than a user's does.
         ours += ("PYTHONDONTWRITEBYTECODE",)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-        self.env |= {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", **env}
+        self.env |= {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "PORTAL_SETTINGS_FILE": os.devnull, **env}
         self.processes = []
 
     def __enter__(self):

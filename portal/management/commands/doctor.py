@@ -6,19 +6,21 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError
 from django.db import Error
+from django.utils import timezone
 
 from onboarding.models import Tenant
 from portal import health, horusbi
 from portal.core.commands import PortalCommand, needs_migrating
 from portal.core.phrases import say
 from portal.horusbi.files import Files
-from portal.upstream import platform
+from portal.upstream import outages, platform
 from portal.vault import installation
 
 CURES = {
     "migrations": "Run `up` or `migrate`, or `restore` a backup.",
-    "database": "Check DATABASE_URL, and that the server is running.",
-    "broker": "Check REDIS_URL, and that the server is running.",
+    "database": "Check DATABASE_URL, that the server is running, and that its disk has room.",
+    "spool": "Make room in PORTAL_SPOOL_DIR, and check that the portal's user may write there.",
+    "broker": "Check REDIS_URL, that the server is running and, with rediss://, that its certificate is trusted.",
     "workers": "Start `up` or `worker`, or restart them.",
 }
 # (verdict, subject, what was found)
@@ -40,8 +42,7 @@ class Command(PortalCommand):
             raise CommandError(f"Checks that failed: {failures}.")
 
     def _findings(self) -> Iterator[Finding]:
-        where = "the sandbox (HORUSBI_CLIENT_TOKEN is not set)" if settings.SANDBOX else settings.HORUSBI_API_URL
-        yield "ok", "settings", f"platform {where}, data in {settings.DATA_DIR}"
+        yield "ok", "settings", f"{installation.describe()}; data in {settings.DATA_DIR}"
         parts = health.parts()
         with suppress(Error):
             if needs_migrating():
@@ -53,6 +54,9 @@ class Command(PortalCommand):
             if usable:
                 installation.verify()
                 yield "ok", "keys", "they open this database"
+                if outage := outages.current():
+                    began = timezone.localtime(outage.began_at)
+                    yield "FAIL", "outage", f"since {began:%Y-%m-%d %H:%M} ({outage.detail}). {say(outage.reason)}"
             yield from self._platform(usable)
         except ImproperlyConfigured as problem:
             yield "FAIL", "keys", str(problem)
@@ -60,7 +64,7 @@ class Command(PortalCommand):
             yield "FAIL", "platform", f"{say(platform.explain(error))} docs/platform.md lists what the portal assumes."
 
     def _platform(self, with_database: bool) -> Iterator[Finding]:
-        tenants = platform.client().all()
+        tenants = horusbi.Tenants(platform.unwatched_api(settings.HORUSBI_CLIENT_TOKEN)).all()
         yield "ok", "GET /tenants", f"{len(tenants)} tenants, in a shape that the portal reads"
         for attribute, consequence in [
             ("external_id", "sync can match only by platform id"),
@@ -76,7 +80,7 @@ class Command(PortalCommand):
 
         known = Tenant.objects.filter(token__isnull=False).first() if with_database else None
         if token := next((tenant.token for tenant in tenants if tenant.token), known and known.token):
-            Files(platform.api(str(token))).page(limit=1)
+            Files(platform.unwatched_api(str(token))).page(limit=1)
             yield "ok", "GET /tenant/files", "in a shape that the portal reads"
         else:
             yield "note", "GET /tenant/files", "not tried: no Tenant Token is known yet"

@@ -9,4 +9,6 @@ class Command(migrate.Command):
     def handle(self, *args: Any, **options: Any) -> None:
         # An upgrade with the wrong settings must stop before it changes anything.
         installation.verify_if_claimed()
+        if options["verbosity"]:
+            self.stdout.write(f"Migrating {installation.describe()}.")
         super().handle(*args, **options)

@@ -23,11 +23,11 @@ class Command(BaseCommand):
     def handle(self, *args: Any, port: int, apply_seconds: float, install_agents: bool, **options: Any) -> None:
         if install_agents:
             return self.install_agents()
+        processes.lock_folder(settings.SANDBOX_DIR.parent, "sandbox")
         with processes.listen("127.0.0.1", port) as probe:
             port = probe.getsockname()[1]
         self.stdout.write(f"Sandbox API: http://127.0.0.1:{port}/v1\nClient token: {catalogue.CLIENT_TOKEN}")
         self.stdout.flush()
-        settings.SANDBOX_DIR.parent.mkdir(mode=0o700, exist_ok=True)
         serve(settings.SANDBOX_DIR, port, apply_seconds)
 
     def install_agents(self) -> None:

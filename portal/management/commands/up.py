@@ -30,12 +30,16 @@ class Command(PortalCommand):
         )
 
     def prepare(self) -> None:
-        """`handle` does this, once it knows that the port is free."""
+        """`handle` does this, once it knows that the folder and the port are free."""
 
     def handle(self, *args: Any, port: int, apply_seconds: float, **options: Any) -> None:
         if options["verbosity"] < 2:
             settings.LOGGING["loggers"]["portal"]["level"] = "WARNING"  # type: ignore[index]
             logging.config.dictConfig(settings.LOGGING)
+        own_sandbox = settings.SANDBOX and not settings.HORUSBI_API_URL
+        processes.lock_folder(settings.DATA_DIR, "portal")
+        if own_sandbox:
+            processes.lock_folder(settings.SANDBOX_DIR.parent, "sandbox")
         listener = processes.listen("127.0.0.1", port)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         settings.PORTAL_URL = settings.PORTAL_URL or address
@@ -50,7 +54,7 @@ class Command(PortalCommand):
             self._say(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
 
         with processes.Supervisor(patience=8) as supervisor:
-            if settings.SANDBOX and not settings.HORUSBI_API_URL:
+            if own_sandbox:
                 self._start_sandbox(supervisor, apply_seconds)
                 if first_run and not (Tenant.objects.exists() or Template.objects.exists()):
                     processes.fork("demo", partial(demo.seed, apply_seconds)).join()
@@ -61,6 +65,8 @@ class Command(PortalCommand):
                 self._say(
                     "Running against the sandbox; nothing reaches HorusBI. Set HORUSBI_CLIENT_TOKEN to change that."
                 )
+            else:
+                self._say(f"Running against {settings.HORUSBI_API_URL}.")
             self._say("Ctrl-C stops everything.")
             supervisor.watch()
 
