@@ -13,6 +13,7 @@ urlpatterns = [
     path("admin/", include("portal.access.urls")),
     path("admin/audit/", include("portal.audit.urls")),
     path("admin/status/", status.show, name="status"),
+    path("admin/status/platform-check/", include("onboarding.platform_check.urls")),
     path("admin/filesrepo/", include("filesrepo.urls")),
     path("admin/batches/", include("onboarding.batches.urls")),
     path("admin/onboarding/", include("onboarding.urls")),

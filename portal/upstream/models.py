@@ -60,3 +60,4 @@ class Finding(models.Model):
 
     class Meta:
         default_permissions = ()
+        permissions = [("check_platform", "Can run the platform check")]

@@ -16,6 +16,7 @@ class Migration(migrations.Migration):
                 ("found_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
             options={
+                "permissions": [("check_platform", "Can run the platform check")],
                 "default_permissions": (),
             },
         ),

@@ -1,0 +1,1 @@
+"""Tries, on a test tenant, what the vendor's documentation leaves open."""

@@ -1,0 +1,115 @@
+"""The job that runs the trials and stores the findings, and the report on the latest one."""
+
+import secrets
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from django.utils import translation
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.changes import deciding
+from onboarding.models import Tenant
+from onboarding.platform_check.file_trials import FileTrials
+from onboarding.platform_check.points import POINTS
+from onboarding.platform_check.recording import RecordingApi
+from onboarding.platform_check.tenant_trials import Results, TenantTrials, refuse_secrets
+from portal import horusbi
+from portal.audit import trail
+from portal.core.phrases import Refused
+from portal.horusbi.files import Files
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.models import Job
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Run
+from portal.upstream import platform
+from portal.upstream.models import Finding
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+REQUESTED = trail.action("platform.check_requested", _("Ran the platform check"))
+WHAT_IT_DOES = [
+    _("It reads the list of tenants."),
+    _("It adds three variables whose keys begin with HORUS_PORTAL_CHECK_, changes one, and then removes them."),
+    _("It uploads a small text file, signs it, makes it public for a moment, replaces it and deletes it."),
+    _("It creates no tenant, applies no template and runs no load."),
+]
+
+
+def find_test_tenant(external_id: str) -> Tenant:
+    """The tenant, if the check may run on it. The job looks for secrets once more, on the platform."""
+    tenant = Tenant.objects.filter(external_id=external_id).first()
+    if tenant is None or not tenant.in_use:
+        text = _("No finished tenant has the external_id “%(id)s”. Check it, or onboard a test tenant first.")
+        raise Refused(text, id=external_id)
+    refuse_secrets(set(tenant.variables.filter(secret=True).values_list("key", flat=True)))
+    tenant.api()
+    return tenant
+
+
+def request_check(tenant: Tenant, actor: trail.Actor) -> Job:
+    with deciding(tenant) as tenant:
+        trail.record(actor, REQUESTED, tenant=tenant)
+        return enqueue(CHECK, tenant, actor, mark=secrets.token_hex(8))
+
+
+def latest() -> Job | None:
+    return Job.objects.filter(kind=CHECK.name).order_by("-pk").first()
+
+
+def findings() -> list[tuple["StrOrPromise", Finding | None]]:
+    """Each point, with its finding if it has been tried."""
+    found = Finding.objects.in_bulk()
+    return [(statement, found.get(point)) for point, statement in POINTS.items()]
+
+
+def report() -> str | None:
+    """The latest findings and answer shapes, in English. It holds no name, id, token or other value."""
+    job = Job.objects.filter(kind=CHECK.name, progress__has_key="shapes").order_by("-pk").first()
+    if job is None:
+        return None
+    lines = [f"Horus Portal platform check, {job.created_at:%Y-%m-%d}", ""]
+    with translation.override("en"):
+        lines += [f"{finding.result if finding else 'not tried':<10}{text}" for text, finding in findings()]
+    for route, shape in sorted(job.progress["shapes"].items()):
+        lines += ["", route, *(f"  {line}" for line in shape)]
+    return "\n".join(lines) + "\n"
+
+
+def _check(run: Run) -> None:
+    """It may be cut anywhere: a later attempt first removes what an earlier one left."""
+    tenant, shapes, results = run.job.subject(), dict[str, set[str]](), dict[str, bool]()
+    tenant_trials = TenantTrials(horusbi.Tenants(RecordingApi.around(platform.client().api, shapes)), tenant)
+    file_trials = FileTrials(Files(RecordingApi.around(tenant.api(), shapes)), run.job.arguments["mark"])
+    with run.writing():
+        run.note(_("Trying the open points on the test tenant."))
+    file_trials.clean_up()
+    try:
+        for trials in (tenant_trials.listing, tenant_trials.variables, file_trials.calls):
+            _try(run, trials, results)
+    finally:
+        file_trials.clean_up()
+        left = tenant_trials.clean_up()
+
+    with run.writing() as job:
+        Finding.objects.all().delete()
+        Finding.objects.bulk_create(Finding(point, "yes" if true else "no") for point, true in results.items())
+        job.progress["shapes"] = {route: sorted(lines) for route, lines in shapes.items()}
+        if left:
+            text = _("The platform removes no variable by this call, so %(keys)s were emptied. Delete them in HEC.")
+            run.note(text, keys=", ".join(left))
+        run.note(_("Points settled: %(count)s of %(total)s."), count=len(results), total=len(POINTS))
+        run.end()
+
+
+def _try(run: Run, trials: Callable[[], Results], results: dict[str, bool]) -> None:
+    """An answer that the portal did not expect is what the check is for: it ends these trials, and not the others."""
+    try:
+        for point, true in trials():
+            results[point] = true
+            run.check()
+    except (horusbi.Refusal, horusbi.UnknownOutcome) as error:
+        run.note(_("Some points could not be tried. %(why)s"), why=platform.explain(error))
+
+
+CHECK = Kind("check_platform", _("Check the platform"), Queue.TENANTS, _check, max_setbacks=4, overwrites=True)

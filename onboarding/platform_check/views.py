@@ -1,0 +1,57 @@
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import content_disposition_header
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.platform_check import checking
+from portal.audit.trail import Actor
+from portal.core.phrases import Refused
+from portal.ui.forms import NameField
+from portal.ui.pages import ask, page
+
+CHECK_PLATFORM = "upstream.check_platform"
+
+
+class TestTenantForm(forms.Form):
+    external_id = NameField(label=_("The test tenant's external_id"), max_length=255)
+
+
+@page(CHECK_PLATFORM)
+def show(request: HttpRequest) -> HttpResponse:
+    job = checking.latest()
+    context = {"title": _("Platform check"), "job": job, "findings": checking.findings()}
+    return render(request, "platform_check/findings.html", context | {"has_report": checking.report()})
+
+
+@page(CHECK_PLATFORM)
+def start(request: HttpRequest) -> HttpResponse:
+    """Asks for the test tenant's id, and then for a confirmation that shows its name."""
+    form, tenant = TestTenantForm(request.POST or None), None
+    if form.is_valid():
+        try:
+            tenant = checking.find_test_tenant(form.cleaned_data["external_id"])
+            if request.POST.get("shown") == str(tenant.pk):
+                checking.request_check(tenant, Actor.of(request))
+                return redirect("platform_check:show")
+        except Refused as reason:
+            tenant = None
+            form.add_error("external_id", str(reason))
+    return ask(
+        request,
+        _("Run the platform check"),
+        back="platform_check:show",
+        submit=_("Run the check") if tenant else _("Continue"),
+        form=None if tenant else form,
+        template="platform_check/start.html",
+        tenant=tenant,
+        steps=checking.WHAT_IT_DOES,
+    )
+
+
+@page(CHECK_PLATFORM)
+def download_report(request: HttpRequest) -> HttpResponse:
+    if (text := checking.report()) is None:
+        raise Http404
+    headers = {"Content-Disposition": content_disposition_header(True, "platform-check.txt")}
+    return HttpResponse(text, "text/plain; charset=utf-8", headers=headers)
