@@ -11,12 +11,13 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo import listing, mirror, names, spool
-from filesrepo.models import UNDER_WAY, Upload
+from filesrepo.models import UNDER_WAY, File, Upload
 from onboarding.models import Tenant
+from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 from portal.core.text import fold
-from portal.horusbi.files import LARGEST_FILE, Files
+from portal.horusbi.files import LARGEST_FILE, Files, UnreadableAnswer
 from portal.jobs import consent
 
 # Beyond this many names in use, the warnings about them rest on the last refresh.
@@ -43,8 +44,10 @@ class Offer:
     # Tells one version of a local file from the next; without it, nothing is resumed.
     version: str = ""
     choice: Choice = Choice.ASK
-    # If given, the only file that REPLACE may overwrite: the one that the person was warned about.
+    # If given, the only `File.version` that REPLACE may overwrite: the one that the person was shown.
     target: str = ""
+    drop: str = ""
+    metadata: str = ""
 
     upload: Upload | None = None
     refusal: Refused | None = None
@@ -54,14 +57,19 @@ class Offer:
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii([self.name, self.size, self.version]).encode()).hexdigest() if self.version else ""
 
-    @property
-    def replaceable(self) -> bool:
-        files = self.holders.files
-        return bool(files) and not self.holders.obstacle(self.size) and self.target in ("", files[0].platform_id)
+
+def consent_to_replace(target: File | None) -> dict[str, str]:
+    """The fields of an upload that say which file it may overwrite, if any."""
+    if target is None:
+        return {"replaces": "", "replaces_version": "", "agreed_in": ""}
+    return {"replaces": target.platform_id, "replaces_version": target.version, "agreed_in": consent.stamp()}
 
 
 def inspect(files: Files, tenant: Tenant, offers: list[Offer], check: listing.Check = lambda: None) -> None:
-    """Refuse what can never go, and learn from the platform which of the other names are in use."""
+    """Refuse what can never go, and learn from the platform which of the other names are in use.
+
+    During an outage the mirror's names must do. The worker checks again before it sends, and asks on a clash.
+    """
     for offer in offers:
         try:
             offer.name = names.clean(offer.name)
@@ -70,12 +78,22 @@ def inspect(files: Files, tenant: Tenant, offers: list[Offer], check: listing.Ch
         except Refused as refusal:
             offer.refusal = refusal
     if wanted := [offer.name for offer in offers if not offer.refusal]:
-        began = timezone.now()
-        listing.learn_names(files, tenant, began, check)
-        doubtful = [file for file in names.files_called(tenant, wanted) if file.as_of < began]
-        with suppress(TimeoutError):
-            for file in doubtful[:MOST_REREAD]:
-                check()
+        try:
+            _update_names(files, tenant, wanted, check)
+        except (horusbi.NotSent, horusbi.UnknownOutcome, listing.Busy):
+            if not listing.platform_is_down():
+                raise
+
+
+def _update_names(files: Files, tenant: Tenant, wanted: list[str], check: listing.Check) -> None:
+    began = timezone.now()
+    listing.learn_names(files, tenant, began, check)
+    in_use = names.files_called(tenant, wanted)
+    doubtful = [file for file in in_use if file.doubts or not mirror.is_since(file.as_of, began)]
+    with suppress(TimeoutError):
+        for file in doubtful[:MOST_REREAD]:
+            check()
+            with suppress(UnreadableAnswer):
                 mirror.reread(files, tenant, file.platform_id)
 
 
@@ -89,20 +107,21 @@ def admit(tenant: Tenant, offers: list[Offer], actor: Actor) -> None:
     begun = {each.fingerprint: each for each in mine.filter(fingerprint__in={o.fingerprint for o in offers} - {""})}
     room, new = spool.room(), []
     for offer in offers:
-        offer.holders, name, replaces = held[offer.name], offer.name, ""
+        offer.holders, name, target = held[offer.name], offer.name, None
         if offer.fingerprint in begun:
             offer.upload = begun.pop(offer.fingerprint)
             continue
         if offer.size > room:
-            text = _("The portal's spool has room for only %(room)s. Wait for other uploads to end, or free its disk.")
+            text = _(
+                "The portal's spool has room for only %(room)s. "
+                "Wait for other uploads to end, retry or discard those that have stopped, or free its disk."
+            )
             offer.refusal = TooLarge(text, room=filesizeformat(room))
             continue
         if offer.holders:
             if offer.choice == Choice.KEEP_BOTH:
                 name = names.free_variant(tenant, name, avoiding=held.keys() | {each.name for each in offers})
-            elif offer.choice == Choice.REPLACE and offer.replaceable:
-                replaces = offer.holders.files[0].platform_id
-            else:
+            elif offer.choice != Choice.REPLACE or not (target := offer.holders.target(offer.size, offer.target)):
                 continue
         offer.upload = Upload(
             tenant=tenant,
@@ -113,8 +132,9 @@ def admit(tenant: Tenant, offers: list[Offer], actor: Actor) -> None:
             fingerprint=offer.fingerprint,
             owner=actor.user,
             sender=actor.remember(),
-            replaces=replaces,
-            agreed_in=consent.stamp() if replaces else "",
+            drop=offer.drop,
+            metadata=offer.metadata,
+            **consent_to_replace(target),
         )
         held[name] = names.Holders(upload=offer.upload)
         room -= offer.size

@@ -11,7 +11,7 @@ from filesrepo.models import File
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core.phrases import phrase
+from portal.core.phrases import Phrase, phrase
 from portal.horusbi.files import Files
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
@@ -24,6 +24,7 @@ WRITEBACK = _(
     "A Cadastro (writeback) record, current or in its history, still uses this image, so the platform keeps it. "
     "Remove that reference first."
 )
+CHANGED = _("It has changed since the deletion was asked for. Look at it again, and delete it if you still want to.")
 
 
 def marked() -> QuerySet[File]:
@@ -32,16 +33,20 @@ def marked() -> QuerySet[File]:
 
 @transaction.atomic
 def request(files: list[File], actor: trail.Actor) -> None:
+    """Ask for each file to be deleted, provided that it is then still the version that is given here."""
     for tenant, its_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
         tenant.api()
         shelf = mirror.lock(tenant)
-        File.objects.filter(pk__in=[file.pk for file in its_files]).update(deleter=actor.remember(), problem=None)
+        marks = [File(pk=file.pk, deleter=actor.remember() | {"version": file.version}) for file in its_files]
+        File.objects.bulk_update(marks, ["deleter"], 100)
+        File.objects.filter(pk__in=[mark.pk for mark in marks]).update(problem=None)
         enqueue(DELETE, shelf, actor)
 
 
 def _delete_marked(run: Run) -> None:
     tenant = Tenant.objects.get(pk=run.job.subject_id)
     files, waiting = Files(tenant.api()), marked().filter(tenant=tenant)
+    _settle(run, files, tenant)
     while run.job.active:
         for file in waiting[:100]:
             run.check()
@@ -57,20 +62,45 @@ def _delete_marked(run: Run) -> None:
 
 def _delete(run: Run, files: Files, tenant: Tenant, file: File) -> None:
     try:
-        files.delete(file.platform_id)
-    except horusbi.Unauthorized:
+        if current := mirror.reread_row(files, tenant, file.platform_id):
+            if mirror.has_changed(current, (current.deleter or {}).get("version", "")):
+                return _keep(run, file, phrase(CHANGED))
+            # With who asked, for the audit event: the row may be gone by the time that a lost answer is settled.
+            with run.writing() as job:
+                job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
+            files.delete(file.platform_id)
+    except (horusbi.Unauthorized, horusbi.Redirected):
         raise
     except horusbi.Refusal as refusal:
-        why = phrase(WRITEBACK) if refusal.cause is horusbi.Cause.WRITEBACK else platform.explain(refusal)
-        with run.writing() as job:
-            File.objects.filter(pk=file.pk).update(deleter=None, problem=why)
-            job.progress.setdefault("kept", []).append(file.pk)
-            run.note(_("“%(name)s” was not deleted. %(why)s"), name=file.name, why=why)
-    else:
-        with run.writing():
-            mirror.forget(tenant, file.platform_id)
-            deleter = trail.Actor.recall(file.deleter) if file.deleter else run.actor
-            trail.record(deleter, DELETED, tenant=tenant, target=file.name, file=file.platform_id)
+        writeback = refusal.cause is horusbi.Cause.WRITEBACK
+        return _keep(run, file, phrase(WRITEBACK) if writeback else platform.explain(refusal))
+    _record_deletion(run, tenant)
+
+
+def _settle(run: Run, files: Files, tenant: Tenant) -> None:
+    """Find out what became of a deletion whose answer was lost."""
+    if sent := run.job.progress.get("sent"):
+        if files.get(sent["id"]):
+            del run.job.progress["sent"]
+        _record_deletion(run, tenant)
+
+
+def _record_deletion(run: Run, tenant: Tenant) -> None:
+    """Audit the deletion that was sent, if one was. A file that had gone already was not deleted by us."""
+    with run.writing() as job:
+        if sent := job.progress.pop("sent", None):
+            mirror.forget(tenant, sent["id"])
+            trail.record(
+                trail.Actor.recall(sent["deleter"]), DELETED, tenant=tenant, target=sent["name"], file=sent["id"]
+            )
+
+
+def _keep(run: Run, file: File, why: Phrase) -> None:
+    with run.writing() as job:
+        File.objects.filter(pk=file.pk).update(deleter=None, problem=why)
+        job.progress.pop("sent", None)
+        job.progress.setdefault("kept", []).append(file.pk)
+        run.note(_("“%(name)s” was not deleted. %(why)s"), name=file.name, why=why)
 
 
 def _unmark(job: Job) -> None:

@@ -4,44 +4,51 @@ A reservation is invisible until it is confirmed, so an attempt may be abandoned
 From then on its id is in the database, and every later attempt settles that id before making another.
 """
 
+import threading
 import time
-from collections.abc import Iterator
 from datetime import datetime, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from django.db import transaction
+from django.conf import settings
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import listing, mirror, names, spool
+from filesrepo import listing, mirror, names, replacing, spool, stored
 from filesrepo.models import UNDER_WAY, File, Stage, Upload
 from portal import horusbi
 from portal.audit import trail
-from portal.audit.models import Event
+from portal.core.db import release_connection
 from portal.core.phrases import Refused, phrase
 from portal.horusbi import files as remote
 from portal.horusbi import storage
-from portal.jobs import consent
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
-from portal.jobs.running import Retry, Run
+from portal.jobs.running import Retry, Run, Wait
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-UPLOADED = trail.action("file.uploaded", _("Uploaded a file"))
-REPLACED = trail.action("file.replaced", _("Replaced a file"))
 MAYBE_REPLACED = trail.action("file.replace_unconfirmed", _("Sent a replacement that was never confirmed"))
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
-NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "agreed_in", "platform_id", "state"]
+LISTING_BUSY_SECONDS = 3
+NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "replaces_version", "agreed_in", "platform_id", "state"]
 NOT_FOUND = _("The platform did not find the bytes that were sent.")
 CANCELLED = _("This upload was cancelled.")
 TAKEN = _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
 WRONG_SIZE = _("The platform stored %(stored)s bytes instead of %(size)s.")
 SHORT_SPOOL = _("The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR.")
+SIZE_DIFFERS = _(
+    "The platform has this file with %(stored)s bytes instead of %(size)s. Someone may have replaced it since it was "
+    "sent, so it was left as it is. Choose what to do."
+)
+LISTING_BUSY = _("Waiting for this tenant's list of files, which the platform is slow to give.")
+STALLED = _("The sender stalled. The file will go from the spool once it is whole.")
+NO_THREAD = _("Many files are arriving at once. This one will go from the spool once it is whole.")
+
+# The threads that may wait for a sender's bytes. The others are kept for files that are whole.
+_followers = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] // 3, 1))
 
 
 def load(**filters: Any) -> list[Upload]:
@@ -53,52 +60,46 @@ def load(**filters: Any) -> list[Upload]:
     )
 
 
-def _record(stored: dict[Upload, remote.File], action: trail.Action) -> dict[str, File]:
-    """Audit and mirror what one sender has put into one tenant."""
-    events = []
-    for upload, theirs in stored.items():
-        sender, about = trail.Actor.recall(upload.sender), {"file": theirs.id, "size": theirs.file_size}
-        events.append(trail.event(sender, action, tenant=upload.tenant, target=upload.name, **about))
-    Event.objects.bulk_create(events)
-    return mirror.record(upload.tenant, stored.values(), uploaded_by=sender.name)
-
-
-def finish(stored: dict[Upload, remote.File], action: trail.Action) -> None:
-    """Inside `run.writing`."""
-    files = _record(stored, action) if stored else {}
-    for upload, theirs in stored.items():
-        done = {"file": files.get(theirs.id), "sent": upload.size, "problem": None, "ended_at": timezone.now()}
-        Upload.objects.filter(pk=upload.pk).update(state=Stage.DONE, **done)
-        transaction.on_commit(partial(spool.discard, upload))
-
-
 class Forwarding:
     def __init__(self, run: Run, upload: Upload) -> None:
         self.run, self.upload, self.tenant, self.began = run, upload, upload.tenant, timezone.now()
         self.files = remote.Files(self.tenant.api())
-        self.next_report = time.monotonic() + 0.5
+        self.began_monotonic = time.monotonic()
+        self.next_report = self.began_monotonic + 0.5
+        self.has_put = False
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether what was checked at the start of this attempt must be checked again."""
+        return time.monotonic() - self.began_monotonic > NAMES_KEEP.total_seconds()
 
     def attempt(self) -> None:
         if self.upload.platform_id and not self.upload.replaces and (theirs := self.settle()):
-            return self.end(theirs, UPLOADED)
+            return self.end(theirs, stored.UPLOADED)
         try:
-            target = self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began)
-            if target:
-                self.replace(target)
+            if target := self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began):
+                self.end(replacing.replace(self, target), stored.REPLACED)
             else:
                 self.create()
         except spool.Stalled:
-            self.let_go()
+            self.let_go(STALLED)
 
     def check_name(self, since: datetime) -> File | None:
-        """Refuse a name that someone else has. Return the file to replace, if it is still there."""
+        """Refuse a name that someone else has. Return the file to replace, just reread, if it is still there."""
         upload = self.upload
-        listing.learn_names(self.files, self.tenant, max(since, timezone.now() - NAMES_KEEP), self.run.check)
+        try:
+            listing.learn_names(self.files, self.tenant, max(since, timezone.now() - NAMES_KEEP), self.run.check)
+        except listing.Busy:
+            # The thread that is reading has a time-out, and each job counts its own failures: so this is bounded.
+            raise Wait(phrase(LISTING_BUSY), LISTING_BUSY_SECONDS) from None
+        named = names.files_called(self.tenant, [upload.name])
+        if not named and upload.name in names.unreadable_names(self.tenant):
+            raise self.clash()
         others = [
-            file
-            for file in names.files_called(self.tenant, [upload.name])
+            current
+            for file in named
             if (upload.replaces or file.platform_id != upload.platform_id)
-            and mirror.reread(self.files, self.tenant, file.platform_id)
+            and (current := mirror.reread_row(self.files, self.tenant, file.platform_id))
         ]
         if any(file.platform_id != upload.replaces or file.deleter for file in others):
             raise self.clash()
@@ -118,6 +119,7 @@ class Forwarding:
         with self.run.writing():
             if not self.change(**changes):
                 raise Refused(CANCELLED)
+        release_connection()
 
     def report(self, sent: int) -> None:
         self.run.check()
@@ -127,14 +129,15 @@ class Forwarding:
 
     def create(self) -> None:
         platform_id = self.put()
-        if timezone.now() - self.began > NAMES_KEEP and self.check_name(self.began):
-            raise self.clash()
         with self.run.writing():
             if not self.commit(platform_id):
                 raise Refused(CANCELLED)
+        # After the commit, so that the bytes need not be sent again if this check has to wait.
+        if self.is_slow:
+            self.check_name(self.began)
         if not (theirs := self.confirm()):
             raise Retry(phrase(NOT_FOUND))
-        self.end(theirs, UPLOADED)
+        self.end(theirs, stored.UPLOADED)
 
     def put(self) -> str:
         """Send the bytes to a new reservation, and return its id."""
@@ -143,7 +146,9 @@ class Forwarding:
         if File.objects.filter(tenant=self.tenant, platform_id=reservation.id).exists():
             # The platform offered an existing file to write over.
             raise self.clash()
+        release_connection()
         storage.put(reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report)))
+        self.has_put = True
         return reservation.id
 
     def commit(self, platform_id: str) -> bool:
@@ -152,7 +157,7 @@ class Forwarding:
     def settle(self) -> remote.File | None:
         """The file that an earlier attempt's reservation has become, or can still be made into."""
         theirs = self.files.get(self.upload.platform_id)
-        if theirs and theirs.file_size is not None:
+        if theirs and (theirs.file_size is not None or "file_size" in theirs.unreadable):
             return self.accept(theirs)
         self.check_name(self.began)
         return self.confirm()
@@ -165,67 +170,63 @@ class Forwarding:
                 raise
             self.start_over()
             return None
-        if theirs.id != self.upload.platform_id or theirs.file_size is None:
-            raise horusbi.UnknownOutcome("the confirmation is not of this file")
         return self.accept(theirs)
 
     def start_over(self) -> None:
         self.save(state=Stage.SENDING, platform_id="", sent=0)
 
-    def accept(self, theirs: remote.File) -> remote.File:
-        if theirs.file_size != self.upload.size:
-            # The id is our own reservation's, so this removes nobody else's file.
-            self.files.delete(theirs.id)
-            mirror.forget(self.tenant, theirs.id)
-            self.start_over()
-            raise Retry(phrase(WRONG_SIZE, stored=theirs.file_size, size=self.upload.size))
-        return theirs
-
-    def replace(self, target: File) -> None:
-        """Sending the same content twice is harmless, so a lost answer is settled by doing it again."""
-        upload = self.upload
-        if why := consent.lapsed(upload.agreed_in):
-            raise self.clash(why)
-        if spool.stat(upload)[0] != upload.size:
-            raise spool.Stalled
-        self.save(state=Stage.COMMITTING, platform_id=target.platform_id)
-
-        def blocks() -> Iterator[memoryview]:
-            yield from spool.follow(upload, self.report)
-            # A worker that has lost its lease must not finish: newer content may be there by now.
-            self.save(sent=upload.size)
-
-        theirs = self.files.get(self.files.overwrite(target.name, upload.mime, storage.Content(upload.size, blocks())))
+    def check_size(self, theirs: remote.File | None) -> remote.File:
+        """Return the record of a stored file. A size other than ours is believed only when a second read agrees."""
+        if theirs and theirs.file_size != self.upload.size:
+            first, theirs = theirs.file_size, self.files.get(theirs.id)
+            if theirs and (theirs.file_size is None or theirs.file_size not in (first, self.upload.size)):
+                raise remote.UnreadableAnswer("unexpected shape: File file_size")
         if theirs is None:
             raise Retry(phrase(NOT_FOUND))
-        if theirs.file_size != upload.size:
-            with self.run.writing():
-                _record({upload: theirs}, REPLACED)
-            text = _(
-                "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
-                "Keep both to store the whole file, then delete the incomplete one."
-            )
-            raise self.clash(text, stored=theirs.file_size, size=upload.size)
-        self.end(theirs, REPLACED)
+        return theirs
+
+    def accept(self, theirs: remote.File) -> remote.File:
+        """Return the record of our reservation, now confirmed, if it is the whole file."""
+        theirs = self.check_size(theirs)
+        if theirs.file_size == self.upload.size:
+            return theirs
+        sizes = {"stored": theirs.file_size, "size": self.upload.size}
+        if not self.has_put:
+            mirror.reread(self.files, self.tenant, theirs.id)
+            raise self.clash(SIZE_DIFFERS, **sizes)
+        # It was confirmed a moment ago, so this removes nobody else's content.
+        self.files.delete(theirs.id)
+        mirror.forget(self.tenant, theirs.id)
+        self.start_over()
+        raise Retry(phrase(WRONG_SIZE, **sizes))
 
     def end(self, theirs: remote.File, action: trail.Action) -> None:
         with self.run.writing():
-            finish({self.upload: theirs}, action)
+            stored.finish({self.upload: theirs}, action)
             self.run.note(_("The platform confirmed %(size)s bytes."), size=self.upload.size)
             self.run.end()
 
-    def let_go(self) -> None:
+    def let_go(self, why: "StrOrPromise") -> None:
         if self.upload.state != Stage.RECEIVING:
             raise Retry(phrase(SHORT_SPOOL))
         with self.run.writing():
-            self.run.note(_("The sender stalled. The file will go from the spool once it is whole."))
+            self.run.note(why)
             self.run.job.progress["let_go"] = True
             self.run.end()
 
 
 def _forward(run: Run) -> None:
     for upload in load(pk=run.job.subject_id, state__in=UNDER_WAY):
-        Forwarding(run, upload).attempt()
+        sending = Forwarding(run, upload)
+        if upload.state != Stage.RECEIVING:
+            sending.attempt()
+        elif _followers.acquire(blocking=False):
+            try:
+                sending.attempt()
+            finally:
+                _followers.release()
+        else:
+            sending.let_go(NO_THREAD)
 
 
 def _ended(job: Job) -> None:
@@ -241,7 +242,8 @@ def _ended(job: Job) -> None:
     elif upload.under_way:
         upload.state = Stage.CLASHED if job.progress.get("clashed") else Stage.FAILED
         upload.problem, upload.ended_at = job.error, timezone.now()
-        if upload.state == Stage.FAILED and upload.replaces and upload.platform_id:
+        in_doubt = upload.state == Stage.FAILED or replacing.SIZE_BEFORE in job.progress
+        if in_doubt and upload.replaces and upload.platform_id:
             trail.record(trail.Actor.recall(upload.sender), MAYBE_REPLACED, tenant=upload.tenant, target=upload.name)
         if upload.state == Stage.CLASHED and not upload.replaces:
             upload.platform_id = ""

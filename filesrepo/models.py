@@ -1,3 +1,4 @@
+import hashlib
 import uuid
 from typing import Self
 
@@ -7,12 +8,13 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.vault.fields import EncryptedField
 
-NEWEST_FIRST = ["-created_at", "-id"]
+NEWEST_FIRST = ["-modified_at", "-id"]
 
 
 def files_url(tenant_id: int) -> str:
@@ -30,6 +32,10 @@ class Shelf(models.Model):
     refreshed_at = models.DateTimeField(null=True)
     tried_at = models.DateTimeField(null=True)
     problem = models.JSONField(null=True)
+    # The fingerprint of the Tenant Token that the latest refresh was tried with.
+    tried_with = models.CharField(max_length=64, blank=True)
+    # The names of the listed records whose id could not be read. A name is empty if that could not be read either.
+    unreadable = models.JSONField(default=list)
 
     class Meta:
         default_permissions = ()
@@ -46,10 +52,10 @@ class Shelf(models.Model):
 
 
 class Origin(models.TextChoices):
-    API = "api", "API"
-    HEC = "hec", "HEC"
-    DW = "dw", "DW"
-    ETL = "etl", "ETL"
+    API = "api", _("Another system")
+    HEC = "hec", _("Manual upload")
+    DW = "dw", _("Export or Cadastro")
+    ETL = "etl", _("Data load")
 
 
 class File(models.Model):
@@ -61,16 +67,25 @@ class File(models.Model):
     size = models.BigIntegerField(_("size"))
     mime = models.TextField(blank=True)
     origin = models.CharField(_("origin"), max_length=20, choices=Origin)
+    # Also true while the platform's word on it cannot be read.
     public = models.BooleanField(default=False)
     created_at = models.DateTimeField(_("created"))
+    # When the portal last replaced the content, or noticed that someone else had.
+    replaced_at = models.DateTimeField(null=True)
+    # The date of the content: `replaced_at`, or else `created_at`.
+    modified_at = models.DateTimeField(_("modified"), default=timezone.now)
+    # When the latest signed link was made here.
+    linked_at = models.DateTimeField(null=True)
     url = models.TextField()
     # The platform's label, which for anything sent by the portal is only "Sistema" or "API".
     uploader = models.TextField(blank=True)
     uploaded_by = models.CharField(max_length=150, blank=True)
     search_text = models.TextField()
+    # The fields that could not be read in the platform's latest answer. Each holds its last known value, if any.
+    unreadable = models.JSONField(default=list)
     # When the platform said all this. Nothing that it said earlier may overwrite it.
     as_of = models.DateTimeField(default=timezone.now)
-    # Set while a deletion is waiting: who asked for it.
+    # Set while a deletion is waiting: who asked for it, and the `version` that they saw.
     deleter = models.JSONField(null=True)
     # Why the latest deletion did not happen.
     problem = models.JSONField(null=True)
@@ -110,13 +125,30 @@ class File(models.Model):
     def job_group(self) -> int:
         return self.tenant_id
 
+    @property
+    def sent_through_portal(self) -> bool:
+        return bool(self.uploaded_by)
+
+    @property
+    def doubts(self) -> list[str]:
+        """The unreadable fields that a decision to replace or delete the file rests on."""
+        return [name for name in self.unreadable if name in ("name", "size", "public")]
+
+    @property
+    def version(self) -> str:
+        """Stands for what a person is shown of the file. A new link changes it; a link's expiry does not."""
+        times = [moment and moment.timestamp() for moment in (self.modified_at, self.linked_at)]
+        shown = [self.platform_id, self.name, self.size, self.public, self.doubts, *times]
+        return hashlib.sha256(ascii(shown).encode()).hexdigest()[:16]
+
 
 class Tombstone(models.Model):
-    """A file that has just gone, so that a listing made a moment earlier cannot bring it back."""
+    """A file that has gone, so that a listing made a moment earlier cannot bring it back. See `tombstones`."""
 
     platform_id = models.CharField(max_length=64, db_index=True)
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+")
     at = models.DateTimeField(default=timezone.now)
+    kept = EncryptedField()
 
     class Meta:
         default_permissions = ()
@@ -130,7 +162,7 @@ class Stage(models.TextChoices):
     DONE = "done", _("Stored")
     FAILED = "failed", _("Failed")
     CLASHED = "clashed", _("Name in use")
-    CANCELLED = "cancelled", _("Cancelled")
+    CANCELLED = "cancelled", pgettext_lazy("upload", "Cancelled")
 
 
 UNDER_WAY = (Stage.RECEIVING, Stage.SENDING, Stage.COMMITTING)
@@ -151,8 +183,13 @@ class Upload(models.Model):
     fingerprint = models.CharField(max_length=64, blank=True)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     sender = models.JSONField(default=dict)
-    # The platform's id of the one file that the sender agreed to overwrite.
+    # Shared by the files that a person dropped together. The browser chooses it.
+    drop = models.CharField(max_length=32, blank=True)
+    # The Upload-Metadata header, which a tus client may ask to have back.
+    metadata = models.TextField(blank=True)
+    # The platform's id of the one file that the sender agreed to overwrite, and the version that they saw.
     replaces = models.CharField(max_length=64, blank=True)
+    replaces_version = models.CharField(max_length=16, blank=True)
     # The copy of the database in which they agreed.
     agreed_in = models.CharField(max_length=64, blank=True)
     # Stored before it is confirmed, so that a lost answer can be settled.
@@ -179,6 +216,7 @@ class Upload(models.Model):
         indexes = [
             models.Index(fields=["state", "-id"], name="upload_by_state"),
             models.Index(fields=["tenant", "state", "ended_at"], name="upload_by_tenant"),
+            models.Index(fields=["tenant", "owner", "drop", "state"], name="upload_by_drop"),
         ]
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from django.db.models import Count
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo.models import UNDER_WAY, File, Link, Origin, Upload
+from filesrepo.models import UNDER_WAY, File, Link, Origin, Shelf, Upload
 from onboarding.models import Tenant
 from portal.core.phrases import Phrase, Refused, phrase
 from portal.horusbi.files import LARGEST_REPLACEMENT
@@ -52,9 +52,16 @@ class Holders:
     files: list[File] = field(default_factory=list)
     upload: Upload | None = None
     live_links: int = 0
+    # The platform lists a file of this name, but its record cannot be read.
+    unreadable: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.files or self.upload)
+        return bool(self.files or self.upload or self.unreadable)
+
+    def target(self, size: int, version: str) -> File | None:
+        """The file that content of this size may replace. A `version`, if given, must be that file's."""
+        possible = self.files and not self.obstacle(size) and version in ("", self.files[0].version)
+        return self.files[0] if possible else None
 
     def obstacle(self, size: int) -> Phrase | None:
         """Why content of this size cannot replace the holder."""
@@ -62,6 +69,8 @@ class Holders:
             return phrase(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
         if any(file.deleter for file in self.files):
             return phrase(_("The file with this name is being deleted. Wait until it has gone, or keep both."))
+        if self.unreadable or any("name" in file.unreadable for file in self.files):
+            return phrase(_("The platform lists a file with this name, but its record cannot be read. Keep both."))
         if len(self.files) > 1:
             return phrase(_("Several files have this name, so the platform might replace the wrong one. Keep both."))
         if size > LARGEST_REPLACEMENT:
@@ -71,14 +80,19 @@ class Holders:
     def warnings(self) -> list[Phrase]:
         """What a person must be told before replacing."""
         found = []
-        if any(file.public for file in self.files):
+        if any("public" in file.unreadable for file in self.files):
+            found.append(phrase(_("The platform does not say whether it is public. It may be.")))
+        elif any(file.public for file in self.files):
             found.append(phrase(_("It is public: anyone with its address will get the new content.")))
         if self.live_links:
             text = _("It has live links (%(count)s): whoever holds one will get the new content.")
             found.append(phrase(text, count=self.live_links))
-        for origin in {file.origin for file in self.files} & {Origin.ETL.value, Origin.DW.value}:
-            text = _("It belongs to the platform's %(origin)s, which may rely on it or overwrite it again.")
-            found.append(phrase(text, origin=origin.upper()))
+        if any(file.origin in (Origin.ETL, Origin.DW) for file in self.files):
+            text = _(
+                "The platform made it, for a data load, an export or a Cadastro, "
+                "and may rely on it or overwrite it again."
+            )
+            found.append(phrase(text))
         return found
 
 
@@ -86,6 +100,12 @@ def files_called(tenant: Tenant, names: Iterable[str]) -> list[File]:
     """Names made elsewhere may have decomposed accents, and still look the same."""
     spellings = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
     return list(File.objects.filter(tenant=tenant, name__in=spellings))
+
+
+def unreadable_names(tenant: Tenant) -> set[str]:
+    """The names of listed files that the mirror could not take in."""
+    noted = Shelf.objects.filter(pk=tenant.pk).values_list("unreadable", flat=True).first() or []
+    return {unicodedata.normalize("NFC", name) for name in noted}
 
 
 def holders(tenant: Tenant, names: Collection[str]) -> defaultdict[str, Holders]:
@@ -96,6 +116,8 @@ def holders(tenant: Tenant, names: Collection[str]) -> defaultdict[str, Holders]
         holder = found[unicodedata.normalize("NFC", file.name)]
         holder.files.append(file)
         holder.live_links += links.get(file.pk, 0)
+    for name in unreadable_names(tenant).intersection(names):
+        found[name].unreadable = not found[name].files
     for upload in Upload.objects.filter(tenant=tenant, name__in=names, state__in=UNDER_WAY):
         found[upload.name].upload = upload
     return found

@@ -1,21 +1,24 @@
 """The job that carries several small files, since a job for each would cost more than sending them.
 
-It makes one attempt. Whatever that leaves unfinished goes on in a job of its own, from what was stored.
+It makes one attempt, not counting those that only had to wait, as for an outage. Whatever that leaves unfinished
+goes on in a job of its own, from what was stored.
 """
 
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from django.conf import settings
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import forwarding, spool
+from filesrepo import forwarding, spool, stored
 from filesrepo.forwarding import FORWARD, Forwarding
 from filesrepo.models import UNDER_WAY, Stage, Upload
 from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 from portal.horusbi import files as remote
+from portal.jobs import fairness
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -23,8 +26,6 @@ from portal.jobs.running import Run
 
 MOST_FILES = 10
 LARGEST_FILE = 1 << 20
-# These concern one file, whose own job will meet them again and report them. Any other ends the attempt.
-ITS_OWN = (Refused, horusbi.Refusal, spool.Stalled)
 
 
 def dispatch(uploads: list[Upload], actor: Actor) -> None:
@@ -35,7 +36,7 @@ def dispatch(uploads: list[Upload], actor: Actor) -> None:
             enqueue(FORWARD, upload, actor)
         else:
             alike[upload.tenant_id, upload.sender["name"]].append(upload)
-    threads = settings.WORKER_THREADS[Queue.UPLOADS]
+    threads = fairness.share(Queue.UPLOADS)
     for (tenant_id, _sender), small in alike.items():
         backlog = Upload.objects.filter(tenant_id=tenant_id, state__in=UNDER_WAY)[: MOST_FILES * threads]
         size = max(backlog.count() // threads, 1) if len(small) > 1 else 1
@@ -53,32 +54,45 @@ def _enqueue_together(uploads: list[Upload], actor: Actor) -> None:
     Upload.objects.filter(pk__in=[each.pk for each in uploads]).update(parcel=job)
 
 
+@contextmanager
+def _for_one_file() -> Iterator[None]:
+    """Pass over trouble with one file, whose own job will meet it again and report it. Any other ends the attempt."""
+    try:
+        yield
+    except (horusbi.Unauthorized, horusbi.Redirected):
+        raise
+    except (Refused, horusbi.Refusal, spool.Stalled):
+        pass
+
+
 def _carry(run: Run) -> None:
-    if run.job.attempts > 1:
+    if run.job.setbacks:
         return
+    since = run.job.created_at if run.job.attempts == 1 else timezone.now()
     uploads = forwarding.load(parcel=run.job, state=Stage.SENDING)
     reserved: dict[Forwarding, str] = {}
     confirmed: dict[Upload, remote.File] = {}
     # What has been done is stored even when the attempt is cut short, so that it is not done again.
     try:
         for upload in uploads:
-            with suppress(*ITS_OWN):
+            with _for_one_file():
                 each = Forwarding(run, upload)
-                each.check_name(run.job.created_at)
+                each.check_name(since)
                 reserved[each] = each.put()
     finally:
         with run.writing():
             committed = [each for each, platform_id in reserved.items() if each.commit(platform_id)]
     try:
         for each in committed:
-            with suppress(*ITS_OWN):
-                each.check_name(run.job.created_at)
+            with _for_one_file():
+                each.check_name(since)
                 if theirs := each.confirm():
                     confirmed[each.upload] = theirs
     finally:
         with run.writing():
-            forwarding.finish(confirmed, forwarding.UPLOADED)
-            run.note(_("Files stored together: %(stored)s of %(count)s."), stored=len(confirmed), count=len(uploads))
+            stored.finish(confirmed, stored.UPLOADED)
+            text = _("Files stored together: %(stored)s of %(count)s.")
+            run.note(text, stored=len(confirmed), count=len(uploads))
 
 
 def _ended(job: Job) -> None:

@@ -4,7 +4,8 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from django.conf import settings
@@ -18,6 +19,10 @@ SLOW_BLOCK = 64 << 10
 KEEP_FREE = 256 << 20
 # Well below the 20 s of silence after which S3 hangs up.
 STALL_SECONDS = 5
+# A worker does not wait for a sender that is slower than this.
+MIN_BYTES_PER_SECOND = 500_000
+# While a file arrives, the disk is given this much at a time, so that `sync` finds little left to do.
+WRITE_BEHIND = 8 << 20
 
 
 class Moved(Exception):
@@ -25,7 +30,7 @@ class Moved(Exception):
 
 
 class Stalled(Exception):
-    """The rest of the file is not arriving."""
+    """The rest of the file is not arriving, or too slowly to wait for."""
 
 
 def folder() -> Path:
@@ -57,12 +62,12 @@ def room() -> int:
     return max(shutil.disk_usage(folder()).free - promised - KEEP_FREE, 0)
 
 
-def append(upload: Upload, offset: int, read: Callable[[int], bytes]) -> int:
-    """Write what `read` gives, and return the new offset."""
+def append(upload: Upload, offset: int, read: Callable[[int], bytes], *, until: int | None = None) -> int:
+    """Write what `read` gives, up to the file's end or the offset `until`, and return the new offset."""
     descriptor = os.open(path(upload), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    size, asked = SLOW_BLOCK, time.monotonic()
+    size, asked, end, written = SLOW_BLOCK, time.monotonic(), until or upload.size, offset
     with os.fdopen(descriptor, "ab") as out:
-        while offset < upload.size and (block := read(min(size, upload.size - offset))):
+        while offset < end and (block := read(min(size, end - offset))):
             size = min(2 * size, BLOCK) if time.monotonic() - asked < 0.1 else SLOW_BLOCK
             # Locked by the block, never while waiting: a dead connection must not keep out the one that resumes it.
             fcntl.flock(out, fcntl.LOCK_EX)
@@ -72,13 +77,29 @@ def append(upload: Upload, offset: int, read: Callable[[int], bytes]) -> int:
             offset += out.write(block)
             out.flush()
             fcntl.flock(out, fcntl.LOCK_UN)
+            if offset - written >= WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+                # Linux starts writing these pages, and since they are dirty it keeps them cached for the worker.
+                os.posix_fadvise(descriptor, written, offset - written, os.POSIX_FADV_DONTNEED)
+                written = offset
             asked = time.monotonic()
     return offset
 
 
+def sync(uploads: Collection[Upload]) -> None:
+    """Wait until the files, and their entries in the folder, would survive a power cut."""
+    for each in [*map(path, uploads), folder()]:
+        # An empty upload needs no file, and one that is already stored has none.
+        with suppress(FileNotFoundError):
+            descriptor = os.open(each, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def follow(upload: Upload, progress: Callable[[int], None]) -> Iterator[memoryview]:
     """The file's blocks, waiting for those still to arrive. Each is valid until the next is asked for."""
-    buffer, position, grew = memoryview(bytearray(min(BLOCK, upload.size))), 0, time.monotonic()
+    buffer, position, patience = memoryview(bytearray(min(BLOCK, upload.size))), 0, float(STALL_SECONDS)
     if not upload.size:
         return
     try:
@@ -90,11 +111,14 @@ def follow(upload: Upload, progress: Callable[[int], None]) -> Iterator[memoryvi
             progress(position)
             if count := source.readinto(buffer[: upload.size - position]):
                 yield buffer[:count]
-                position, grew = position + count, time.monotonic()
-            elif time.monotonic() - grew > STALL_SECONDS:
+                # Waiting uses up patience, and bytes earn it back.
+                position, patience = position + count, min(patience + count / MIN_BYTES_PER_SECOND, STALL_SECONDS)
+            elif patience <= 0:
                 raise Stalled
             else:
+                began = time.monotonic()
                 time.sleep(0.01)
+                patience -= time.monotonic() - began
 
 
 def discard(upload: Upload) -> None:

@@ -1,11 +1,9 @@
 """Importing these modules declares their kinds of job."""
 
-from datetime import timedelta
-
 from django.utils import timezone
 
-from filesrepo import deleting, refreshing, sharing, uploads  # noqa: F401
-from filesrepo.models import Link, Tombstone
+from filesrepo import deleting, refreshing, sharing, tombstones, uploads  # noqa: F401
+from filesrepo.models import Link
 from portal.audit.trail import Actor
 from portal.jobs import broker
 
@@ -16,7 +14,7 @@ def refresh_files() -> None:
 
 def clear_up() -> None:
     Link.objects.filter(expires_at__lte=timezone.now()).delete()
-    Tombstone.objects.filter(at__lt=timezone.now() - timedelta(days=1)).delete()
+    tombstones.clear_up()
     uploads.clear_up()
 
 

@@ -6,6 +6,7 @@ import functools
 import io
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -18,6 +19,7 @@ from django.shortcuts import get_object_or_404
 from django.template.defaultfilters import filesizeformat
 from django.urls import reverse
 from django.utils.translation import gettext as _
+from gunicorn.http.errors import ParseException
 
 from filesrepo import admission, refreshing, spool, uploads
 from filesrepo.admission import Choice, Offer
@@ -26,9 +28,10 @@ from filesrepo.sharing import PAGE_TIMEOUT
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit.trail import Actor
+from portal.core.db import release_connection
 from portal.core.phrases import Refused, say
 from portal.horusbi.files import LARGEST_FILE, Files
-from portal.ui.pages import View, button, page
+from portal.ui.pages import View, button, max_body_size, page
 from portal.ui.tags import moment
 
 UPLOAD, REPLACE = "filesrepo.upload_file", "filesrepo.replace_file"
@@ -38,6 +41,7 @@ CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination",
 LISTING_SECONDS = 3
 SILENCE_SECONDS = 60
 SHORT_BODY = 1 << 20
+TOO_LONG = "The body goes past Upload-Length."
 
 
 class Answer(Exception):
@@ -70,13 +74,42 @@ def tus(*methods: str) -> Any:
                 if int(request.META.get("CONTENT_LENGTH") or 0) <= SHORT_BODY:
                     # Left unread, it would make the server reset the connection, and the answer with it.
                     with suppress(OSError):
-                        request.read()
+                        _body_reader(request)(SHORT_BODY)
             response["Tus-Resumable"] = VERSION
             return response
 
         return page(UPLOAD)(speak)
 
     return decorate
+
+
+def _body_reader(request: HttpRequest) -> Callable[[int], bytes]:
+    """Call it just before reading, which may take long. Django would take a chunked body for an empty one."""
+    release_connection()
+    chunked = "Transfer-Encoding" in request.headers
+    source = request.META["wsgi.input"] if chunked and request.META.get("wsgi.input_terminated") else request
+
+    def read(size: int) -> bytes:
+        try:
+            return bytes(source.read(size))
+        except (OSError, ParseException) as error:
+            raise UnreadablePostError from error
+
+    return read
+
+
+def _within(limit: int, read: Callable[[int], bytes]) -> Callable[[int], bytes]:
+    """A reader that withholds the last block of `limit` bytes if more follows: a chunked body states no length."""
+
+    def limited(size: int) -> bytes:
+        nonlocal limit
+        block = read(size)
+        limit -= len(block)
+        if limit <= 0 and read(1):
+            raise Answer(413, TOO_LONG)
+        return block
+
+    return limited
 
 
 def _number(request: HttpRequest, header: str) -> int:
@@ -113,11 +146,11 @@ def _admit(request: HttpRequest, pk: int, offers: list[Offer]) -> None:
 @tus("POST")
 def create(request: HttpRequest, pk: int) -> HttpResponse:
     """Metadata: `filename`, and optionally `filetype` and `choice` (replace or keep-both)."""
-    size = _number(request, "Upload-Length")
+    size, header = _number(request, "Upload-Length"), request.headers.get("Upload-Metadata", "")
     try:
-        pairs = (pair.strip().partition(" ") for pair in request.headers.get("Upload-Metadata", "").split(","))
+        pairs = (pair.strip().partition(" ") for pair in header.split(","))
         metadata = {key: base64.b64decode(value, validate=True).decode() for key, _space, value in pairs}
-        offer = Offer(metadata["filename"], size, metadata.get("filetype", ""))
+        offer = Offer(metadata["filename"], size, metadata.get("filetype", ""), metadata=header)
         offer.choice = Choice(metadata.get("choice", ""))
     except (ValueError, KeyError):
         raise Answer(400, "Upload-Metadata needs a base64 filename; choice is replace or keep-both.") from None
@@ -129,6 +162,7 @@ def create(request: HttpRequest, pk: int) -> HttpResponse:
     return HttpResponse(status=201, headers={"Location": reverse("filesrepo:tus_upload", args=[offer.upload.key])})
 
 
+@max_body_size(None)
 @tus("HEAD", "PATCH", "DELETE")
 def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
     actor = Actor.of(request)
@@ -142,11 +176,10 @@ def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
             raise Answer(409, reason) from None
         return HttpResponse(status=204)
     if request.method == "PATCH":
-        offset = _receive(request, upload, actor)
-        uploads.hand_over([upload], actor)
-        return HttpResponse(status=204, headers={"Upload-Offset": str(offset)})
+        return HttpResponse(status=204, headers={"Upload-Offset": str(_receive(request, upload, actor))})
     uploads.hand_over([upload], actor)
-    return HttpResponse(headers={"Upload-Offset": str(_offset(upload)), "Upload-Length": str(upload.size)})
+    headers = {"Upload-Offset": str(_offset(upload)), "Upload-Length": str(upload.size)}
+    return HttpResponse(headers=headers | ({"Upload-Metadata": upload.metadata} if upload.metadata else {}))
 
 
 def _offset(upload: Upload) -> int:
@@ -163,14 +196,14 @@ def _receive(request: HttpRequest, upload: Upload, actor: Actor) -> int:
     offset = _number(request, "Upload-Offset")
     if offset != spool.received(upload):
         raise Answer(409)
-    if "Transfer-Encoding" in request.headers:
-        raise Answer(411)
     if offset + int(request.META.get("CONTENT_LENGTH") or 0) > upload.size:
-        raise Answer(413, "The body goes past Upload-Length.")
+        raise Answer(413, TOO_LONG)
     if upload.state != Stage.RECEIVING:
         return offset
     try:
-        return uploads.receive(upload, offset, request.read, actor)
+        offset = uploads.receive(upload, offset, _within(upload.size - offset, _body_reader(request)), actor)
+        uploads.hand_over([upload], actor)
+        return offset
     except spool.Moved:
         raise Answer(409) from None
     except UnreadablePostError:
@@ -188,6 +221,7 @@ class Offered(pydantic.BaseModel):
     version: str = ""
     choice: Choice = Choice.ASK
     target: str = ""
+    drop: str = pydantic.Field("", pattern="^[0-9a-f]{0,32}$")
 
 
 class Offers(pydantic.BaseModel):
@@ -197,6 +231,7 @@ class Offers(pydantic.BaseModel):
 @button(UPLOAD)
 def offer(request: HttpRequest, pk: int) -> HttpResponse:
     """One check of the names for a whole drop. Each file gets a tus URL, a refusal or a question."""
+    release_connection()
     try:
         offers = [Offer(**dict(each)) for each in Offers.model_validate_json(request.body).files]
         _admit(request, pk, offers)
@@ -216,9 +251,9 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
     holders, obstacle = offer.holders, offer.holders.obstacle(offer.size)
     replaceable = may_replace and not obstacle
     return {
-        "existing": "; ".join(f"{filesizeformat(file.size)}, {moment(file.created_at)}" for file in holders.files),
+        "existing": "; ".join(f"{filesizeformat(file.size)}, {moment(file.modified_at)}" for file in holders.files),
         "offered": filesizeformat(offer.size),
-        "target": holders.files[0].platform_id if replaceable else "",
+        "target": holders.files[0].version if replaceable else "",
         "warnings": [say(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
     }
 
@@ -228,13 +263,14 @@ def bundle(request: HttpRequest) -> HttpResponse:
     """Small uploads' whole contents, end to end. On any refusal the browser sends them one by one over tus."""
     actor, ids = Actor.of(request), [int(each) for each in re.findall("[0-9]{1,18}", request.GET.get("uploads", ""))]
     found = Upload.objects.filter(owner=actor.user, state=Stage.RECEIVING).in_bulk(ids)
+    release_connection()
     if len(found) != len(ids) or sum(each.size for each in found.values()) != len(request.body):
         return HttpResponse(status=409)
     body = io.BytesIO(request.body)
     try:
         for pk in ids:
             spool.append(found[pk], 0, body.read)
+        uploads.hand_over(found.values(), actor)
     except (spool.Moved, OSError):
         return HttpResponse(status=409)
-    uploads.hand_over(found.values(), actor)
     return HttpResponse(status=204)

@@ -5,8 +5,9 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from .errors import Refusal, UnknownOutcome
+from .errors import NotSent, Refusal, UnknownOutcome
 from .transport import exchange
 
 # requests applies its connect time-out to every send.
@@ -31,15 +32,12 @@ class Content:
 
 def put(url: str, mime: str, content: Content) -> None:
     """`mime` is part of the URL's signature, so it must be the one that was presigned."""
-    answer = exchange(
-        "PUT",
-        url,
-        token=None,
-        timeout=ANSWER_TIMEOUT,
-        send_timeout=SEND_TIMEOUT,
-        headers={"Content-Type": mime},
-        data=content or b"",
-    )
+    waits: dict[str, Any] = {"timeout": ANSWER_TIMEOUT, "send_timeout": SEND_TIMEOUT}
+    try:
+        answer = exchange("PUT", url, token=None, headers={"Content-Type": mime}, data=content or b"", **waits)
+    except (NotSent, UnknownOutcome) as error:
+        # Or the reader would look for the fault at the API's host.
+        raise type(error)(f"storage: {error.message}") from None
     if 200 <= answer.status < 300:
         return
     # Only the code is kept: the rest of an S3 error quotes the signature.

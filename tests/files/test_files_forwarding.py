@@ -77,12 +77,12 @@ def test_a_reservation_reaped_before_its_confirm_is_made_anew(sandbox, spooled, 
     assert on_platform() == {"a.bin": DIGEST}
 
 
-def test_a_confirmed_file_of_the_wrong_size_is_removed_and_sent_again(sandbox, tenant, spooled, on_platform):
+def test_a_confirmed_file_of_the_wrong_size_is_removed_and_sent_again(sandbox, spooled, on_platform):
     upload = spooled("a.bin", CONTENT)
-    short = sandbox.add_file(tenant.platform_id, "a.bin", CONTENT[:10])
-    Upload.objects.update(state="committing", platform_id=short.id)
+    for route in (CONFIRM, "GET /tenant/files/:id"):
+        sandbox.fault(route, "edit", edits={"data.file_size": 10})
     drain()
-    assert on_platform() == {"a.bin": DIGEST}
+    assert (on_platform(), len(sandbox.calls(PUT))) == ({"a.bin": DIGEST}, 2)
     assert File.objects.get() == reload(upload).file
 
 

@@ -127,7 +127,7 @@ def test_replacing_warns_first_and_is_refused_where_it_is_unsafe(sandbox, tenant
     refreshing.refresh(tenant)
     sharing.sign(File.objects.get(name="export.csv"), 60, "", operator)
     warnings = " ".join(map(say, offer("export.csv", 5).holders.warnings()))
-    assert all(word in warnings for word in ("It is public", "live links (1)", "DW"))
+    assert all(word in warnings for word in ("It is public", "live links (1)", "The platform made it"))
 
     assert offer("twice.csv", 5, Choice.REPLACE).upload is None
     assert offer("export.csv", LARGEST_REPLACEMENT + 1, Choice.REPLACE).upload is None

@@ -34,7 +34,7 @@ def queued():
 @pytest.fixture
 def drop(tenant, operator, settings):
     def make(contents, threads=1, choice=Choice.ASK):
-        settings.WORKER_THREADS = settings.WORKER_THREADS | {"uploads": threads}
+        settings.WORKER_THREADS = settings.WORKER_THREADS | {"uploads": 4 * threads}
         offers = [Offer(name, len(content), choice=choice) for name, content in contents.items()]
         admission.inspect(Files(tenant.api()), tenant, offers)
         admission.admit(tenant, offers, operator)

@@ -36,7 +36,7 @@ def restore(backup):
 
 @pytest.mark.parametrize("queued", [True, False])
 def test_an_old_replacement_asks_again(sandbox, tenant, offer, spooled, on_platform, operator, backup, queued):
-    target = sandbox.add_file(tenant.platform_id, "a.bin", b"old").id
+    sandbox.add_file(tenant.platform_id, "a.bin", b"old")
     monday = offer("a.bin", 6, Choice.REPLACE).upload
     uploads.receive(monday, 0, io.BytesIO(b"monday").read, operator)
     uploads.hand_over([monday] if queued else [], operator)
@@ -52,7 +52,7 @@ def test_an_old_replacement_asks_again(sandbox, tenant, offer, spooled, on_platf
     assert on_platform() == {"a.bin": sha256(b"friday").hexdigest()}
     assert (reload(monday).state, "database was restored" in say(reload(monday).problem)) == ("clashed", True)
 
-    uploads.retry(monday, operator, Choice.REPLACE, target)
+    uploads.retry(monday, operator, Choice.REPLACE, File.objects.get().version)
     drain()
     assert on_platform() == {"a.bin": sha256(b"monday").hexdigest()}
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from rich import progress
 from rich.console import Console
 
-from filesrepo import admission, spool, uploads
+from filesrepo import admission, listing, spool, uploads
 from filesrepo.admission import Choice, Offer
 from filesrepo.models import UNDER_WAY, Stage, Upload
 from onboarding.models import State, Tenant
@@ -61,6 +61,9 @@ class Command(PortalCommand):
         self.stdout.write(_("Queued: %(count)s.") % {"count": sum(bool(offer.upload) for offer in offers.values())})
         if Queue.UPLOADS in Worker.objects.unserved_queues():
             self.stderr.write(_("No upload worker is running. The files wait until one is started."), style_func=str)
+        if listing.platform_is_down():
+            text = _("The platform is unavailable. The files wait, and their names are checked when it returns.")
+            self.stderr.write(text, style_func=str)
         if options["wait"]:
             self.wait({upload.pk for offer in offers.values() if (upload := offer.upload or offer.holders.upload)})
 
