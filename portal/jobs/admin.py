@@ -37,4 +37,6 @@ class JobAdmin(MirrorAdmin[Job]):
         return super().changelist_view(request, {"refreshing": Job.objects.active().exists()})
 
     def detail(self, request: HttpRequest, job: Job) -> HttpResponse:
-        return render(request, "jobs/job.html", {"title": str(job), "job": job, "subject": job.subject()})
+        # Someone who may see only jobs gets the subject's name and no link.
+        subject = job.subject() if request.user.has_module_perms(job.subject_type.partition(".")[0]) else None
+        return render(request, "jobs/job.html", {"title": str(job), "job": job, "subject": subject})
