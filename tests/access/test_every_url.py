@@ -176,7 +176,11 @@ class Targets(HTMLParser):
     def handle_starttag(self, tag, attrs):
         attrs = dict(attrs)
         self.links |= {attrs["href"]} if tag == "a" and "href" in attrs else set()
-        self.posts |= {attrs[name] for name in ("action", "formaction", "data-reveal", "data-download", "hx-post") if attrs.get(name)}
+        self.posts |= {
+            attrs[name]
+            for name in ("action", "formaction", "data-reveal", "data-download", "hx-post")
+            if attrs.get(name)
+        }
 
 
 def offered_to(client):

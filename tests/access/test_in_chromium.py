@@ -1,6 +1,9 @@
 import pytest
+from allauth.mfa.models import Authenticator
+from django.contrib.auth.models import User
 from playwright.sync_api import expect
 
+from portal.audit.models import Event
 from tests.access.signing import PASSWORD, code
 
 
@@ -42,3 +45,55 @@ def test_a_new_colleague_gets_in_with_an_app_and_later_with_a_recovery_code(live
 
     expect(page.locator(".events tbody tr")).to_have_count(1)
     expect(page.get_by_role("link", name="People")).to_have_count(0)
+
+
+def double_click(button):
+    button.dblclick(delay=40)
+
+
+def send_twice(button):
+    """The first answer and its redirects are fetched but never displayed, as when a second click overtakes them."""
+    url, fields = button.evaluate("({form}) => [form.action, [...new FormData(form)]]")
+    button.page.request.post(url, form=dict(fields))
+    button.click()
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("press", [double_click, send_twice])
+def test_pressing_twice_has_one_effect_and_hides_nothing(live_server, page, person, settings, press):
+    def button(name):
+        return page.locator("form button.primary").filter(has_text=name)
+
+    person("boss", "Administrator")
+    settings.REQUIRE_TOTP = True
+    page.goto(f"{live_server.url}/admin/")
+    page.get_by_label("Username").fill("Boss")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(button("Sign in"))
+
+    page.get_by_role("textbox", name="code").fill(code(page.locator("#key").text_content()))
+    press(button("Continue"))
+    expect(page.locator(".codes li")).to_have_count(10)
+    page.goto(f"{live_server.url}/admin/account/codes/renew/")
+    press(button("Continue"))
+    expect(page.locator(".codes li")).to_have_count(10)
+    stored = Authenticator.objects.get(type="recovery_codes").wrap().get_unused_codes()
+    assert page.locator(".codes li").all_text_contents() == stored
+
+    page.goto(f"{live_server.url}/admin/auth/group/add/")
+    page.get_by_label("Name", exact=True).fill("Importers")
+    page.get_by_role("checkbox", name="Run batches").check()
+    press(button("Save"))
+    expect(page.get_by_text("The group is saved.")).to_be_visible()
+    expect(page.get_by_text("See tenants, See batches, Run batches")).to_be_visible()
+
+    page.goto(f"{live_server.url}/admin/auth/user/add/")
+    page.get_by_label("Username").fill("ana")
+    for field in page.locator("[type=password]").all():
+        field.fill(PASSWORD)
+    press(button("Add"))
+    expect(page.get_by_text("The person is added. Give them their password")).to_be_visible()
+
+    assert User.objects.get(username="ana").check_password(PASSWORD)
+    once = ["session.signed_in", "account.totp_added", "account.codes_renewed", "group.saved", "person.added"]
+    assert list(Event.objects.order_by("pk").values_list("action", flat=True)) == once
