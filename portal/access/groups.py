@@ -12,6 +12,8 @@ from portal.core.text import fold
 ADMINISTRATOR = "Administrator"
 # Only the Administrator group holds these, so nobody else can raise anyone's privileges.
 MANAGE_PEOPLE, MANAGE_GROUPS = "auth.change_user", "auth.change_group"
+# The check changes a tenant's variables and files, and its findings change how the portal behaves for everyone.
+CHECK_PLATFORM = "upstream.check_platform"
 
 SECTIONS = [
     (
@@ -111,7 +113,7 @@ READY = {
     ADMINISTRATOR: (
         _("Administrator"),
         _("Does everything: also Tenant Tokens, publishing, deleting, the catalogue and people."),
-        {*LABELS, MANAGE_PEOPLE, MANAGE_GROUPS},
+        {*LABELS, MANAGE_PEOPLE, MANAGE_GROUPS, CHECK_PLATFORM},
     ),
 }
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Any
+from urllib.parse import parse_qsl
 
-from django.template.defaultfilters import filesizeformat, yesno
+from django.apps import apps
+from django.template.defaultfilters import capfirst, filesizeformat, yesno
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -48,7 +50,7 @@ def plain(value: Any) -> object:
     """Format a value that needs no words of its own: text, a number, yes or no, a list or a stored phrase."""
     if isinstance(value, list):
         return ", ".join(str(plain(item)) for item in value)
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "text" in value:
         return say(value)  # type: ignore[arg-type]
     return yesno(value) if isinstance(value, bool) else value
 
@@ -76,6 +78,26 @@ def template_name(code: str) -> object:
         "default": _("The client's default template"),
     }
     return names.get(kind, code)
+
+
+def changed_fields(listed: str) -> str:
+    """What a sync found to be different on the platform."""
+    names = {"id": _("id on the platform"), "name": _("name"), "domain": _("domain"), "listed": _("no longer listed")}
+    return ", ".join(str(names.get(field, field)) for field in listed.split(", "))
+
+
+def tenant_filters(query: str) -> str:
+    """The search and filters of the tenant list, from its query string."""
+    fields = {field.name: field for field in apps.get_model("onboarding", "Tenant")._meta.fields}
+    parts = []
+    for lookup, value in parse_qsl(query):
+        if lookup == "q":
+            parts.append(f"{_('Search')}: {value}")
+        elif field := fields.get(lookup.partition("__")[0]):
+            parts.append(f"{capfirst(field.verbose_name)}: {dict(field.flatchoices).get(value, value)}")
+        elif lookup not in ("o", "p"):
+            parts.append(f"{lookup}: {value}")
+    return ", ".join(parts)
 
 
 # A detail's name -> its label, and what formats its value.
@@ -109,7 +131,11 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
     "was": (_("former name"), plain),
 }
 # The actions whose subject is stored as a code.
-SUBJECTS: dict[str, Formatter] = {"tenant.template_applied": template_name}
+SUBJECTS: dict[str, Formatter] = {
+    "tenant.template_applied": template_name,
+    "tenant.drift_seen": changed_fields,
+    "tenant.exported": tenant_filters,
+}
 
 
 def declare(name: str, label: object, formatter: Formatter = plain) -> None:

@@ -24,7 +24,8 @@ def rows(events: QuerySet[Event]) -> Iterator[list[object]]:
     """Read a slice at a time, so that a trail of any length fits in memory."""
     tenants, remaining = apps.get_model("onboarding", "Tenant").objects, events
     while found := list(remaining[:EVENTS_PER_QUERY]):
-        external_ids = dict(tenants.filter(pk__in={each.tenant_id for each in found}).values_list("pk", "external_id"))
+        mentioned = tenants.filter(pk__in={event.tenant_id for event in found if event.tenant_id})
+        external_ids: dict[int | None, str | None] = dict(mentioned.values_list("pk", "external_id"))
         yield from (_row(event, external_ids.get(event.tenant_id)) for event in found)
         remaining = older_than(events, found[-1])
 

@@ -61,7 +61,7 @@ def _inert(value: object) -> str:
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
 
 
-def _csv(rows: Iterator[Sequence[object]], language: str) -> Iterator[str]:
+def _csv(rows: Iterator[Sequence[object]], language: str | None) -> Iterator[str]:
     """Brazilian Excel needs the BOM to read UTF-8, and splits on semicolons."""
     yield "\ufeff"
     while True:

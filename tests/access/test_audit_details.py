@@ -1,17 +1,22 @@
 import ast
+from importlib import import_module
 
 import pytest
-from django.urls import get_resolver
+from django.utils import translation
 
 from portal.audit import details
 from portal.audit.models import Event
+from portal.audit.trail import ACTIONS
 from portal.core.phrases import phrase
 from tests.support.stack import ROOT
 
 
 @pytest.fixture(autouse=True)
-def every_module_has_declared_its_details():
-    assert get_resolver().url_patterns
+def in_english():
+    # Loading the views loads every module that declares a detail.
+    import_module("portal.urls")
+    with translation.override("en"):
+        yield
 
 
 @pytest.mark.parametrize(
@@ -37,8 +42,18 @@ def test_a_stored_detail_is_shown_in_words(db, detail, expected):
     assert "; ".join(f"{label}: {value}" for label, value in details.readable(Event(detail=detail))) == expected
 
 
-def test_an_applied_template_is_named():
-    assert details.subject(Event(action="tenant.template_applied", target="group:7")) == "Product line 7"
+@pytest.mark.parametrize(
+    ("action", "stored", "expected"),
+    [
+        ("tenant.template_applied", "group:7", "Product line 7"),
+        ("tenant.drift_seen", "domain, listed", "domain, no longer listed"),
+        ("tenant.exported", "q=p%C3%A3o&state__exact=conflict&o=1", "Search: pão, State: Already existed"),
+        ("file.uploaded", "default", "default"),
+    ],
+)
+def test_a_subject_that_was_stored_as_a_code_is_shown_in_words(action, stored, expected):
+    assert action in ACTIONS
+    assert details.subject(Event(action=action, target=stored)) == expected
 
 
 def test_every_detail_that_the_code_records_has_a_label():

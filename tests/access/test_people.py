@@ -62,7 +62,7 @@ def test_migrating_gives_a_stored_group_what_its_permissions_need(db):
 
 def test_every_permission_of_ours_can_be_granted(db):
     ours = Permission.objects.filter(
-        content_type__app_label__in=["onboarding", "batches", "filesrepo", "jobs", "audit"]
+        content_type__app_label__in=["onboarding", "batches", "filesrepo", "jobs", "audit", "upstream"]
     )
 
     assert set(ours) <= set(Group.objects.get(name="Administrator").permissions.all())
