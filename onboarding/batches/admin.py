@@ -1,7 +1,8 @@
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Count, OuterRef, QuerySet
+from django.db.models import Count, OuterRef, QuerySet, Subquery
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
@@ -17,30 +18,34 @@ navigation.add(navigation.ONBOARDING, 20, _("Batches"), "admin:batches_batch_cha
 
 @admin.register(Batch)
 class BatchAdmin(MirrorAdmin[Batch]):
-    list_display = ["title", "status", "size", "needing", "owner", "requested"]
+    list_display = ["title", "status", "size", "needing", "requester", "requested"]
     list_filter = ["state"]
     list_select_related = ["owner"]
-    sortable_by = []
     empty_title = _("No batches yet")
     empty_text = _("Import a spreadsheet to onboard many tenants at once. You see a preview before anything is sent.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Batch]:
         failed = GROUPS["failed"].among(Row.objects.filter(batch=OuterRef("pk")))
-        return super().get_queryset(request).annotate(failed=failed.values("batch").annotate(n=Count("pk")).values("n"))
+        count = failed.values("batch").annotate(n=Count("pk")).values("n")
+        return super().get_queryset(request).annotate(failed=Coalesce(Subquery(count), 0))
 
-    @admin.display(description=_("batch"))
+    @admin.display(description=_("batch"), ordering="pk")
     def title(self, batch: Batch) -> str:
         return str(batch)
 
-    @admin.display(description=_("state"))
+    @admin.display(description=_("state"), ordering="state")
     def status(self, batch: Batch) -> str:
         return badge(batch.get_state_display(), batch.tone)
 
-    @admin.display(description=GROUPS["failed"].label)
+    @admin.display(description=GROUPS["failed"].label, ordering="failed")
     def needing(self, batch: Any) -> str:
         return badge(batch.failed, "bad") if batch.failed else ""
 
-    @admin.display(description=_("requested"))
+    @admin.display(description=_("owner"), ordering="owner__username")
+    def requester(self, batch: Batch) -> object:
+        return batch.owner
+
+    @admin.display(description=_("requested"), ordering="created_at")
     def requested(self, batch: Batch) -> str:
         return moment(batch.created_at)
 

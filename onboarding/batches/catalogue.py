@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from django.utils.translation import gettext_lazy as _
 
+from onboarding.batches.sheets.losses import Content
 from onboarding.models import Agent, Template, TemplateVariable
 from onboarding.orders import Pick, Value
+from onboarding.rules import without_invisible
 from portal.core.phrases import Refused
 from portal.core.text import fold
 from portal.horusbi import TemplateRef
@@ -67,6 +69,7 @@ class Catalogue:
         self.answers = Words([(word, word in YES) for word in YES + NO], _("Write yes or no, or leave it empty."))
         variables = list(TemplateVariable.objects.all())
         self._secret_keys = {variable.key.casefold() for variable in variables if variable.secret}
+        self._cnpj_keys = {variable.key for variable in variables if variable.kind == TemplateVariable.Kind.CNPJ}
         self._variables = {(variable.template_id, variable.key.casefold()): variable for variable in variables}
         self._variables |= {(variable.template_id, variable.key): variable for variable in variables}
 
@@ -82,5 +85,10 @@ class Catalogue:
         template_id = pick.entry.pk if pick.entry else 0
         known = self._variables.get((template_id, key)) or self._variables.get((template_id, key.casefold()))
         secret = prefix == "secret" or (known.secret if known else key.casefold() in self._secret_keys)
-        text = text if secret else unicodedata.normalize("NFC", text.strip())
+        text = text if secret else unicodedata.normalize("NFC", without_invisible(text).strip())
         return Value(known.key, text, secret, known.description) if known else Value(key, text, secret)
+
+    def content_of(self, value: Value) -> Content:
+        if value.secret:
+            return "secret"
+        return "cnpj" if value.key in self._cnpj_keys or "CNPJ" in value.key.upper() else "other"

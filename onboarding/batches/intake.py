@@ -58,7 +58,9 @@ def _pack(line: Line) -> dict[str, Any]:
     order = line.order
     row = {"number": line.number, "name": order.name[:255], "external_id": order.external_id[:255]}
     if line.verdict == Verdict.INVALID:
-        return row | {"errors": "\n".join(str(remark) for remark in line.remarks if remark.blocking)}
+        return row | {"remarks": [remark.with_title() for remark in line.remarks if remark.blocking]}
+    if line.verdict == Verdict.HIDDEN:
+        return row | {"hidden": True}
     if line.verdict == Verdict.SKIPPED and line.known:
         return row | {"skips": line.known.pk}
     return row | {
@@ -129,8 +131,8 @@ def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor
         elif order and holder and same_name(order.name, holder):
             row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
         if row.tenant_id is None and row.tenant is None:
-            row.stage, row.errors = Row.Stage.INVALID, line.get("errors", "")
-            row.remarks = [phrase(TAKEN)] if order else line.get("remarks")
+            row.stage = Row.Stage.HIDDEN if "hidden" in line else Row.Stage.INVALID
+            row.remarks, row.errors = [phrase(TAKEN)] if order else line.get("remarks"), line.get("errors", "")
         rows.append(row)
         if time.monotonic() > deadline:
             break

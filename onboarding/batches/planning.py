@@ -8,40 +8,52 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from django.db import models
-from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
+from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.catalogue import Catalogue
-from onboarding.batches.sheets.cells import loss
 from onboarding.batches.sheets.columns import REQUIRED, TITLES
+from onboarding.batches.sheets.losses import Content, loss
 from onboarding.batches.sheets.reading import Cells, Sheet
 from onboarding.models import State
+from onboarding.models.tenant import IN_USE
 from onboarding.orders import Order, Pick
 from onboarding.rules import Known, Rules
-from portal.core.phrases import Refused
+from portal.core.phrases import Phrase, Refused, phrase, say
 from portal.core.text import fold, tidy
 
 T = TypeVar("T")
 REPLACEABLE = (State.REFUSED, State.DISCARDED)
-SKIPPING = gettext_lazy("Skipped rows are tenants that the portal already has. Changed cells in them are not applied.")
+CONTENTS: dict[str, Content] = {"name": "name", "external_id": "id"}
+REVIVING = _("This request was cancelled or discarded before. Importing it creates the tenant after all.")
+SHARING = _("It was requested before, and is not provisioned yet. This row leaves it to that request.")
+# What a preview says of the whole sheet, by the count that it is about.
+NOTICES = {
+    "revived": _("Rows that were cancelled or discarded before, and will now be created: %(revived)s."),
+    "hidden": _("Rows that are hidden or filtered out in the sheet, and will be left out: %(hidden)s."),
+}
+SKIPPING = _("Skipped rows are tenants that the portal already has. Changed cells in them are not applied.")
 
 
 class Verdict(models.TextChoices):
-    NEW = "new", gettext_lazy("New")
-    REPLACES = "replaces", gettext_lazy("Replaces a request")
-    SKIPPED = "skipped", gettext_lazy("Skipped")
-    INVALID = "invalid", gettext_lazy("Has errors")
+    NEW = "new", _("New")
+    REPLACES = "replaces", _("Replaces a request")
+    SKIPPED = "skipped", _("Skipped")
+    HIDDEN = "hidden", _("Hidden in the sheet")
+    INVALID = "invalid", _("Has errors")
 
 
 class Remark(NamedTuple):
     """`title` is the column's, as the sheet has it. No message quotes a variable's value."""
 
     title: str
-    message: str
+    message: Phrase
     blocking: bool = True
 
     def __str__(self) -> str:
-        return f"{self.title}: {self.message}" if self.title else self.message
+        return say(self.with_title())
+
+    def with_title(self) -> Phrase:
+        return phrase("%(title)s: %(message)s", title=self.title, message=self.message) if self.title else self.message
 
 
 @dataclass
@@ -56,7 +68,24 @@ class Line:
 
     @property
     def tone(self) -> str:
-        return {Verdict.INVALID: "bad", Verdict.SKIPPED: "plain", Verdict.REPLACES: "info"}.get(self.verdict, "good")
+        return {Verdict.INVALID: "bad", Verdict.NEW: "good", Verdict.REPLACES: "info"}.get(self.verdict, "plain")
+
+    @property
+    def creates(self) -> bool:
+        return self.verdict in (Verdict.NEW, Verdict.REPLACES)
+
+    @property
+    def revives(self) -> bool:
+        return self.known is not None and self.known.state == State.DISCARDED and self.creates
+
+    @property
+    def fate(self) -> tuple[object, ...]:
+        """All that the preview shows of the row and that the sheet alone does not decide."""
+        if not self.creates:
+            return (self.verdict.value,)
+        order = self.order
+        keys = [(value.key, value.secret) for value in order.variables]
+        return self.verdict.value, order.template.code, order.shared_agent and order.shared_agent.pk, keys, self.remarks
 
 
 @dataclass
@@ -72,23 +101,32 @@ class Plan:
             "ready": verdicts[Verdict.NEW] + verdicts[Verdict.REPLACES],
             "skipped": verdicts[Verdict.SKIPPED],
             "invalid": verdicts[Verdict.INVALID],
+            "hidden": verdicts[Verdict.HIDDEN],
+            "revived": sum(line.revives for line in self.lines),
             "warned": sum(any(not remark.blocking for remark in line.remarks) for line in self.lines),
         }
 
     @property
     def digest(self) -> str:
         """Changes if the portal would now do something else with any row."""
-        fates = [(line.verdict.value, line.order.template.code, len(line.remarks)) for line in self.lines]
-        return hashlib.sha256(repr(fates).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr([line.fate for line in self.lines]).encode()).hexdigest()[:16]
+
+    @property
+    def notices(self) -> dict[str, str]:
+        return {name: text % self.counts for name, text in NOTICES.items() if self.counts[name]}
 
 
 def same_name(name: str, known: Known) -> bool:
     return fold(name) in (fold(known.name), fold(known.platform_name))
 
 
-def plan(sheet: Sheet) -> Plan:
-    catalogue = Catalogue()
-    lines = [_read(number, cells, sheet.titles, catalogue) for number, cells in sheet.rows]
+def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
+    catalogue, hidden = Catalogue(), set(() if include_hidden else sheet.hidden)
+    every_line = [_read(number, cells, sheet.titles, catalogue) for number, cells in sheet.rows]
+    for line in every_line:
+        if line.number in hidden:
+            line.verdict, line.remarks = Verdict.HIDDEN, []
+    lines = [line for line in every_line if line.verdict != Verdict.HIDDEN]
     rules = Rules([line.order for line in lines])
     for line in lines:
         _judge(line, rules, sheet.titles)
@@ -97,28 +135,28 @@ def plan(sheet: Sheet) -> Plan:
     for line in lines:
         if line.unread or any(remark.blocking for remark in line.remarks):
             line.verdict = Verdict.INVALID
-    return Plan(sheet.errors, lines)
+    return Plan(sheet.errors, every_line)
 
 
 def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue) -> Line:
     line = Line(number, unread={column for column in REQUIRED if column not in titles})
     if cells is None:
         message = _("This row reaches into a column with no title. Title the column, or look for a stray separator.")
-        return Line(number, remarks=[Remark("", message)], unread=set(TITLES))
+        return Line(number, remarks=[Remark("", phrase(message))], unread=set(TITLES))
 
-    def fault(column: str, message: str) -> None:
+    def fault(column: str, message: Phrase) -> None:
         line.remarks.append(Remark(titles[column], message))
         line.unread.add(column)
 
     def take(column: str, meaning: Callable[[str], T], otherwise: T) -> T:
         text, mark = cells.get(column, ("", None))
-        if lost := loss(text, mark, is_id=column == "external_id"):
+        if lost := loss(text, mark, CONTENTS.get(column, "other")):
             fault(column, lost)
         elif column in titles:
             try:
                 return meaning(tidy(text))
             except Refused as reason:
-                fault(column, str(reason))
+                fault(column, reason.phrase)
         return otherwise
 
     order = line.order
@@ -130,10 +168,10 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
     for column, (text, mark) in cells.items():
         if column not in TITLES:
             value = catalogue.value(order.template, column, text)
-            if lost := loss(text, mark, secret=value.secret):
+            if lost := loss(text, mark, catalogue.content_of(value)):
                 line.remarks.append(Remark(titles[column], lost))
                 line.unread.add(f"var:{value.key}")
-            else:
+            elif value.value:
                 order.variables.append(value)
     return line
 
@@ -143,15 +181,19 @@ def _judge(line: Line, rules: Rules, titles: dict[str, str]) -> None:
     line.known = known = rules.by_external_id.get(order.external_id)
     if known and known.state in REPLACEABLE:
         line.verdict = Verdict.REPLACES
+        if line.revives:
+            line.remarks.append(Remark("", phrase(REVIVING), blocking=False))
     elif known and order.name and same_name(order.name, known):
         # Nothing in the row is applied, so nothing in it can be wrong.
         line.verdict, line.remarks, line.unread = Verdict.SKIPPED, [], set()
+        if known.state not in IN_USE:
+            line.remarks.append(Remark("", phrase(SHARING), blocking=False))
         return
     for problem in rules.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
         column = problem.field if problem.key is None else f"var:{problem.key}"
         if column not in line.unread:
             title = titles.get(column) or titles.get(f"secret:{problem.key}") or problem.key or ""
-            line.remarks.append(Remark(title, problem.message, problem.blocking))
+            line.remarks.append(Remark(title, problem.phrase, problem.blocking))
 
 
 def _flag_repeats(lines: list[Line], title: str, key: Callable[[Order], str]) -> None:
@@ -162,5 +204,5 @@ def _flag_repeats(lines: list[Line], title: str, key: Callable[[Order], str]) ->
     for text, group in groups.items():
         for line in group if text and len(group) > 1 else []:
             other = group[1] if line is group[0] else group[0]
-            message = _("Row %(row)s has the same value. Each row needs its own.") % {"row": other.number}
+            message = phrase(_("Row %(row)s has the same value. Each row needs its own."), row=other.number)
             line.remarks.append(Remark(title, message))

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import zipfile
+from xml.sax.saxutils import escape
 
+import xlwt
 from openpyxl import Workbook
 
 from onboarding.batches import intake, planning
@@ -38,6 +41,66 @@ def as_xlsx(rows, change=None):
     file = io.BytesIO()
     book.save(file)
     return file.getvalue()
+
+
+def as_xls(rows, hidden=()):
+    book = xlwt.Workbook()
+    tab = book.add_sheet("Clientes")
+    for number, row in enumerate(rows):
+        tab.row(number).hidden = number + 1 in hidden
+        for position, content in enumerate(row):
+            value, number_format = content if isinstance(content, tuple) else (content, "General")
+            tab.write(number, position, value, xlwt.easyxf(num_format_str=number_format))
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def as_ods(rows, hidden=()):
+    """A cell is text, or a (number, how it is shown) pair."""
+
+    def cell(content):
+        number, shown = content if isinstance(content, tuple) else (None, content)
+        kind = '"string"' if number is None else f'"float" office:value="{number}"'
+        return f"<table:table-cell office:value-type={kind}><text:p>{escape(shown)}</text:p></table:table-cell>"
+
+    body = "".join(
+        f'<table:table-row table:visibility="{"filter" if number in hidden else "visible"}">'
+        f"{''.join(map(cell, row))}</table:table-row>"
+        for number, row in enumerate(rows, 1)
+    )
+    spaces = (f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text"))
+    content = (
+        f"<office:document-content {' '.join(spaces)}><office:body><office:spreadsheet>"
+        f'<table:table table:name="Clientes">{body}<table:table-row table:number-rows-repeated="1048000">'
+        '<table:table-cell table:number-columns-repeated="16384"/></table:table-row></table:table>'
+        "</office:spreadsheet></office:body></office:document-content>"
+    )
+    mimetype = "application/vnd.oasis.opendocument.spreadsheet"
+    return zipped({"mimetype": mimetype, "META-INF/manifest.xml": "<manifest/>", "content.xml": content})
+
+
+def zipped(parts):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def parts_of(workbook):
+    with zipfile.ZipFile(io.BytesIO(workbook)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def rewritten(workbook, old, new):
+    parts = parts_of(workbook)
+    assert any(old in part for part in parts.values())
+    return zipped({name: part.replace(old, new) for name, part in parts.items()})
+
+
+def texts(data):
+    sheet = reading.read(data)
+    assert sheet.errors == []
+    return [{column: text for column, (text, _mark) in cells.items()} for _number, cells in sheet.rows]
 
 
 def plan_of(rows, *more_titles, write=as_csv):

@@ -3,7 +3,9 @@ from datetime import date
 import pytest
 
 from onboarding import decisions
+from onboarding.batches import planning
 from onboarding.batches.planning import Verdict
+from onboarding.batches.sheets import reading
 from tests.batches.sheets import as_csv, as_xlsx, customers, plan_of
 from tests.support.work import onboard
 
@@ -52,6 +54,11 @@ def test_every_error_of_a_row_is_shown_at_once(retail):
         (as_csv, "01/02/2024", "date"),
         (as_csv, "02/jan", "date"),
         (as_csv, "1042,00", "decimal"),
+        *[(as_csv, text, "an amount") for text in ("1.042", "R$ 1.043,00", "1.044,00", "1,042.50", "1\xa0042", "$12")],
+        (as_csv, "'009", "apostrophe"),
+        (as_csv, "=TEXTO(7)", "as a formula"),
+        *[(as_xlsx, (1043, shape), "an amount") for shape in ('"R$" #,##0.00', "[$R$-416] #,##0.00", '"CLI-"#')],
+        *[(write, 1234567000195, "lost its leading zeros") for write in (as_csv, as_xlsx)],
         (as_csv, "#N/D", "formula's error"),
         (as_xlsx, 1234567890123456789, "rounded"),
         (as_xlsx, date(2024, 2, 1), "date"),
@@ -70,7 +77,13 @@ def test_an_id_that_lost_information_is_an_error(write, cell, cause):
     assert cause in said(line)
 
 
-@pytest.mark.parametrize(("write", "text"), [(as_csv, "007"), (as_csv, "12345678000E23"), (as_xlsx, "01/02/2024")])
+@pytest.mark.parametrize(
+    ("write", "text"),
+    [
+        *[(as_csv, text) for text in ("007", "12345678000E23", "123.456.789-09", "1.2", "1700000000123")],
+        *[(as_xlsx, text) for text in ("01/02/2024", "1.042", "1234567000195")],
+    ],
+)
 def test_an_id_that_only_looks_like_a_number_or_a_date_is_kept(write, text):
     line = line_of(["A", text, "default", "dedicated"], write=write)
 
@@ -91,6 +104,46 @@ def test_a_secret_in_a_workbook_is_sent_as_typed_or_not_at_all(cell, sent):
 
     assert [value.value for value in line.order.variables] == ([sent] if sent else [])
     assert line.verdict == (Verdict.NEW if sent else Verdict.INVALID)
+
+
+def test_formula_text_gives_its_text_except_in_a_secret():
+    sheet = b"name;external_id;template;agent;var:A;secret:B\n"
+    sheet += b'A;="007";default;dedicated;="";\nB;"=""008""";default;dedicated;;="1"'
+
+    plain, with_secret = planning.plan(reading.read(sheet)).lines
+
+    assert (plain.order.external_id, plain.order.variables, plain.remarks) == ("007", [], [])
+    assert (with_secret.order.external_id, [remark.title for remark in with_secret.remarks]) == ("008", ["secret:B"])
+
+
+@pytest.mark.parametrize(
+    ("write", "cell", "sent"),
+    [
+        (as_xlsx, 1234567000195, None),
+        (as_csv, "1234567000190", None),
+        (as_xlsx, (1234567000195, "00000000000000"), "01234567000195"),
+        (as_xlsx, 11222333000181, "11222333000181"),
+    ],
+)
+def test_a_cnpj_is_sent_whole_or_not_at_all(write, cell, sent):
+    line = line_of(["A", "1", "default", "dedicated", cell], "var:CNPJ_EMPRESA", write=write)
+
+    assert [value.value for value in line.order.variables] == ([sent] if sent else [])
+    assert ("lost its leading zeros" in said(line)) == (not sent)
+
+
+def test_an_invisible_character_leaves_a_plain_value_and_stops_a_secret():
+    line = line_of(["A", "1", "default", "dedicated", "erp\u200b ", "\u200bsenha"], "var:HOST", "secret:SENHA")
+
+    assert line.order.variables[0].value == "erp"
+    assert (line.verdict, [remark.title for remark in line.remarks]) == (Verdict.INVALID, ["secret:SENHA"])
+
+
+def test_a_misspelt_key_is_warned_of_under_its_column(retail):
+    line = line_of(["A", "1", "Varejo", "dedicated", "k", "x"], "var:API_KEY", "var:CNPJ_EMPRSA")
+
+    assert line.verdict == Verdict.NEW
+    assert "var:CNPJ_EMPRSA: The template does not expect CNPJ_EMPRSA. Did you mean CNPJ_EMPRESA?" in said(line)
 
 
 def test_a_catalogue_secret_is_secret_under_either_prefix_and_never_trimmed(retail):
@@ -151,7 +204,9 @@ def test_a_row_replaces_a_refused_or_discarded_request(sandbox, operator):
     assert line_of(["Acme 1", "1", "default", "dedicated"]).verdict == Verdict.REPLACES
 
     decisions.discard(refused, operator)
-    assert line_of(["Acme 1", "1", "default", "dedicated"]).verdict == Verdict.REPLACES
+    revived = line_of(["Acme 1", "1", "default", "dedicated"])
+    assert revived.verdict == Verdict.REPLACES
+    assert "cancelled or discarded before" in said(revived)
 
 
 @pytest.mark.database

@@ -1,5 +1,3 @@
-import io
-import zipfile
 from datetime import date
 
 import pytest
@@ -8,26 +6,11 @@ from hypothesis import strategies as st
 
 from onboarding.batches.sheets import reading
 from portal.core.phrases import Refused
-from tests.batches.sheets import HEADER, as_csv, as_xlsx, customers
+from tests.batches.sheets import HEADER, as_csv, as_xlsx, customers, rewritten, texts
 
 ROW = ["Açougue São João, “Zé”; Cia", "007", "default", "dedicado"]
 EXPECTED = [dict(zip(HEADER, ROW, strict=True))]
 CPF_OR_CNPJ = r"[<=99999999999]000\.000\.000\-00;00\.000\.000\/0000\-00"
-
-
-def texts(data):
-    sheet = reading.read(data)
-    assert sheet.errors == []
-    return [{column: text for column, (text, _mark) in cells.items()} for _number, cells in sheet.rows]
-
-
-def rewritten(workbook, old, new):
-    file = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(workbook)) as source, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as target:
-        assert old in source.read("xl/worksheets/sheet1.xml")
-        for name in source.namelist():
-            target.writestr(name, source.read(name).replace(old, new))
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -64,6 +47,17 @@ def test_an_unknown_column_is_named_with_the_nearest(title, nearest):
     assert f"“{title}”. Did you mean “{nearest}”" in error
 
 
+@pytest.mark.parametrize("title", ["Telefone", "CIDADE", "Obs: interna", "Nome fantasia", "Gerente", "Data", "Setor"])
+def test_an_unknown_column_that_resembles_none_gets_no_suggestion(title):
+    [error] = reading.read(as_csv([[*HEADER, title], ROW])).errors
+
+    assert f"“{title}”. Remove it or, if it is a variable" in error
+
+
+def test_the_portuguese_words_for_template_and_external_id_are_understood():
+    assert texts(as_csv([["Nome", "ID externo", "Modelo", "Agente"], ROW])) == EXPECTED
+
+
 def test_repeated_and_missing_columns_are_reported_together():
     errors = reading.read(as_csv([["name", "nome", "external_id", "template", "var:A", "secret:A"], ROW])).errors
 
@@ -86,6 +80,12 @@ def test_repeated_and_missing_columns_are_reported_together():
         ((50, "[<10]0;[Red][<=99]000;00000"), "050"),
         ((500, "[<10]0;[<=99]000;00000"), "00500"),
         ((7, '"A;"000;0'), "A;007"),
+        ((42, '"CLI-"0'), "CLI-42"),
+        ((43, '"CLI-"General'), "CLI-43"),
+        (("44", '"CLI-"@'), "CLI-44"),
+        ((45, r"General\-\B\R"), "45-BR"),
+        ((46, '"[A_B]"0'), "[A_B]46"),
+        (("x", '_-* #,##0_-;-* #,##0_-;_-* "-"_-;_-@_-'), "x"),
         (0.00001, "0.00001"),
     ],
 )
@@ -142,8 +142,11 @@ def test_the_last_row_within_the_limit_is_read():
         (lambda: b"", "No header row"),
         (lambda: b"%PDF-1.7\n\x00\xff\x81", "No header row"),
         (lambda: as_csv([HEADER]), "no rows"),
+        (lambda: as_csv([[",".join(HEADER)], ["Loja,1,default,dedicated"]]), "in one column"),
+        (lambda: as_xlsx([[";".join(HEADER)], ["Loja;1;default;dedicated"]]), "in one column"),
+        (lambda: as_xlsx([]), "No header row"),
         (lambda: as_csv([HEADER]) + b'"Loja,1,default,dedicated\nB,2,default,dedicated', "Row 2 has a misplaced"),
-        (lambda: b"\xd0\xcf\x11\xe0" + bytes(600), "old XLS"),
+        (lambda: b"\xd0\xcf\x11\xe0" + bytes(600), "has a password"),
         (lambda: as_xlsx([HEADER, ROW])[:-200], "damaged"),
         (lambda: as_xlsx([HEADER, ROW], lambda book: book.copy_worksheet(book.active)), "More than one tab"),
         (lambda: as_csv([HEADER, *customers(20_001)]), "more than 20,000 rows"),
@@ -157,7 +160,9 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(make, cause):
         reading.read(make())
 
 
-CELL = st.text(" \n\t\"',;|=+-0123456789abcÁçãõ€“”", min_size=1, max_size=12).filter(str.strip)
+CELL = st.text(" \n\t\"',;|=+-0123456789abcÁçãõ€“”", min_size=1, max_size=12).filter(
+    lambda text: text.strip() and '="' not in text
+)
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)

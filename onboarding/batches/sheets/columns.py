@@ -19,7 +19,12 @@ TITLES = {
     "first_load": "primeira_carga",
 }
 REQUIRED = ("name", "external_id", "template", "agent")
-SPELLINGS = {title.replace("_", ""): column for column, other in TITLES.items() for title in (column, other)}
+# Every title that is understood, with the words that the Portuguese screens use.
+NAMES = {title: column for column, other in TITLES.items() for title in (column, other)}
+NAMES |= {"modelo": "template", "id_externo": "external_id"}
+SPELLINGS = {title.replace("_", ""): column for title, column in NAMES.items()}
+# What people write for a variable's prefix.
+PREFIXES = {"var": "var", "variable": "var", "variavel": "var", "secret": "secret", "segredo": "secret"}
 VARIABLE = re.compile(r"(var|secret) ?: ?(.+)", re.IGNORECASE)
 
 
@@ -43,15 +48,14 @@ def is_header(cells: Iterable[str]) -> bool:
 
 def read_header(cells: dict[int, str]) -> Header:
     header = Header({}, {}, [])
-    seen = set()
+    seen, present = set(), set(map(column_for, cells.values()))
     for position, text in cells.items():
         title, column = tidy(text)[:120], column_for(text)
         # var:KEY and secret:KEY are one variable.
         identity = re.sub("^secret:", "var:", column or "")
         header.columns[position] = None
         if column is None:
-            message = _("Unknown column “%(title)s”. Did you mean “%(nearest)s”? Rename it or remove it.")
-            header.errors.append(message % {"title": title, "nearest": _nearest(title)})
+            header.errors.append(_unknown(title, present))
         elif identity in seen:
             header.errors.append(_("The column “%(title)s” repeats an earlier one. Keep only one.") % {"title": title})
         else:
@@ -62,10 +66,20 @@ def read_header(cells: dict[int, str]) -> Header:
     return header
 
 
-def _nearest(title: str) -> str:
-    prefix, key = re.fullmatch(r"(?:(\w*) ?: ?|(?i:var|secret)[ _.-])?(.*)", title).groups()  # type: ignore[union-attr]
-    if prefix or key != title:
-        return f"{'secret' if fold(title).startswith('s') else 'var'}:{key}"
-    # A title in capitals that resembles no column is most likely a variable's key.
-    close = difflib.get_close_matches(fold(title), [*TITLES, *TITLES.values()], 1, 0.6 if title.isupper() else 0)
-    return close[0] if close else f"var:{title}"
+def _unknown(title: str, present: set[str | None]) -> str:
+    if nearest := _nearest(title, present):
+        message = _("Unknown column “%(title)s”. Did you mean “%(nearest)s”? Rename it or remove it.")
+        return message % {"title": title, "nearest": nearest}
+    message = _("Unknown column “%(title)s”. Remove it or, if it is a variable, begin its title with var: or secret:.")
+    return message % {"title": title}
+
+
+def _nearest(title: str, present: set[str | None]) -> str | None:
+    """The title that was most likely meant, if any is close. A column that the sheet has is never suggested."""
+    absent = [spelling for spelling, column in NAMES.items() if column not in present]
+    if close := difflib.get_close_matches(fold(title), absent, 1, 0.75):
+        return close[0]
+    prefixed = re.fullmatch(r"([^\W_]+)[ :_.-]+(\w+)", title)
+    if prefixed and (prefix := difflib.get_close_matches(fold(prefixed[1]), PREFIXES, 1, 0.8)):
+        return f"{PREFIXES[prefix[0]]}:{prefixed[2]}"
+    return f"var:{title}" if re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", title) else None

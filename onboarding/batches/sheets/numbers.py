@@ -1,4 +1,4 @@
-"""The text of a workbook's numeric cell. Its format is the only record of how it was typed."""
+"""The text that a workbook's cell shows. A number's format is the only record of how it was typed."""
 
 import functools
 import operator
@@ -16,6 +16,8 @@ CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)(-?\d+(?:\.\d+)?)\]")
 TESTS = {"<=": operator.le, ">=": operator.ge, "<>": operator.ne, "<": operator.lt, ">": operator.gt, "=": operator.eq}
 # Zeros and literal characters alone, as in 000 or 00\.000\-00.
 MASK_PART = re.compile(rf"{LITERAL}|[0 ()/-]")
+# The value as it is, with literal text around it, as in "CLI-"General or "CLI-"@.
+AFFIXED = re.compile(rf"((?:{LITERAL}|[ ()/-])*)(?:general|@)((?:{LITERAL}|[ ()/-])*)", re.IGNORECASE)
 UNPADDED = re.compile(r"[^0]*0?(\.[0#?]*)?[^0]*")
 
 
@@ -28,24 +30,49 @@ def as_text(value: float, number_format: str) -> tuple[str, Mark]:
     section = next(
         (shape for test, shape in _sections(number_format) if not test or TESTS[test[0]](value, test[1])), ""
     )
-    if section.lower() in ("general", "@", ""):
-        return text, Mark.TYPED
+    if not section or AFFIXED.fullmatch(section):
+        return _affixed(text, section), Mark.NUMBER
     parts = MASK_PART.findall(section)
     if "0" in parts and "".join(parts) == section:
-        return text if value < 0 else _filled(parts, text), Mark.TYPED
+        return text if value < 0 else _filled(parts, text), Mark.NUMBER
     symbols = re.sub(LITERAL, "", section).upper()
     if "E+" in symbols:
         return text, Mark.RESPELT if len(text.strip("-0")) > SCIENTIFIC_DIGITS else Mark.DIGITS
     if "%" in symbols:
         return text, Mark.FRACTION
-    return text, Mark.RESPELT if UNPADDED.fullmatch(symbols) else Mark.PADDING
+    if not UNPADDED.fullmatch(symbols):
+        return text, Mark.PADDING
+    return text, Mark.AMOUNT if re.search(r"[^#0?.,\s\"\\]", section) or "[$" in number_format else Mark.RESPELT
+
+
+def with_affixes(text: str, number_format: str) -> str:
+    """A text cell as its format shows it."""
+    if "@" not in number_format:
+        return text
+    return _affixed(text, _sections(number_format)[-1][1])
+
+
+def _affixed(text: str, section: str) -> str:
+    if not (affixes := AFFIXED.fullmatch(section)):
+        return text
+    before, after = ("".join(map(_literal, MASK_PART.findall(affix))) for affix in affixes.groups())
+    # Spaces beside the value only align it.
+    return f"{before.lstrip()}{text}{after.rstrip()}"
+
+
+def _literal(part: str) -> str:
+    return part[1] if part.startswith("\\") else part.strip('"')
 
 
 @functools.lru_cache(100)
 def _sections(number_format: str) -> list[tuple[tuple[str, float] | None, str]]:
     """Each section's condition, and its shape without colours and spacing."""
     found = [(CONDITION.search(section), section) for section in SECTION.findall(number_format)]
-    return [(test and (test[1], float(test[2])), re.sub(r"\[.*?\]|_.", "", shape).lstrip("#")) for test, shape in found]
+    return [(test and (test[1], float(test[2])), _bare(shape)) for test, shape in found]
+
+
+def _bare(shape: str) -> str:
+    return re.sub(rf"({LITERAL})|\[.*?\]|[_*].", lambda part: part[1] or "", shape).lstrip("#")
 
 
 def _filled(parts: list[str], digits: str) -> str:
@@ -53,4 +80,4 @@ def _filled(parts: list[str], digits: str) -> str:
     digits = digits.zfill(places)
     spare = len(digits) - places + 1
     filling = iter([digits[:spare], *digits[spare:]])
-    return "".join(next(filling) if part == "0" else part.strip('"').removeprefix("\\") for part in parts)
+    return "".join(next(filling) if part == "0" else _literal(part) for part in parts)

@@ -1,18 +1,23 @@
 """From a file's bytes to its rows, by column. Nothing here touches the database or the disk."""
 
+import re
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.sheets import delimited, xlsx
-from onboarding.batches.sheets.cells import MOST_ROWS, TITLE_ROWS, Record, too_many_rows
+from onboarding.batches.sheets import delimited, workbooks
+from onboarding.batches.sheets.cells import MOST_ROWS, TITLE_ROWS, Record, Records, too_many_rows
 from onboarding.batches.sheets.columns import Header, is_header, read_header
 from portal.core.phrases import Refused
 
 MOST_BYTES = 20 * 2**20
 TOO_LARGE = _("The file is larger than 20 MB. Split it into smaller files.")
-OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+ONE_COLUMN = _(
+    "Everything is in one column. Split it in the spreadsheet program (Data › Text to Columns), and save it again."
+)
+NO_HEADER = _("No header row was found. The sheet needs the columns name, external_id, template and agent.")
 
 # Column -> the cell's text and its `Mark`, if it has one.
 Cells = dict[str, tuple[str, str | None]]
@@ -25,19 +30,15 @@ class Sheet(NamedTuple):
     errors: list[str]
     # Each row's number and cells; None for a row with a value under no title.
     rows: list[tuple[int, Cells | None]]
+    # The numbers of the rows that are hidden, by hand or by a filter.
+    hidden: Sequence[int] = ()
 
 
 def read(data: bytes) -> Sheet:
     if len(data) > MOST_BYTES:
         raise Refused(TOO_LARGE)
-    if data.startswith(OLE_SIGNATURE):
-        raise Refused(_("This is an old XLS workbook, or one with a password. Save it as XLSX with no password."))
-    records = xlsx.records(data) if data.startswith(b"PK\x03\x04") else delimited.records(data)
-    top = next((record for record in islice(records, TITLE_ROWS) if is_header(record.cells.values())), None)
-    if top is None:
-        raise Refused(
-            _("No header row was found. Use CSV, TSV or XLSX with the columns name, external_id, template, agent.")
-        )
+    records = workbooks.records(data) if workbooks.is_workbook(data) else delimited.records(data)
+    top = _find_header(records)
     header = read_header(top.cells)
     below = list(islice(records, MOST_ROWS + 1))
     if len(below) > MOST_ROWS:
@@ -47,7 +48,17 @@ def read(data: bytes) -> Sheet:
     rows = [(record.number, _by_column(record, header) if record.width <= width else None) for record in below]
     if not rows:
         raise Refused(_("The sheet has no rows under its header. Add one row for each tenant."))
-    return Sheet(header.titles, header.errors, rows)
+    return Sheet(header.titles, header.errors, rows, [record.number for record in below if record.hidden])
+
+
+def _find_header(records: Records) -> Record:
+    """Consume the records up to and including the header."""
+    in_one_cell = False
+    for record in islice(records, TITLE_ROWS):
+        if is_header(record.cells.values()):
+            return record
+        in_one_cell |= any(is_header(re.split(r'[;,\t|"]', text[:1000])) for text in record.cells.values())
+    raise Refused(ONE_COLUMN if in_one_cell else NO_HEADER)
 
 
 def _by_column(record: Record, header: Header) -> Cells | None:

@@ -16,15 +16,17 @@ RUN = "batches.run_batch"
 ROWS_PER_PAGE = 50
 
 
-def rows_of(batch: Batch) -> QuerySet[Row]:
-    return batch.rows.select_related("tenant").defer("tenant__token", "tenant__found").order_by("number")
+def rows_of(batch: Batch, tile: str) -> QuerySet[Row]:
+    """The rows of one of the page's tiles, or with any other word, all."""
+    rows = batch.rows.select_related("tenant").defer("tenant__token", "tenant__found").order_by("number")
+    return GROUPS[tile].among(rows) if tile in GROUPS else rows
 
 
 def show(request: HttpRequest, batch: Batch) -> HttpResponse:
     progress = Progress(batch)
     chosen = request.GET.get("show", "")
     group = GROUPS.get(chosen)
-    paginator = Paginator(group.among(rows_of(batch)) if group else rows_of(batch), ROWS_PER_PAGE)
+    paginator = Paginator(rows_of(batch, chosen), ROWS_PER_PAGE)
     paginator.count = progress.counts[chosen] if group else progress.stored
     context = {
         "title": str(batch),

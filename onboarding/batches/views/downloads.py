@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches import workbook as workbooks
 from onboarding.batches.models import Batch, Row
+from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import RUN, rows_of
 from onboarding.models import Template, Tenant
 from onboarding.orders import Pick
@@ -48,11 +49,13 @@ def workbook(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
 @page("batches.view_batch")
 def results(request: HttpRequest, pk: int, file_format: str) -> HttpResponseBase:
     batch = get_object_or_404(Batch, pk=pk)
-    rows = rows_of(batch).select_related(*(f"tenant__{name}" for name in RELATED))
+    tile = request.GET["show"] if request.GET.get("show") in GROUPS else ""
+    rows = rows_of(batch, tile).select_related(*(f"tenant__{name}" for name in RELATED))
     rows = rows.defer(*(f"tenant__{name}" for name in SECRETS))
     header = [str(title) for title in (_("Row"), _("Note"), *TENANT_TITLES)]
     trail.record(trail.Actor.of(request), BATCH_EXPORTED, target=batch, format=file_format)
-    return download(f"batch-{batch.pk}", header, map(_row_cells, rows.iterator(500)), file_format)
+    stem = f"batch-{batch.pk}-{tile}" if tile else f"batch-{batch.pk}"
+    return download(stem, header, map(_row_cells, rows.iterator(500)), file_format)
 
 
 @page("onboarding.view_tenant")

@@ -2,6 +2,7 @@
 
 from uuid import UUID
 
+from django.conf import settings
 from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -22,11 +23,9 @@ from portal.vault.models import Draft
 
 PURPOSE = "sheet"
 LINES_PER_PAGE = 100
-# Lets a file that is a little too large reach the reader, which says what to do about it.
-FORM_ROOM = 2 * 2**20
 
 
-@max_body_size(reading.MOST_BYTES + FORM_ROOM)
+@max_body_size(settings.FILE_UPLOAD_MAX_MEMORY_SIZE)
 @page(RUN)
 def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
@@ -54,7 +53,8 @@ def preview(request: HttpRequest, draft_id: UUID) -> HttpResponse:
 
 def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
     # Planned anew each time, since tenants and the catalogue may have changed.
-    plan = planning.plan(reading.Sheet(*draft.content["sheet"]))
+    sheet = reading.Sheet(*draft.content["sheet"])
+    plan = planning.plan(sheet, include_hidden=request.GET.get("hidden") == "include")
     if request.method == "POST":
         with reporting(request):
             return _queue(request, draft.pk, plan)
@@ -63,6 +63,7 @@ def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
         "title": draft.content["name"],
         "draft_id": draft.pk,
         "plan": plan,
+        "hidden_included": 0 if plan.counts["hidden"] else len(sheet.hidden),
         "rows": Paginator(worst_first, LINES_PER_PAGE).get_page(request.GET.get("p")),
         "skipping": planning.SKIPPING,
         "nothing_new": intake.NOTHING_NEW,

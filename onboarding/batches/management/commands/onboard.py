@@ -25,15 +25,16 @@ from portal.jobs.running import run_here
 
 
 class Command(PortalCommand):
-    help = "Onboard the tenants of a CSV, TSV or XLSX sheet. With any error in it, nothing is queued."
+    help = "Onboard the tenants of a CSV, TSV, XLSX, ODS or XLS sheet. With any error in it, nothing is queued."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("sheet", type=Path)
         parser.add_argument("--dry-run", action="store_true", help="Show what would be done, and queue nothing.")
         parser.add_argument("--wait", action="store_true", help="Exit 0 only once every row is provisioned.")
+        parser.add_argument("--include-hidden", action="store_true", help="Create hidden and filtered-out rows too.")
 
-    def handle(self, *args: Any, sheet: Path, dry_run: bool, wait: bool, **options: Any) -> None:
-        plan = planning.plan(reading.read(_bytes_of(sheet)))
+    def handle(self, *args: Any, sheet: Path, dry_run: bool, wait: bool, include_hidden: bool, **options: Any) -> None:
+        plan = planning.plan(reading.read(_bytes_of(sheet)), include_hidden=include_hidden)
         self.preview(plan, every_row=dry_run)
         if plan.errors or plan.counts["invalid"]:
             raise Refused(intake.HAS_ERRORS)
@@ -67,6 +68,10 @@ class Command(PortalCommand):
         self.stdout.write(summary % plan.counts)
         if plan.counts["skipped"]:
             self.stdout.write(str(planning.SKIPPING))
+        for notice in plan.notices.values():
+            self.stdout.write(notice)
+        if plan.counts["hidden"]:
+            self.stdout.write(_("To create those too, add --include-hidden."))
 
     def queue(self, plan: Plan, name: str) -> set[int]:
         batch, job = intake.queue(plan, name, Actor.command())
@@ -77,7 +82,7 @@ class Command(PortalCommand):
         self.stdout.write(_("Queued the batch %(batch)s: %(url)s") % {"batch": batch, "url": _address(batch)})
         if lost := batch.rows.filter(stage=Row.Stage.INVALID).first():
             raise CommandError(f"{lost.name} ({lost.external_id}): {lost.error_text}")
-        return set(batch.rows.values_list("tenant", flat=True))
+        return set(batch.rows.exclude(tenant=None).values_list("tenant", flat=True))
 
     def wait(self, tenants: set[int]) -> None:
         """Skipped rows count too: an earlier run may have left them in another batch."""
@@ -122,7 +127,7 @@ def _address(batch: Batch) -> str:
 
 def _describe(line: Line) -> str:
     order = line.order
-    if line.verdict == Verdict.SKIPPED:
+    if not line.creates:
         return f"{order.name} ({order.external_id})"
     facts = [f"template={order.template.code}", f"agent={order.shared_agent or 'dedicated'}"]
     facts += [f"domain={order.domain}"] * bool(order.domain) + ["first_load=yes"] * order.first_load

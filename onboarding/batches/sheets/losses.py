@@ -1,0 +1,92 @@
+"""What a spreadsheet program does to a value, and whether the value survived it."""
+
+import re
+from typing import Literal
+
+from django.utils.translation import gettext_lazy as _
+
+from onboarding import cnpj
+from onboarding.batches.sheets import garbling
+from onboarding.batches.sheets.cells import Mark
+from portal.core.phrases import Phrase, phrase
+
+# What a cell is meant to hold, which decides how much change it can bear.
+Content = Literal["secret", "id", "cnpj", "name", "other"]
+
+LOSSES = {
+    Mark.RESPELT: _("The spreadsheet did not keep this as it was typed. Format the column as text and type it again."),
+    Mark.UNWRAPPED: _("This is written as a formula, so it can be read two ways. Type it in a text cell of an XLSX."),
+    Mark.AMOUNT: _("The spreadsheet made an amount of this. Format the column as text, retype it and save as XLSX."),
+    Mark.PADDING: _("This cell's format may hide leading zeros. Format the column as text and type it again."),
+    Mark.DIGITS: _("The spreadsheet rounded this long number. Format the column as text and type it again."),
+    Mark.DATE: _("The spreadsheet made a date of this. Format the column as text, type it again and save as XLSX."),
+    Mark.FRACTION: _("The spreadsheet made a decimal of this. Format the column as text, retype it and save as XLSX."),
+    Mark.FORMULA: _("This formula has no saved value. Open the file in a spreadsheet program and save it again."),
+    Mark.ERROR: _("This cell holds a formula's error. Mend the formula, or type the value."),
+    Mark.GARBLED: _(
+        "The accents here look garbled, as when a file is saved in another encoding. Retype any that are wrong, "
+        "and save as CSV UTF-8 or XLSX."
+    ),
+}
+APOSTROPHE = _("This begins with an apostrophe, which a spreadsheet may hide. Remove it, or save as XLSX.")
+LOST_ZEROS = _("This looks like a CNPJ that lost its leading zeros. Format the column as text and type it again.")
+
+MONTH = "(?:jan|fe[bv]|mar|a[pb]r|ma[yi]|jun|jul|aug|ago|se[pt]|o[cu]t|nov|de[cz])"
+SCIENTIFIC = re.compile(r"-?\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
+ERROR = re.compile(r"#(?:N/[AD]|(?:REF|DIV/0|VALUE|VALOR|N[UÚ]M|NULL|NULO|ERROR)!|(?:NAME|NOME)\?|#{3,})")
+DATE = re.compile(
+    rf"\d\d?/\d\d?/(?:\d\d|\d{{4}})(?: \d\d?:[\d:]+)?|\d{{4}}-\d\d-\d\d[ T]00:00:00"
+    rf"|\d\d?[-/]{MONTH}\.?(?:[-/]\d{{2,4}})?|{MONTH}\.?[-/]\d\d",
+    re.IGNORECASE,
+)
+DECIMAL = re.compile(r"\d+,\d+|\d+\.0{1,2}")
+GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,\s'’])\d{3}(?:\1\d{3})*(?:[.,]\d+)?")
+SYMBOL = r"(?:(?:R|US)?\$|[€£])"
+CURRENCY = re.compile(rf"[-(]?(?:{SYMBOL}\s*-?\d[\d.,\s]*|\d[\d.,\s]*(?:{SYMBOL}|%))\)?")
+# What is left of a CNPJ whose branch is 0001 to 0009, as nearly all are.
+SHORT_CNPJ = re.compile(r"[1-9]\d{2,6}000[1-9]\d\d")
+# A CSV does not say which cells were text, so there an id of these shapes is not believed.
+ID_SHAPES = [(DATE, Mark.DATE), (DECIMAL, Mark.FRACTION), (GROUPED, Mark.AMOUNT), (re.compile("=.+"), Mark.UNWRAPPED)]
+
+HARMLESS_IN_SECRET = {Mark.TYPED, Mark.NUMBER}
+HARMLESS_IN_ID = HARMLESS_IN_SECRET | {Mark.UNWRAPPED, Mark.RESPELT}
+HARMLESS_ELSEWHERE = HARMLESS_IN_ID | {Mark.AMOUNT, Mark.FRACTION}
+HARMLESS = {"secret": HARMLESS_IN_SECRET, "id": HARMLESS_IN_ID, "cnpj": HARMLESS_IN_ID}
+
+
+def loss(text: str, mark: str | None, content: Content) -> Phrase | None:
+    """Why the cell cannot be trusted, without quoting it. Few of a CSV's cells have a mark."""
+    text = text.strip()
+    if mark and mark not in HARMLESS.get(content, HARMLESS_ELSEWHERE):
+        return phrase(LOSSES[Mark(mark)])
+    if content == "secret" and mark == Mark.TYPED and "\ufffd" not in text:
+        # A secret may look like anything, and a text cell is the only way to say so.
+        return None
+    if found := _mark_by_shape(text, content, from_csv=not mark):
+        return phrase(LOSSES[found])
+    if not mark and text.startswith("'") and (content == "id" or text[1:].isdecimal()):
+        return phrase(APOSTROPHE)
+    if text.isdecimal() and _lost_zeros(text, is_cnpj=content == "cnpj", is_text=mark in (Mark.TYPED, Mark.UNWRAPPED)):
+        return phrase(LOST_ZEROS)
+    return None
+
+
+def _mark_by_shape(text: str, content: Content, *, from_csv: bool) -> Mark | None:
+    if garbling.is_garbled(text) or (content == "name" and garbling.has_lost_letters(text)):
+        return Mark.GARBLED
+    if SCIENTIFIC.fullmatch(text):
+        return Mark.DIGITS
+    if ERROR.fullmatch(text):
+        return Mark.ERROR
+    if content != "id" or text.isalnum():
+        return None
+    if CURRENCY.fullmatch(text):
+        return Mark.AMOUNT
+    return next((mark for shape, mark in ID_SHAPES if shape.fullmatch(text)), None) if from_csv else None
+
+
+def _lost_zeros(digits: str, *, is_cnpj: bool, is_text: bool) -> bool:
+    """Eleven digits may be a CPF, so against fewer than twelve only the check digits can speak."""
+    if is_cnpj and len(digits) in (12, 13):
+        return True
+    return (is_cnpj or not is_text) and bool(SHORT_CNPJ.fullmatch(digits)) and cnpj.is_valid(digits.zfill(14))

@@ -1,0 +1,130 @@
+"""The child process of `workbooks`: takes a workbook on standard input, and writes its tenants' tab as JSON."""
+
+import io
+import json
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from django.conf import settings
+from django.utils.translation import gettext_lazy as _
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
+
+from onboarding.batches.sheets import layouts, numbers
+from onboarding.batches.sheets.cells import MOST_COLUMNS, MOST_ROWS, TITLE_ROWS, Mark, too_many_rows
+from onboarding.batches.sheets.columns import is_header
+from onboarding.batches.sheets.workbooks import TOO_HEAVY, ZIP_SIGNATURE
+from portal.core.phrases import Refused
+
+MAX_MEMORY = 512 * 2**20
+MAX_UNPACKED = 60 * 2**20
+MAX_CHARACTERS = 20_000_000
+DAMAGED = _("The file is damaged, has a password, or is not an XLSX, ODS or XLS workbook. Save it again as XLSX.")
+
+# A cell's position -> its value as calamine gives it, or the `Mark` of one that has no value.
+Values = dict[int, Any]
+
+
+def main() -> None:
+    settings.configure(USE_I18N=False)
+    # A core dump would put the sheet's secrets on the disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # It fails where the limit is lower already.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    answer: dict[str, Any]
+    try:
+        answer = {"rows": _read(sys.stdin.buffer.read())}
+    except Refused as reason:
+        answer = {"refusal": reason.phrase}
+    except ImportError:
+        raise
+    except BaseException as error:
+        # Each library has errors of its own, and a panic in calamine is not even an Exception.
+        too_heavy = isinstance(error, MemoryError) or "limit exceeded" in str(error)
+        answer = {"refusal": Refused(TOO_HEAVY if too_heavy else DAMAGED).phrase}
+    sys.stdout.write(json.dumps(answer))
+
+
+def _read(data: bytes) -> list[Any]:
+    archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(ZIP_SIGNATURE) else None
+    if archive and sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
+        raise Refused(_("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."))
+    tab, length = _choose_tab(CalamineWorkbook.from_filelike(io.BytesIO(data)))
+    rows = dict(islice(_rows(tab), length))
+    _check_size(rows)
+    layout = layouts.of_archive(archive, tab.name) if archive else layouts.of_xls(data, tab.name)
+    for (number, position), mark in layout.marks.items():
+        rows.setdefault(number, {})[position] = mark
+    cells = {
+        number: {at: _content(value, layout.formats.get((number, at), "")) for at, value in rows[number].items()}
+        for number in sorted(rows)
+    }
+    _fill_merged(cells, layout)
+    _check_size({number: {at: text for at, (text, _mark) in row.items()} for number, row in cells.items()})
+    return [
+        (number, number in layout.hidden, [(at, *row[at]) for at in sorted(row) if at < MOST_COLUMNS])
+        for number, row in cells.items()
+    ]
+
+
+def _choose_tab(book: CalamineWorkbook) -> tuple[CalamineSheet, int]:
+    """The visible tab with a header, and how many rows to read. With none, the first tab's top may show why."""
+    tabs = [
+        book.get_sheet_by_name(tab.name, load_merged_cells=False)
+        for tab in book.sheets_metadata
+        if tab.visible == SheetVisibleEnum.Visible and tab.typ == SheetTypeEnum.WorkSheet
+    ]
+    found = [tab for tab in tabs if _has_header(tab)]
+    if len(found) > 1:
+        message = _("More than one tab holds tenants (%(names)s). Keep one tab in each file.")
+        raise Refused(message, names=", ".join(tab.name for tab in found))
+    return (found[0], MOST_ROWS + TITLE_ROWS + 1) if found else (tabs[0], TITLE_ROWS)
+
+
+def _has_header(tab: CalamineSheet) -> bool:
+    return any(is_header(map(str, values.values())) for _number, values in islice(_rows(tab), TITLE_ROWS))
+
+
+def _rows(tab: CalamineSheet) -> Iterator[tuple[int, Values]]:
+    """The rows that hold something, with their numbers."""
+    for number, row in enumerate(tab.iter_rows(preserve_errors=True) if tab.start else (), 1):
+        cells = enumerate(row, tab.start[1] if tab.start else 0)
+        if values := {at: value for at, value in cells if not isinstance(value, str) or value.strip()}:
+            yield number, values
+
+
+def _check_size(rows: dict[int, Values]) -> None:
+    if len(rows) > MOST_ROWS + TITLE_ROWS:
+        raise too_many_rows()
+    if sum(len(value) for row in rows.values() for value in row.values() if isinstance(value, str)) > MAX_CHARACTERS:
+        raise Refused(TOO_HEAVY)
+
+
+def _content(value: Any, number_format: str) -> tuple[str, Mark]:
+    match value:
+        case Mark():
+            return "?", value
+        case str():
+            return numbers.with_affixes(value, number_format), Mark.TYPED
+        case bool():
+            return str(value).lower(), Mark.RESPELT
+        case int() | float():
+            return numbers.as_text(value, number_format)
+    return "?", Mark.ERROR if isinstance(value, CellError) else Mark.DATE
+
+
+def _fill_merged(rows: dict[int, Values], layout: layouts.Layout) -> None:
+    """A cell that is merged down several rows shows its value on each of them, but is stored only on the first."""
+    carried: dict[int, tuple[int, Any]] = {}
+    for number, row in rows.items():
+        row |= {at: content for at, (last, content) in carried.items() if number <= last}
+        carried |= {at: (last, row[at]) for at in row if (last := layout.merged_until.get((number, at)))}
+
+
+if __name__ == "__main__":
+    main()
