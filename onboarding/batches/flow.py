@@ -108,7 +108,8 @@ def _row_ended(job: Job) -> None:
         kind = Tenant.objects.values_list("problem_kind", flat=True).get(pk=job.subject_id)
         batch.streak = batch.streak + 1 if kind == batch.streak_kind else 1
         batch.streak_kind = kind
-        if not job.error:
+        # A row that had to wait, as through an outage, says nothing of the pace.
+        if not job.error and job.attempts == 1:
             seconds = (timezone.now() - job.created_at).total_seconds()
             batch.row_seconds = 0.8 * (batch.row_seconds or seconds) + 0.2 * seconds
         if kind in SETTINGS_PROBLEMS and not batch.over:

@@ -12,6 +12,7 @@ from portal.core.phrases import Refused, say
 from portal.jobs import queueing
 from portal.jobs.models import Job
 from portal.jobs.running import run_here
+from portal.upstream import outages
 from portal.vault.models import Draft
 from tests.batches.sheets import customers, plan_of, start
 from tests.support.work import drain, onboard, reload, request_tenant, step
@@ -202,7 +203,7 @@ def test_retrying_the_failed_rows_leaves_a_cancelled_batch_cancelled(sandbox, op
     assert "The cancelled rows were not" in say(reload(batch).reason)
 
 
-def test_a_401_pauses_the_batch_and_fails_no_row(sandbox, operator):
+def test_a_401_from_a_healthy_platform_pauses_the_batch_and_fails_no_row(sandbox, operator):
     sandbox.fault("POST /tenants", "unauthorized", times=2)
     batch = start(customers(5))
     drain()
@@ -212,6 +213,32 @@ def test_a_401_pauses_the_batch_and_fails_no_row(sandbox, operator):
     controls.resume(batch, operator)
     drain()
     assert states() == {State.PROVISIONED: 5}
+
+
+def test_a_redirect_pauses_the_batch_at_once(sandbox):
+    sandbox.outage("redirect")
+    batch = start(customers(9))
+    drain()
+
+    assert (states(), len(sandbox.calls("POST /tenants"))) == ({State.WAITING: 9}, 2)
+    assert "HORUSBI_API_URL" in say(reload(batch).reason)
+
+
+@pytest.mark.parametrize(("kind", "why"), [("error_before", "not answering"), ("unauthorized", "rejects the client")])
+def test_a_batch_waits_out_an_outage_and_says_so(admin_client, sandbox, clock, kind, why):
+    sandbox.outage(kind)
+    batch = start(customers(7))
+    drain()
+    assert (reload(batch).state, states()[State.WAITING]) == (Batch.State.RUNNING, 5)
+    assert why in say(admin_client.get(batch.get_absolute_url()).context["waiting_reason"])
+
+    clock.advance(3 * 86400), sandbox.advance_clock(3 * 86400)
+    sandbox.clear_faults()
+    outages.probe_again(outages.current())
+    drain()
+
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 7}, Batch.State.FINISHED)
+    assert reload(batch).row_seconds < 3600
 
 
 def test_a_trial_that_met_a_401_is_still_a_trial(sandbox, operator):

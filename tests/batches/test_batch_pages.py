@@ -9,13 +9,14 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from openpyxl import load_workbook
 
-from onboarding.batches import planning
+from onboarding.batches import controls, planning
 from onboarding.batches.models import Batch
 from onboarding.batches.sheets import reading
+from onboarding.models import Agent
 from portal.audit.models import Event
-from portal.audit.trail import ACTIONS
+from portal.audit.trail import ACTIONS, Actor
 from portal.vault.models import Draft
-from tests.batches.sheets import HEADER, as_csv, customers, start
+from tests.batches.sheets import HEADER, as_csv, as_xls, customers, start
 from tests.support.work import drain, onboard
 
 pytestmark = pytest.mark.django_db
@@ -27,7 +28,9 @@ def upload(client, data):
 
 
 def confirm(client, preview, **options):
-    return client.post(preview.wsgi_request.path, {"digest": preview.context["plan"].digest, **options}, follow=True)
+    return client.post(
+        preview.wsgi_request.get_full_path(), {"digest": preview.context["plan"].digest, **options}, follow=True
+    )
 
 
 def exported(client, url):
@@ -88,6 +91,67 @@ def test_a_preview_that_is_no_longer_true_is_shown_again(admin_client, sandbox):
     assert "Look it over again" in again.text
     assert "changed cells are not applied" in again.text
     assert not Batch.objects.exists()
+
+
+def test_a_preview_is_shown_again_if_a_name_now_means_another_agent(admin_client, shared_agent):
+    preview = upload(admin_client, as_csv([HEADER, ["Loja", "1", "default", "Nuvem"]]))
+    Agent.objects.update(name="Antiga")
+    Agent.objects.create(name="Nuvem", token="outro")
+
+    assert "Look it over again" in confirm(admin_client, preview).text
+
+
+def test_hidden_rows_are_left_out_unless_the_person_includes_them(admin_client, sandbox):
+    workbook = as_xls([HEADER, *customers(2)], hidden=[3])
+    preview = upload(admin_client, workbook)
+    assert "will be left out: 1." in preview.text
+    assert "Hidden in the sheet" in confirm(admin_client, preview).text
+    drain()
+    assert [tenant.external_id for tenant in sandbox.tenants()] == ["c0"]
+
+    confirm(admin_client, admin_client.get(upload(admin_client, workbook).wsgi_request.path + "?hidden=include"))
+    drain()
+
+    assert [tenant.external_id for tenant in sandbox.tenants()] == ["c0", "c1"]
+
+
+def test_a_preview_says_that_it_revives_cancelled_rows(admin_client, sandbox, operator):
+    batch = start(customers(3), trial=True)
+    controls.cancel(batch, operator)
+
+    assert "before, and will now be created: 2." in upload(admin_client, as_csv([HEADER, *customers(3)])).text
+
+
+def test_notes_follow_the_language_of_the_reader_and_older_text_stays(admin_client):
+    batch = start([*customers(1), ["Sem id"], ["Antiga"]], valid_only=True)
+    batch.rows.filter(name="Antiga").update(remarks=None, errors="external_id: As it was stored.")
+
+    page = admin_client.get(batch.get_absolute_url(), headers={"Accept-Language": "pt-br"}).text
+
+    assert "external_id: Este campo é obrigatório. Preencha-o." in page
+    assert "As it was stored." in page
+
+
+def test_an_export_follows_the_chosen_tile(admin_client, sandbox):
+    batch = start([*customers(1), *customers(1, start=1, template="id:99")])
+    drain()
+    url = reverse("batches:results_csv", args=[batch.pk]) + "?show=failed"
+
+    assert f'href="{url}"' in admin_client.get(batch.get_absolute_url() + "?show=failed&p=1").text
+    assert [row[3] for row in exported(admin_client, url)] == ["external_id", "c1"]
+
+
+@pytest.mark.database
+def test_every_column_of_the_list_sorts_both_ways(admin_client, sandbox, operator):
+    start(customers(1), actor=Actor.system(User.objects.create(username="aaa")))
+    start(customers(2, start=1, template="id:99"), actor=operator, trial=True)
+    drain()
+
+    def order(column):
+        listing = admin_client.get(reverse("admin:batches_batch_changelist"), {"o": column})
+        return [batch.size for batch in listing.context["cl"].result_list]
+
+    assert [(order(f"{column}"), order(f"-{column}")) for column in range(6)] == [([1, 2], [2, 1])] * 6
 
 
 def test_a_viewer_has_no_buttons_and_cannot_press_them(client):

@@ -1,5 +1,6 @@
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.core.management import CommandError, call_command
@@ -7,7 +8,9 @@ from django.db import connection
 
 from onboarding.batches.models import Batch
 from onboarding.models import Tenant
-from tests.batches.sheets import HEADER, as_csv, customers
+from portal.upstream import outages
+from tests.batches.sheets import HEADER, as_csv, as_xls, customers
+from tests.support.servers import wait_for
 from tests.support.work import step
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.database]
@@ -17,8 +20,8 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.database]
 def onboard(tmp_path, sandbox, monkeypatch):
     monkeypatch.setenv("LC_ALL", "C")
 
-    def run(rows, *flags, titles=()):
-        (tmp_path / "a.csv").write_bytes(as_csv([[*HEADER, *titles], *rows]))
+    def run(rows, *flags, titles=(), write=as_csv):
+        (tmp_path / "a.csv").write_bytes(write([[*HEADER, *titles], *rows]))
         call_command("onboard", tmp_path / "a.csv", *flags, stdout=run.output, stderr=run.output)
         return run.output.getvalue()
 
@@ -81,6 +84,31 @@ def test_waiting_fails_and_says_why_if_a_row_needs_a_person(onboard, worker):
         onboard([*customers(1), ["Acme", "a", "default", "dedicated"]], "--wait")
 
     assert "Acme (a): Refused. Another tenant on the platform" in onboard.output.getvalue()
+
+
+@pytest.mark.parametrize(("flags", "created"), [((), ["c0"]), (["--include-hidden"], ["c0", "c1"])])
+def test_a_hidden_row_is_created_only_if_asked(onboard, worker, sandbox, flags, created):
+    output = onboard(customers(2), "--wait", *flags, write=lambda rows: as_xls(rows, hidden=[3]))
+
+    assert sorted(tenant.external_id for tenant in sandbox.tenants()) == created
+    assert ("add --include-hidden" in output) == (not flags)
+
+
+def test_waiting_says_once_that_the_platform_is_down_and_then_carries_on(onboard, worker, sandbox):
+    def bring_it_back():
+        try:
+            wait_for(lambda: "not answering" in onboard.output.getvalue(), what="the command to say why it waits")
+        finally:
+            sandbox.clear_faults()
+            outages.probe_again(outages.current())
+            connection.close()
+
+    sandbox.outage("error_before")
+    with ThreadPoolExecutor() as threads:
+        threads.submit(bring_it_back)
+        output = onboard(customers(2), "--wait")
+
+    assert (output.count("not answering"), len(sandbox.tenants())) == (1, 2)
 
 
 def test_waiting_fails_and_says_why_if_the_batch_pauses(onboard, worker, sandbox):

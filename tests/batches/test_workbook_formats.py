@@ -13,12 +13,9 @@ TAB = "xl/worksheets/sheet1.xml"
 
 
 def strict(workbook):
-    workbook = rewritten(
-        workbook, b"schemas.openxmlformats.org/spreadsheetml/2006", b"purl.oclc.org/ooxml/spreadsheetml"
-    )
-    return rewritten(
-        workbook, b"schemas.openxmlformats.org/officeDocument/2006/r", b"purl.oclc.org/ooxml/officeDocument/r"
-    )
+    for old, new in [(b"spreadsheetml/2006", b"spreadsheetml"), (b"officeDocument/2006/rel", b"officeDocument/rel")]:
+        workbook = rewritten(workbook, b"schemas.openxmlformats.org/" + old, b"purl.oclc.org/ooxml/" + new)
+    return workbook
 
 
 def without(workbook, part):

@@ -11,6 +11,7 @@ from onboarding.batches.mail import NEVER_CREATED
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
 from portal.ui.pages import ask, at_once, page, perform
+from portal.upstream import outages
 
 RUN = "batches.run_batch"
 ROWS_PER_PAGE = 50
@@ -28,6 +29,7 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
     group = GROUPS.get(chosen)
     paginator = Paginator(rows_of(batch, chosen), ROWS_PER_PAGE)
     paginator.count = progress.counts[chosen] if group else progress.stored
+    outage = outages.current() if progress.counts["flying"] else None
     context = {
         "title": str(batch),
         "batch": batch,
@@ -35,6 +37,7 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
         "tiles": [(name, each, progress.counts[name]) for name, each in GROUPS.items()],
         "group": group,
         "rows": paginator.get_page(request.GET.get("p")),
+        "waiting_reason": outage and outage.reason,
         "never_created": NEVER_CREATED % {"count": progress.discarded_elsewhere},
         "retryable": any(progress.own[state] for state in controls.RETRYABLE),
         "moving": not batch.over or progress.left,

@@ -22,6 +22,7 @@ from portal.core.phrases import Refused, say
 from portal.jobs.kinds import Queue
 from portal.jobs.models import Worker
 from portal.jobs.running import run_here
+from portal.upstream import outages
 
 
 class Command(PortalCommand):
@@ -90,12 +91,17 @@ class Command(PortalCommand):
         held = Row.objects.filter(batch__state=Batch.State.PAUSED, stage=Row.Stage.WAITING, tenant__state=State.WAITING)
         with Progress(console=Console(file=self.stdout._out)) as bar:
             task = bar.add_task(_("Creating"), total=len(tenants))
+            last_reason = ""
             while left := tenants.intersection(busy.all()):
                 bar.update(task, completed=len(tenants) - len(left))
                 for batch_id in {batch for batch, tenant in held.values_list("batch", "tenant") if tenant in left}:
                     batch = Batch.objects.get(pk=batch_id)
                     message = _("The batch %(batch)s is paused. %(why)s Resume it at %(url)s")
                     raise CommandError(message % {"batch": batch, "why": say(batch.reason), "url": _address(batch)})
+                reason = say(outage.reason) if (outage := outages.current()) else ""
+                if reason and reason != last_reason:
+                    self.stderr.write(reason)
+                last_reason = reason
                 time.sleep(0.2 + len(left) / 10_000)
             bar.update(task, completed=len(tenants))
 
