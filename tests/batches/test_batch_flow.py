@@ -88,7 +88,7 @@ def test_the_valid_rows_go_on_if_asked():
     drain()
 
     assert states() == {State.PROVISIONED: 2}
-    assert "external_id: This is required" in batch.rows.get(stage=Row.Stage.INVALID).errors
+    assert "external_id: This is required" in batch.rows.get(stage=Row.Stage.INVALID).error_text
 
 
 def test_two_imports_of_one_sheet_create_each_tenant_once(sandbox, operator):
@@ -216,7 +216,7 @@ def test_a_401_from_a_healthy_platform_pauses_the_batch_and_fails_no_row(sandbox
 
 
 def test_a_redirect_pauses_the_batch_at_once(sandbox):
-    sandbox.outage("redirect")
+    sandbox.outage("redirect", status=302)
     batch = start(customers(9))
     drain()
 

@@ -28,9 +28,8 @@ def upload(client, data):
 
 
 def confirm(client, preview, **options):
-    return client.post(
-        preview.wsgi_request.get_full_path(), {"digest": preview.context["plan"].digest, **options}, follow=True
-    )
+    fields = {"digest": preview.context["plan"].digest, **options}
+    return client.post(preview.wsgi_request.get_full_path(), fields, follow=True)
 
 
 def exported(client, url):
@@ -105,8 +104,9 @@ def test_hidden_rows_are_left_out_unless_the_person_includes_them(admin_client, 
     workbook = as_xls([HEADER, *customers(2)], hidden=[3])
     preview = upload(admin_client, workbook)
     assert "will be left out: 1." in preview.text
-    assert "Hidden in the sheet" in confirm(admin_client, preview).text
+    batch = confirm(admin_client, preview).context["batch"]
     drain()
+    assert "Hidden in the sheet" in admin_client.get(batch.get_absolute_url()).text
     assert [tenant.external_id for tenant in sandbox.tenants()] == ["c0"]
 
     confirm(admin_client, admin_client.get(upload(admin_client, workbook).wsgi_request.path + "?hidden=include"))
