@@ -1,40 +1,69 @@
-"""Changing a tenant's variables. PUT /tenants may replace the whole set, and secrets cannot be read back."""
+"""Reading and changing the variables of a tenant that exists.
 
+PUT /tenants may replace the whole set, and secrets cannot be read back. So every variable is sent, unless the
+platform check has found that the call merges.
+"""
+
+from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
+from onboarding import listed_variables
 from onboarding.changes import deciding, recording
-from onboarding.models import TemplateVariable, Tenant, Variable
+from onboarding.listed_variables import Listed, Slot, is_hidden
+from onboarding.models import Tenant
 from onboarding.orders import Value
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused, require
 from portal.jobs.kinds import Kind, Queue
-from portal.jobs.models import Job
+from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
-from portal.upstream import platform
+from portal.upstream import findings, platform
+from portal.vault.keys import fingerprint
 
 CHANGED = trail.action("tenant.variables_changed", _("Changed variables"))
 CONFIRMED = trail.action("tenant.variables_confirmed", _("Accepted the variables as they are"))
-
-# (key, agent): the agent is blank for the variable's own value.
-Slot = tuple[str, str]
+OVERTAKEN = _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again.")
 
 
 def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
-    with deciding(tenant) as tenant:
-        require(tenant.in_use)
-        return enqueue(READ, tenant, actor)
+    """Queue a fresh read, or join the one that is under way."""
+    with transaction.atomic():
+        tenant = Tenant.objects.select_for_update().get(pk=tenant.pk)
+        if reading := tenant.jobs().active().filter(kind=READ.name).first():
+            return reading
+        with deciding(tenant) as tenant:
+            require(tenant.in_use)
+            return enqueue(READ, tenant, actor)
 
 
-def request_change(tenant: Tenant, values: list[Value], removed: list[Slot], actor: trail.Actor) -> None:
-    """`values` are the changed ones and every secret. Only per-agent values can be `removed`."""
+def request_change(
+    tenant: Tenant, values: list[Value], removed: list[Slot], actor: trail.Actor, *, shown: str | None = None
+) -> None:
+    """Queue a change. `shown` is the `version` that the person saw.
+
+    `values` are the changed ones, and the secrets that are sent with them. Only per-agent values can be `removed`.
+    """
     with deciding(tenant) as tenant:
         require(tenant.in_use)
-        trail.record(
-            actor, CHANGED, tenant=tenant, target=", ".join(sorted({v.key for v in values} | dict(removed).keys()))
-        )
-        enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed)
+        if shown is not None and shown != version(tenant):
+            raise Refused(OVERTAKEN)
+        keys = sorted({value.key for value in values} | dict(removed).keys())
+        trail.record(actor, CHANGED, tenant=tenant, target=", ".join(keys))
+        enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
+
+
+def version(tenant: Tenant) -> str:
+    """A digest of the variables as the portal knows them. A new secret shows only as the job that sent it."""
+    rows = sorted(tenant.variables.values_list("key", "agent", "secret", "description", "value"))
+    return fingerprint(repr((rows, sent_changes(tenant).values_list("pk").last())))
+
+
+def sent_changes(tenant: Tenant) -> JobQuerySet:
+    """The changes that have ended and may have reached the platform, oldest first."""
+    ended = tenant.jobs().filter(kind=CHANGE.name, finished_at__isnull=False)
+    return ended.filter(progress__has_key="sent_over").order_by("pk")
 
 
 def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
@@ -46,90 +75,105 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
         trail.record(actor, CONFIRMED, tenant=tenant)
 
 
-def _fetch(run: Run) -> tuple[horusbi.Tenant, dict[Slot, horusbi.Variable]]:
-    """The tenant as the platform has it now, with one flat entry per slot."""
-    theirs = platform.client().find(Tenant.objects.get(pk=run.job.subject_id).platform_id)
-    if theirs is None or theirs.variables is None:
-        raise Refused(_("The platform does not list this tenant's variables, so a change could wipe some. Use HEC."))
-    slots = {}
-    for variable in theirs.variables:
-        slots[variable.key, ""] = variable
-        for override in variable.agent_overrides or []:
-            slots[variable.key, override.agent_id] = variable.model_copy(update={"value": override.value})
-    return theirs, slots
-
-
-def _hidden(variable: horusbi.Variable) -> bool:
-    return bool(variable.is_secret) or variable.value is None
-
-
-def _mirror(tenant: Tenant, slots: dict[Slot, horusbi.Variable], sent: dict[Slot, Value]) -> None:
-    before = {(row.key, row.agent): row for row in tenant.variables.all()}
-    left_empty = {(key, "") for key in tenant.empty_variables or []}
-    catalogued = set(
-        TemplateVariable.objects.filter(template=tenant.template_id, secret=True).values_list("key", flat=True)
-    )
-    rows = {}
-    for slot, variable in slots.items():
-        row = rows[slot] = Variable(tenant=tenant, key=slot[0], agent=slot[1], description=variable.description or "")
-        row.secret = _hidden(variable)
-        known = before.get(slot)
-        meant_secret = (
-            known.secret if known and not known.empty else slot[0] in catalogued or bool(known and known.secret)
-        )
-        if not row.secret and variable.value and (sent[slot].secret if slot in sent else meant_secret):
-            row.secret = row.withheld = True
-        elif not row.secret:
-            row.value, row.empty = variable.value, variable.value == ""
-        elif slot in sent:
-            row.empty = sent[slot].value == ""
-        else:
-            # A secret cannot be seen, so one that was empty still counts as empty.
-            row.empty = slot in left_empty or (slot in before and before[slot].empty)
-    # Empty text that was sent on purpose was not "left" empty.
-    on_purpose = {slot for slot, row in before.items() if row.empty} - left_empty
-    tenant.empty_variables = [s[0] for s, row in rows.items() if row.empty and not s[1] and s not in on_purpose]
-    if tenant.variables_unconfirmed:
-        # What we sent with the request is still ours to send again.
-        rows |= {slot: row for slot, row in before.items() if row.value and (slot not in rows or not rows[slot].value)}
-    tenant.variables.all().delete()
-    Variable.objects.bulk_create(rows.values())
-
-
 def _read(run: Run) -> None:
-    _theirs, slots = _fetch(run)
+    listed = listed_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
     with recording(run) as tenant:
-        _mirror(tenant, slots, {})
+        listed_variables.mirror(tenant, listed, {})
         run.note(_("Read the variables from the platform."))
         run.end()
 
 
 def _change(run: Run) -> None:
-    """Sending the same complete set twice is harmless, so after a lost answer this simply runs again."""
-    theirs, slots = _fetch(run)
+    """Check, send and read back. Sending the same values twice is harmless, so after a lost answer this runs again."""
+    tenant = Tenant.objects.get(pk=run.job.subject_id)
     given = {(item["key"], item["agent"]): Value(**item) for item in run.job.secret}
-    for key, agent in run.job.arguments["removed"]:
-        if agent and (key, agent) in slots and not _hidden(slots[key, agent]):
-            del slots[key, agent]
-    unreadable = [slot for slot, variable in slots.items() if _hidden(variable)]
-    if missing := sorted({slot[0] for slot in unreadable if slot not in given or not given[slot].value}):
+    before = listed_variables.fetch_to_send_back(tenant)
+    removed = {(key, agent) for key, agent in run.job.arguments["removed"] if agent} - before.hidden
+    _stop_if_overtaken(run, tenant, before, given, removed)
+
+    kept = {slot: variable for slot, variable in before.slots.items() if slot not in removed}
+    merges = findings.put_merges()
+    # A key's per-agent values travel with it.
+    keys = {key for key, _agent in (*given, *removed, *([] if merges else kept))}
+    resent = {slot: variable for slot, variable in kept.items() if slot[0] in keys}
+    if wiped := {slot[0] for slot, variable in resent.items() if _would_wipe(variable, given.get(slot))}:
         raise Refused(
             _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again."),
-            keys=", ".join(missing),
+            keys=", ".join(sorted(wiped)),
         )
-    wanted = {
-        slot: Value(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in slots.items()
-    } | given
-    platform.client().put_variables(theirs, _nest(wanted, theirs))
-    run.note(_("Sent the complete set of variables."))
+    wanted = {slot: Value(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in resent.items()}
+    wanted |= given
+    _send(run, tenant, before, wanted)
+    run.note(_("Sent only the variables that change.") if merges else _("Sent the complete set of variables."))
+    _read_back(run, tenant, before, wanted, given, removed)
 
-    after, stored = _fetch(run)
-    differing = {slot[0] for slot in wanted.keys() | stored.keys() if not _agree(wanted.get(slot), stored.get(slot))}
-    if (after.name, after.domain) != (theirs.name, theirs.domain):
-        differing.add("nome/dominio")
+
+def _stop_if_overtaken(run: Run, tenant: Tenant, before: Listed, given: dict[Slot, Value], removed: set[Slot]) -> None:
+    """Refuse to overwrite a value that the person did not see. While this job is open, the mirror is what they saw."""
+
+    def is_in_place(slot: Slot) -> bool:
+        if slot in removed:
+            return slot not in before.slots
+        # A secret that has appeared can be ours only if an earlier attempt sent it.
+        may_be_ours = not given[slot].secret or "sent_over" in run.job.progress
+        return may_be_ours and _agree(given[slot], before.slots.get(slot))
+
+    touched = listed_variables.differing(tenant, before) & (given.keys() | removed)
+    if overtaken := {slot[0] for slot in touched if not is_in_place(slot)}:
+        with recording(run) as tenant:
+            listed_variables.mirror(tenant, before, {})
+        raise Refused(
+            _("The change was stopped, because someone changed %(keys)s on the platform meanwhile. Edit them again."),
+            keys=", ".join(sorted(overtaken)),
+        )
+
+
+def _would_wipe(listed: horusbi.Variable, given: Value | None) -> bool:
+    if given is None:
+        return is_hidden(listed) or bool(listed.unreadable)
+    return is_hidden(listed) and not given.value
+
+
+def _send(run: Run, tenant: Tenant, before: Listed, values: dict[Slot, Value]) -> None:
+    first = "sent_over" not in run.job.progress
+    with run.writing() as job:
+        # What was there before the first call, so that a later attempt can tell what that call lost.
+        job.progress.setdefault("sent_over", list(before.slots))
+    marked_secret = set(tenant.variables.filter(secret=True).values_list("key", flat=True))
+    secret_keys = marked_secret | listed_variables.catalogue_secrets(tenant)
+    try:
+        platform.client().put_variables(
+            before.tenant,
+            _nest(values, before.tenant),
+            external_id=tenant.external_id,
+            secrets=[variable.value for (key, _agent), variable in before.slots.items() if key in secret_keys],
+        )
+    except (horusbi.NotSent, horusbi.Refusal):
+        if first:
+            with run.writing() as job:
+                del job.progress["sent_over"]
+        raise
+
+
+def _read_back(
+    run: Run, tenant: Tenant, before: Listed, sent: dict[Slot, Value], given: dict[Slot, Value], removed: set[Slot]
+) -> None:
+    """Check that what was sent is there, and that everything else is as it was."""
+    after = listed_variables.fetch(tenant, expected_name=before.tenant.name)
+    others = {(key, agent) for key, agent in run.job.progress["sent_over"]} - sent.keys() - removed
+    if others - after.slots.keys():
+        findings.forget(findings.PUT_MERGES)
+    wrong = {slot for slot, value in sent.items() if not _agree(value, after.slots.get(slot))}
+    wrong |= {slot for slot in others if slot not in after.slots or after.shows(slot) != before.shows(slot)}
+    wrong |= removed & after.slots.keys()
+    differing = {key for key, _agent in wrong}
+    for field, label in (("name", "nome"), ("domain", "dominio"), ("external_id", "external_id")):
+        if getattr(before.tenant, field) not in (None, getattr(after.tenant, field)):
+            differing.add(label)
     with recording(run) as tenant:
-        tenant.variables_unconfirmed &= bool(differing)
-        _mirror(tenant, stored, given)
+        filled = set(tenant.variables.filter(empty=False).values_list("key", "agent")) - sent.keys() - removed
+        tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
+        listed_variables.mirror(tenant, after, given)
     if differing:
         raise Refused(
             _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
@@ -160,7 +204,7 @@ def _nest(values: dict[Slot, Value], theirs: horusbi.Tenant) -> list[horusbi.Var
 def _agree(sent: Value | None, stored: horusbi.Variable | None) -> bool:
     if sent is None or stored is None:
         return False
-    return bool(stored.is_secret) if sent.secret else stored.value == sent.value
+    return is_hidden(stored) if sent.secret else stored.value == sent.value
 
 
 READ = Kind("read_variables", _("Read the variables"), Queue.TENANTS, _read, max_setbacks=4)

@@ -1,6 +1,13 @@
 """Fills in the onboarding form and the variable editor as a browser would, from the HTML that was served."""
 
+import hashlib
+
 from bs4 import BeautifulSoup
+
+
+def digest(secret):
+    """A secret variable as the sandbox stores it."""
+    return f"sha256:{hashlib.sha256(secret.encode()).hexdigest()}"
 
 
 class Editor:

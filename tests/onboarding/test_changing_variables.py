@@ -1,0 +1,163 @@
+"""The jobs that read and change a tenant's variables, against a platform that answers oddly or has moved on."""
+
+import pytest
+
+from onboarding import variables
+from onboarding.orders import Value
+from portal.core.phrases import Refused, say
+from portal.jobs.models import Job
+from portal.upstream import findings
+from portal.upstream.models import Finding
+from tests.support.editor import digest
+from tests.support.work import drain, onboard, reload, step
+
+pytestmark = [pytest.mark.django_db, pytest.mark.database]
+LIST, PUT = "GET /tenants", "PUT /tenants"
+FIRST = "data.0.development_variables.0"
+
+
+@pytest.fixture
+def tenant(sandbox):
+    return onboard(template=12, domain="bi.example", variables={"DB_HOST": "a", "DB_USER": "b"})
+
+
+@pytest.fixture
+def merging(sandbox, db):
+    sandbox.configure(put_replaces=False)
+    Finding.objects.create(point=findings.PUT_MERGES, result="yes")
+
+
+@pytest.fixture
+def change(operator):
+    def run(tenant, *values, removed=()):
+        variables.request_change(tenant, list(values), list(removed), operator)
+        drain()
+        return say(tenant.jobs().filter(kind="change_variables").latest("pk").error)
+
+    return run
+
+
+def plain(key, value, agent=""):
+    return Value(key, value, False, agent=agent)
+
+
+def test_the_external_id_survives_a_change(sandbox, tenant, change):
+    assert change(tenant, plain("DB_HOST", "new")) == ""
+
+    assert sandbox.tenants()[0].external_id == "1042"
+    assert reload(tenant).variables_read_at
+
+
+def test_an_external_id_that_the_change_lost_is_reported(sandbox, tenant, change):
+    sandbox.fault(LIST, "edit", after=1, edits={"data.0.external_id": None})
+
+    assert "differ from what was sent: external_id" in change(tenant, plain("DB_HOST", "new"))
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [
+        ({"data.0.external_id": "another"}, "known id and external_id"),
+        ({"data.0.external_id": None, "data.0.nome": "Outra"}, "known id and external_id"),
+        ({"data.0.external_id": {}}, "unexpected shape"),
+        ({"data.0.nome": None}, "unexpected shape"),
+        ({"data.0.dominio": []}, "unexpected shape"),
+        ({f"{FIRST}.key": None}, "Use HEC"),
+        ({f"{FIRST}.key": "DB_USER"}, "Use HEC"),
+        ({f"{FIRST}.agent_overrides": [{"value": "x"}]}, "Use HEC"),
+        ({f"{FIRST}.value": "a\0b"}, "would have wiped DB_HOST"),
+        ({f"{FIRST}.description": {}}, "would have wiped DB_HOST"),
+        ({f"{FIRST}.value": "********", f"{FIRST}.is_secret": None}, "would have wiped DB_HOST"),
+    ],
+)
+def test_nothing_is_sent_over_a_doubtful_record(sandbox, tenant, change, edits, reason):
+    sandbox.fault(LIST, "edit", times=100, edits=edits)
+
+    assert reason in change(tenant, plain("DB_USER", "new"))
+    assert sandbox.calls(PUT) == []
+
+
+@pytest.mark.parametrize(
+    "edits", [{"data.0.development_variables": []}, {f"{FIRST}.value": ""}, {"data.0.dominio": None}]
+)
+def test_one_odd_listing_is_not_sent_back(sandbox, tenant, change, edits):
+    sandbox.fault(LIST, "edit", edits=edits)
+
+    assert change(tenant, plain("DB_USER", "new")) == ""
+
+    [remote] = sandbox.tenants()
+    assert (remote.variables, remote.dominio) == ({"DB_HOST": "a", "DB_USER": "new", "DB_PASSWORD": ""}, "bi.example")
+
+
+def test_a_withheld_secret_is_masked_in_a_refusal(sandbox, retail, change):
+    tenant = onboard(template=retail)
+    sandbox.edit_tenant(tenant.platform_id, variables={"API_KEY": "typed-in-hec"})
+    sandbox.fault(PUT, "answer_before", status=400, body={"status": "error", "message": "Bad: typed-in-hec"})
+
+    assert "Bad: •••" in change(tenant, plain("CNPJ_EMPRESA", "1"))
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "mine"),
+    [
+        ({"key": "DB_HOST", "value": "theirs"}, plain("DB_HOST", "mine")),
+        ({"key": "DB_HOST", "value": ""}, plain("DB_HOST", "mine")),
+        ({"key": "NEW", "value": "theirs"}, plain("NEW", "mine")),
+        ({"key": "DB_PASSWORD", "value": "theirs", "is_secret": True}, Value("DB_PASSWORD", "mine", True)),
+    ],
+)
+def test_a_change_that_waited_does_not_overwrite_a_newer_value(sandbox, tenant, operator, meanwhile, mine):
+    sandbox.fault(PUT, "rate_limit")
+    variables.request_change(tenant, [mine], [], operator)
+    job = step()
+    theirs = sandbox.edit_tenant(tenant.platform_id, variables=[meanwhile]).variables
+
+    drain()
+
+    assert f"someone changed {mine.key}" in say(reload(job).error)
+    assert sandbox.tenants()[0].variables == theirs
+
+
+def test_a_change_is_for_the_version_that_was_shown(sandbox, retail, operator, change):
+    tenant = onboard(template=retail, variables={"API_KEY": "old", "CNPJ_EMPRESA": "1"})
+    shown = variables.version(tenant)
+    assert change(tenant, Value("API_KEY", "new", True)) == ""
+
+    with pytest.raises(Refused, match="changed elsewhere"):
+        variables.request_change(tenant, [Value("API_KEY", "old", True)], [], operator, shown=shown)
+
+
+def test_a_second_read_joins_the_first(tenant, operator):
+    assert variables.request_read(tenant, operator) == variables.request_read(tenant, operator)
+    assert Job.objects.active().count() == 1
+
+
+def test_where_the_call_merges_a_secret_need_not_be_sent_again(sandbox, merging, change):
+    tenant = onboard(template=11, variables={"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"})
+    assert change(tenant, plain("CNPJ_EMPRESA", "local", agent="5")) == ""
+
+    assert change(tenant, plain("CNPJ_EMPRESA", "2")) == ""
+
+    [remote] = sandbox.tenants()
+    assert remote.variables == {"API_KEY": digest("s3cret"), "CNPJ_EMPRESA": "2"}
+    assert remote.overrides == {"CNPJ_EMPRESA": [{"agent_id": 5, "value": "local"}]}
+    assert change(tenant, removed=[("CNPJ_EMPRESA", "5")]) == ""
+    assert sandbox.tenants()[0].overrides == {}
+
+
+def test_even_then_a_secret_is_not_sent_without_its_per_agent_values(sandbox, merging, change):
+    tenant = onboard(template=11)
+    assert change(tenant, Value("API_KEY", "own", True), Value("API_KEY", "local", True, agent="5")) == ""
+
+    assert "would have wiped API_KEY" in change(tenant, Value("API_KEY", "new", True))
+
+
+@pytest.mark.parametrize("answer_is_lost", [False, True])
+def test_a_platform_that_has_stopped_merging_is_found_out(sandbox, merging, change, answer_is_lost):
+    tenant = onboard(template=11, variables={"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"})
+    sandbox.configure(put_replaces=True)
+    if answer_is_lost:
+        sandbox.drop_next_answer(PUT)
+
+    assert "API_KEY" in change(tenant, plain("CNPJ_EMPRESA", "2"))
+    assert not findings.put_merges()
