@@ -17,7 +17,9 @@ Slot = tuple[str, str]
 
 def is_hidden(variable: horusbi.Variable) -> bool:
     """Whether the platform keeps the value from us. Stars that it does not call plain text are a mask."""
-    return variable.value is None or bool(variable.is_secret) or (variable.is_secret is None and "***" in variable.value)
+    return (
+        variable.value is None or bool(variable.is_secret) or (variable.is_secret is None and "***" in variable.value)
+    )
 
 
 @dataclass(frozen=True)

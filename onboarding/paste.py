@@ -1,16 +1,30 @@
 """Reads pasted variables: .env lines, a JSON object, or a JSON list. No error quotes the text."""
 
-import io
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.utils.translation import gettext_lazy as _
-from dotenv.parser import parse_stream
 
+from onboarding import doubts
+from onboarding.rules import MOST_VARIABLES, VALUE_LENGTH
 from portal.core.phrases import Refused
 
-LONGEST = 200_000
+# The most variables at their longest, with room for keys and descriptions.
+MAX_LENGTH = MOST_VARIABLES * (VALUE_LENGTH + 1000)
+BLANK_OR_COMMENT = re.compile(r"[\s\u200b\ufeff]+|#.*")
+# Not python-dotenv's grammar, in which a backslash escapes: here it is part of a Windows user name or path.
+ENV_ENTRY = re.compile(
+    r"""
+    (?:export[ \t]+)? '?(?P<key>[^=\#\s']+)'? [ \t]*=(?P<gap>[ \t]*+)
+    (?:
+        (?P<quote>["']) (?P<quoted>(?:(?!(?P=quote))[\s\S]|(?<=\\)(?P=quote))*?) (?P=quote) (?:[ \t]+(?:\#.*)?)?$
+      | (?P<bare>(?!["']).*)
+    )
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 
 
 @dataclass
@@ -21,6 +35,8 @@ class Pasted:
     description: str = ""
     # None: the text does not say.
     secret: bool | None = None
+    # What to ask about, should it apply to the value.
+    possible_doubts: tuple[doubts.Doubt, ...] = (doubts.INVISIBLE,)
 
 
 class Pairs(list[tuple[str, Any]]):
@@ -28,22 +44,34 @@ class Pairs(list[tuple[str, Any]]):
 
 
 def parse(text: str) -> list[Pasted]:
-    if len(text) > LONGEST:
-        raise Refused(_("The pasted text is longer than %(limit)s characters. Paste less."), limit=LONGEST)
+    if len(text) > MAX_LENGTH:
+        raise Refused(_("The pasted text is longer than %(limit)s characters. Paste less."), limit=MAX_LENGTH)
     text = text.removeprefix("\ufeff")
-    return _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_env(text)
+    return _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_env(unix_newlines(text))
+
+
+def unix_newlines(text: str) -> str:
+    """Line breaks as a browser's text box holds them. A form sends each as CR LF, whatever was typed."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _from_env(text: str) -> list[Pasted]:
-    found = []
-    for binding in parse_stream(io.StringIO(text)):
+    found, position = [], 0
+    while position < len(text):
+        if skipped := BLANK_OR_COMMENT.match(text, position):
+            position = skipped.end()
+            continue
         # A line with no "=" may be a stray secret, so it must not become a key.
-        if binding.error or (binding.key and binding.value is None):
-            blank = binding.original.string.removesuffix(binding.original.string.lstrip())
-            line = binding.original.line + blank.count("\n")
+        if not (entry := ENV_ENTRY.match(text, position)):
+            line = text.count("\n", 0, position) + 1
             raise Refused(_("Line %(line)s is not KEY=value. Correct it and add again."), line=line)
-        if binding.key:
-            found.append(Pasted(binding.key, binding.value))
+        position = entry.end()
+        if entry["quote"]:
+            found.append(Pasted(entry["key"], entry["quoted"]))
+        else:
+            comment = doubts.ONLY_COMMENT if entry["gap"] and entry["bare"].startswith("#") else doubts.COMMENT
+            possible = (doubts.INVISIBLE, comment, doubts.QUOTED)
+            found.append(Pasted(entry["key"], entry["bare"].rstrip(" \t"), possible_doubts=possible))
     return found
 
 

@@ -4,7 +4,7 @@ import difflib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -138,6 +138,19 @@ def check_values(values: list[Value], expected: Sequence[TemplateVariable]) -> I
         seen.add((key, value.agent))
         yield from _check_text(value)
     yield from _compare_with_template(values, expected)
+
+
+def check_per_agent(values: list[Value], agent_ids: Collection[str]) -> Iterator[Problem]:
+    """Check the per-agent values, given the ids of the tenant's own agents."""
+    own = {value.key: value for value in values if not value.agent}
+    for value in values:
+        if value.agent and value.agent not in agent_ids:
+            yield Problem(
+                "variables", phrase(_("That agent is not this tenant's. Choose one from the list.")), value.key
+            )
+        elif value.agent and (value.key not in own or own[value.key].secret != value.secret):
+            message = _("A per-agent value needs a row for all agents with the same key, and the same “Secret” tick.")
+            yield Problem("variables", phrase(message), value.key)
 
 
 def _check_text(value: Value) -> Iterator[Problem]:

@@ -49,7 +49,7 @@ class OrderForm(forms.Form):
         required=False,
         help_text=_("Optional. If your company has a main domain in HEC, that one wins."),
     )
-    template = PickField(label=_("Template"), widget=forms.Select(attrs={"data-refreshes": True}))
+    template = PickField(label=_("Template"))
     agent = forms.ChoiceField(
         label=_("Agent"),
         widget=forms.RadioSelect,

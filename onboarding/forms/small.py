@@ -13,7 +13,9 @@ class ApplyForm(forms.Form):
     template = PickField(label=_("Template"))
 
     def __init__(self, data: Any, *, tenant: Tenant) -> None:
-        super().__init__(data, initial={} if tenant.in_use else {"template": PickField.value_for(tenant)})
+        # The template that was asked for is the likely choice, unless it is in place or has just failed.
+        likely = not (tenant.in_use or tenant.apply_failed)
+        super().__init__(data, initial={"template": PickField.value_for(tenant)} if likely else {})
         self.fields["template"].offer(tenant)  # type: ignore[attr-defined]
 
 

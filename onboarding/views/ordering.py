@@ -10,13 +10,14 @@ from django.utils.translation import gettext as _
 
 from onboarding import orders
 from onboarding.forms.order import OrderForm
-from onboarding.forms.rows import Row, Rows
+from onboarding.forms.row import Row
+from onboarding.forms.rows import MAX_BODY_SIZE, Rows
 from onboarding.models import TemplateVariable, Tenant
 from onboarding.rules import Problem, Rules
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused, say
 from portal.horusbi import Cause
-from portal.ui.pages import page, reporting
+from portal.ui.pages import max_body_size, page, reporting
 from portal.vault import drafts
 from portal.vault.models import Draft
 
@@ -52,6 +53,7 @@ def start(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     return redirect("onboarding:edit", draft.pk)
 
 
+@max_body_size(MAX_BODY_SIZE)
 @page("onboarding.onboard_tenant")
 def edit(request: HttpRequest, draft_id: UUID) -> HttpResponse:
     with reporting(request), transaction.atomic():
@@ -61,6 +63,9 @@ def edit(request: HttpRequest, draft_id: UUID) -> HttpResponse:
 
 
 def _edit(request: HttpRequest, draft: Draft) -> HttpResponse:
+    if request.POST.get("action") == "autosave":
+        drafts.autosave(request, draft)
+        return HttpResponse(status=204)
     correcting = Tenant.objects.filter(pk=draft.content["correcting"]).first()
     rows, typed = Rows(draft.content["rows"]), draft.content["typed"]
     form = OrderForm(initial=dict(typed), correcting=correcting)
@@ -69,10 +74,10 @@ def _edit(request: HttpRequest, draft: Draft) -> HttpResponse:
         pick = form.template_field.picks.get(typed.get("template", ""))
         return list(pick.entry.variables.all()) if pick and pick.entry else []
 
-    if request.method == "POST":
+    if data := drafts.take_input(request, draft):
         previous, before = typed.get("template"), expected()
-        typed = {name: request.POST.get(name, "")[:1000] for name in form.fields}
-        rows.take(request.POST, expected())
+        typed = {name: data.get(name, "")[:1000] for name in form.fields}
+        rows.take(data, expected())
         if typed["template"] != previous:
             rows.follow(before, expected())
         drafts.update(draft, typed=typed, rows=rows.stored())

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from django.utils.translation import gettext_lazy as _
 
 from portal.core.phrases import Refused
@@ -28,5 +28,26 @@ def fetch(request: HttpRequest, purpose: str, draft_id: uuid.UUID | str, *, lock
 
 
 def update(draft: Draft, **content: Any) -> None:
-    draft.content |= {"version": secrets.token_hex(4), **content}
+    """Store the content, under a new version if it differs."""
+    if draft.content | content != draft.content:
+        draft.content |= {"version": secrets.token_hex(4), **content}
     draft.save()
+
+
+def autosave(request: HttpRequest, draft: Draft) -> None:
+    """Set a half-filled form aside, for `take_input` to return when the page is next opened.
+
+    It is not taken in at once, because the open page still holds that text and may yet change it.
+    """
+    draft.content["autosaved"] = {
+        name: values for name, values in request.POST.lists() if name not in ("action", "csrfmiddlewaretoken")
+    }
+    draft.save()
+
+
+def take_input(request: HttpRequest, draft: Draft) -> QueryDict:
+    """What was posted, or on opening the page what was last autosaved. If there is any, call `update` next."""
+    autosaved = QueryDict(mutable=True)
+    for name, values in draft.content.pop("autosaved", {}).items():
+        autosaved.setlist(name, values)
+    return request.POST if request.method == "POST" else autosaved

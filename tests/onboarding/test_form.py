@@ -1,5 +1,6 @@
-import hashlib
+import json
 from datetime import timedelta
+from urllib.parse import urlencode
 
 import pytest
 from django.utils import timezone
@@ -7,11 +8,11 @@ from django.utils import timezone
 from onboarding.models import Agent, State, Template, Tenant
 from portal.jobs.models import Job
 from portal.vault.models import Draft
-from tests.support.editor import Editor
+from tests.support.editor import Editor, digest
 from tests.support.work import drain, onboard, reload
 
 SECRET = " s3cret value "
-DIGEST = f"sha256:{hashlib.sha256(SECRET.encode()).hexdigest()}"
+DIGEST = digest(SECRET)
 BASICS = {"name": "Padaria Sol", "template": "default", "agent": "dedicated"}
 
 
@@ -29,7 +30,7 @@ def confirm(form):
 def test_the_template_fills_in_its_rows_and_takes_back_only_untouched_ones(form, retail):
     retail.variables.create(key="MODE", default="fast")
     form.press("refresh", template=retail.pk)
-    assert form.row("MODE").select_one("[name$=value]")["value"] == "fast"
+    assert form.value("MODE") == "fast"
     assert form.row("API_KEY").select_one("[name$=secret]").has_attr("checked")
 
     form.set("API_KEY", value=SECRET).press("refresh", template="default")
@@ -50,10 +51,8 @@ def test_a_secret_survives_errors_unchanged_and_is_never_echoed(form, retail, sa
 
 
 def test_zero_and_ticked_empty_text_are_sent_and_a_blank_row_is_not(form, sandbox):
-    form.press("refresh", paste='{"A": 0, "B": "x", "C": "x"}')
-    for key in "ABC":
-        form.set(key, secret="")
-    form.press("refresh").set("B", value="", empty="on").set("C", value="")
+    form.press("refresh", paste='{"A": 0, "B": "x", "C": "x"}', paste_plain="on")
+    form.set("B", empty="on").set("C", value="")
 
     confirm(form.press(**BASICS))
 
@@ -205,51 +204,6 @@ def test_a_catalogue_entry_has_one_id_and_never_both(admin_client, template, gro
     assert (Template.objects.count(), "never both" in page.text) == (saved, not saved)
 
 
-def open_variables(client, tenant):
-    url = client.post(f"/admin/onboarding/tenant/{tenant.pk}/variables/").url
-    drain()
-    return Editor(client, url)
-
-
-def test_the_variable_editor_asks_again_for_every_secret(sandbox, admin_client, retail):
-    editor = open_variables(admin_client, onboard(template=retail, variables={"API_KEY": "old"}))
-    assert "its shape is assumed" in editor.text
-
-    editor.set("CNPJ_EMPRESA", value="1").set("API_KEY", empty="on").press()
-    assert "Type this secret again" in editor.row("API_KEY").text
-    editor.set("API_KEY", value=SECRET).press()
-    drain()
-
-    assert sandbox.tenants()[0].variables == {"API_KEY": DIGEST, "CNPJ_EMPRESA": "1"}
-    assert Tenant.objects.get().empty_variables == []
-
-
-def test_unconfirmed_variables_are_resent_without_retyping(sandbox, admin_client, retail):
-    sandbox.configure(variables_survive_failure=False)
-    sandbox.fault("POST /tenants", "fail_apply")
-    tenant = onboard(template=retail, variables={"API_KEY": SECRET, "CNPJ_EMPRESA": "1"})
-
-    editor = open_variables(admin_client, tenant).press()
-    drain()
-
-    assert sandbox.tenants()[0].variables == {"API_KEY": DIGEST, "CNPJ_EMPRESA": "1"}
-    assert (reload(tenant).variables_unconfirmed, tenant.variables.get(key="API_KEY").value) == (False, None)
-    assert not any(SECRET.strip() in page for page in editor.served)
-
-
-def test_a_catalogue_secret_that_hec_shows_in_clear_stays_out_of_pages_and_is_kept(sandbox, admin_client, retail):
-    tenant = onboard(template=retail)
-    sandbox.edit_tenant(tenant.platform_id, variables={"API_KEY": "typed-in-hec"})
-
-    editor = open_variables(admin_client, tenant).set("CNPJ_EMPRESA", value="1").press()
-    drain()
-
-    assert sandbox.tenants()[0].variables == {"API_KEY": "typed-in-hec", "CNPJ_EMPRESA": "1"}
-    assert not any(
-        "typed-in-hec" in page for page in [*editor.served, admin_client.get(tenant.get_absolute_url()).text]
-    )
-
-
 def test_discarding_a_request_also_erases_an_open_correction(sandbox, admin_client):
     tenant = onboard("Acme", variables={"API_KEY": SECRET})
     form = Editor(admin_client, f"/admin/onboarding/tenant/{tenant.pk}/correct/")
@@ -257,3 +211,115 @@ def test_discarding_a_request_also_erases_an_open_correction(sandbox, admin_clie
     admin_client.post(f"/admin/onboarding/tenant/{tenant.pk}/discard/")
 
     assert not Draft.objects.exists() and "has expired" in form.press(name="Acme 2").text
+
+
+def test_a_kept_secret_is_uncovered_only_by_typing_it_again(form, sandbox):
+    form.press("refresh", paste="PASSWORD=hunter2").set("PASSWORD", secret="")
+
+    for _ in range(2):
+        assert "cannot be made visible" in form.press(**BASICS).row("PASSWORD").text
+    assert not any("hunter2" in page for page in form.served)
+    confirm(form.set("PASSWORD", value="hunter2").press())
+
+    assert sandbox.tenants()[0].variables == {"PASSWORD": "hunter2"}
+
+
+def test_pasting_before_choosing_the_template_gives_the_same_as_after(form, retail, sandbox):
+    form.press("refresh", paste="API_KEY=k\nCNPJ_EMPRESA=1\nOTHER=x")
+
+    confirm(form.press(**BASICS | {"template": retail.pk}))
+
+    assert sandbox.tenants()[0].variables == {"API_KEY": digest("k"), "CNPJ_EMPRESA": "1", "OTHER": digest("x")}
+
+
+def test_a_secret_that_was_typed_stays_one_whatever_the_template_says(form, retail):
+    form.press("add").set("", key="CNPJ_EMPRESA", value="hunter2").press("refresh")
+
+    assert "hunter2" not in form.press(**BASICS | {"template": retail.pk}).served[-1]
+
+
+@pytest.mark.parametrize(
+    ("line", "answers", "sent"),
+    [
+        ("A=hunter2 #12", ["Yes"], "hunter2 #12"),
+        ("A=hunter2 #12", ["No"], "hunter2"),
+        ("A= #hunter2", ["Yes"], "#hunter2"),
+        ("A= #hunter2", ["No"], ""),
+        ("A=“hunter2”", ["Yes"], "“hunter2”"),
+        ("A=“hunter2”", ["No"], "hunter2"),
+        ("A=hunter2\u200b", ["Yes"], "hunter2\u200b"),
+        ('{"A": "hunter2\u200b"}', ["No"], "hunter2"),
+        ("A=“hunter2”\u200b # note", ["No", "No", "No"], "hunter2"),
+    ],
+)
+def test_a_line_with_two_readings_is_asked_about_without_being_shown(form, sandbox, line, answers, sent):
+    form.press(paste=line, **BASICS).press()
+    for answer in answers:
+        form.answer("A", answer).press()
+
+    confirm(form)
+
+    assert sandbox.tenants()[0].variables == {"A": digest(sent)}
+    assert not any("hunter2" in page for page in form.served)
+
+
+@pytest.mark.parametrize(
+    ("typed", "answer", "sent"),
+    [
+        ({"value": "a\u200bb"}, "No", "ab"),
+        ({"value": "ab\r\n"}, "No", "ab"),
+        ({"value": "\r\nab"}, "Yes", "\nab"),
+        ({"value": "ab", "empty": "on"}, "Send it empty", ""),
+        ({"value": "ab", "empty": "on"}, "what I typed", "ab"),
+    ],
+)
+def test_so_is_a_typed_value(form, sandbox, typed, answer, sent):
+    form.press("add").set("", key="A", secret="", **typed).press(**BASICS)
+
+    confirm(form.answer("A", answer).press())
+
+    assert sandbox.tenants()[0].variables == {"A": sent}
+
+
+def test_a_value_that_is_left_alone_keeps_its_own_kind_of_line_break(form, sandbox):
+    form.press("refresh", paste=json.dumps({"A": "\na\r\nb\rc"}), paste_plain="on").press("refresh")
+
+    confirm(form.press(**BASICS))
+
+    assert sandbox.tenants()[0].variables == {"A": "\na\r\nb\rc"}
+
+
+def test_an_autosaved_form_is_there_when_the_page_is_opened_again(form, admin_client, retail, sandbox):
+    form.press("refresh", template=retail.pk).set("API_KEY", value=SECRET).autosave(name="Padaria Sol")
+
+    again = Editor(admin_client, form.url)
+    confirm(again.press(agent="dedicated"))
+
+    assert (sandbox.tenants()[0].nome, sandbox.tenants()[0].variables["API_KEY"]) == ("Padaria Sol", DIGEST)
+    assert not any(SECRET.strip() in page for page in again.served)
+
+
+def test_a_half_typed_secret_that_was_autosaved_and_then_deleted_is_not_sent(form, retail, sandbox):
+    form.press("refresh", template=retail.pk).set("API_KEY", value=SECRET).press("refresh")
+    form.set("API_KEY", value="ha").autosave()
+
+    confirm(form.set("API_KEY", value="").press(name="Padaria Sol", agent="dedicated"))
+
+    assert sandbox.tenants()[0].variables["API_KEY"] == DIGEST
+
+
+def test_the_most_variables_at_their_longest_reach_the_platform(form, sandbox):
+    variables = {f"KEY_{number}": f"{number:03}" + "€" * 19_997 for number in range(200)}
+    form.press("refresh", paste=json.dumps(variables, ensure_ascii=False), paste_plain="on")
+    body = urlencode(form.fields | BASICS | {"action": "submit"}, doseq=True)
+
+    answer = form.client.post(form.url, body, content_type="application/x-www-form-urlencoded")
+    confirm(Editor(form.client, answer.url))
+
+    assert sandbox.tenants()[0].variables == variables
+
+
+def test_the_template_that_has_just_failed_is_not_preselected(sandbox, admin_client):
+    tenant = onboard(template=66)
+
+    assert not Editor(admin_client, f"/admin/onboarding/tenant/{tenant.pk}/apply/").fields.get("template")

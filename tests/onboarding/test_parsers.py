@@ -21,7 +21,12 @@ def pairs(text):
     [
         ("\ufeffA=1\r\n# note\r\n\r\nexport B = 'x y'\r\n", [("A", "1"), ("B", "x y")]),
         ("A=p#ss${HOME}=\nB=", [("A", "p#ss${HOME}="), ("B", "")]),
-        ('A="two\nlines"', [("A", "two\nlines")]),
+        (r'A="EMPRESA\ana"', [("A", r"EMPRESA\ana")]),
+        (r"A='\\srv\dados'", [("A", r"\\srv\dados")]),
+        ('A="C:\\dados\\"\nB="srv\\novo" # note', [("A", "C:\\dados\\"), ("B", "srv\\novo")]),
+        (r'A="a\"b #c"', [("A", r"a\"b #c")]),
+        ("A='x'\r\u200b\rB=it's\t\rC=\"\"", [("A", "x"), ("B", "it's"), ("C", "")]),
+        ('A="two\r\nlines"', [("A", "two\nlines")]),
         ('{"A": 0, "B": "", "C": null, "D": false}', [("A", "0"), ("B", ""), ("C", None), ("D", "false")]),
         ('{"A": 1.10, "B": 12345678901234567890}', [("A", "1.10"), ("B", "12345678901234567890")]),
         ('{"A": 1, "A": 2}', [("A", "1"), ("A", "2")]),
@@ -38,14 +43,16 @@ def test_pasted_text_is_read_as_written(text, expected):
     [
         ("A=1\n\nhunter2", "Line 3"),
         ('A="hunter2', "Line 1"),
+        ('A="hunter2\nB="x"', "Line 1"),
+        ('# note\r\nA="hunter2"#x', "Line 2"),
         ('{"A":\n hunter2}', "line 2, column 2"),
         ('["hunter2"]', "Item 1 must be an object"),
         ('[{"key": "A", "value": "hunter2", "is_secret": "no"}]', "true or false"),
         ('{"A": {"b": "hunter2"}}', "a list or an object"),
         ("[" * 100_000, "JSON breaks"),
-        ("A=" + "hunter2" * 40_000, "longer than"),
+        ("A=" + "hunter2" * 700_000, "longer than"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_cannot_be_read_is_located_and_not_quoted(text, message):
     with pytest.raises(Refused, match=message) as refusal:
@@ -59,6 +66,14 @@ def test_both_json_forms_give_the_same_variables(variables):
     as_list = [{"key": key, "value": value} for key, value in variables.items()]
 
     assert pairs(json.dumps(variables)) == pairs(json.dumps(as_list)) == list(variables.items())
+
+
+@quick
+@given(st.dictionaries(keys, st.text("a\\nt #=$\n€"), min_size=1), st.sampled_from("'\""))
+def test_what_stands_between_quotes_is_kept_as_typed(variables, quote):
+    text = "\n".join(f"{key}={quote}{value}{quote}" for key, value in variables.items())
+
+    assert pairs(text) == list(variables.items())
 
 
 @quick

@@ -1,6 +1,7 @@
 """Fills in the onboarding form and the variable editor as a browser would, from the HTML that was served."""
 
 import hashlib
+import re
 
 from bs4 import BeautifulSoup
 
@@ -21,11 +22,15 @@ class Editor:
         self.soup = BeautifulSoup(response.text, "html.parser")
         self.text = self.soup.main.get_text(" ", strip=True)
         self.fields = {"row": [each["value"] for each in self.soup.select("[name=row]")]}
-        for each in self.soup.select("main input[name]:not([name=row], [disabled]), main option[selected]"):
-            if each.get("type") not in ("checkbox", "radio") or each.has_attr("checked"):
-                self.fields[each.get("name") or each.find_parent("select")["name"]] = each.get("value", "on")
-            if each.name == "input" and each.get("type") not in ("checkbox", "radio") and not each.has_attr("value"):
-                self.fields[each["name"]] = ""
+        for each in self.soup.select("main input[name]:not([name=row], [disabled])"):
+            if each.get("type") not in ("checkbox", "radio"):
+                self.fields[each["name"]] = each.get("value", "")
+            elif each.has_attr("checked"):
+                self.fields[each["name"]] = each.get("value", "on")
+        for each in self.soup.select("main option[selected]"):
+            self.fields[each.find_parent("select")["name"]] = each["value"]
+        for each in self.soup.select("main textarea"):
+            self.fields[each["name"]] = re.sub(r"\r\n?|\n", "\r\n", each.text.removeprefix("\n"))
 
     def row(self, key, nth=0):
         return self.soup.select(f'[data-key="{key}"]')[nth]
@@ -34,6 +39,17 @@ class Editor:
         row_id = self.row(key).select_one("[name=row]")["value"]
         self.fields |= {f"{row_id}-{part}": value for part, value in parts.items()}
         return self
+
+    def value(self, key):
+        """What the row's box shows."""
+        return self.row(key).textarea.text.removeprefix("\n")
+
+    def answer(self, key, label):
+        [choice] = [each for each in self.row(key).select(".question label") if label in each.text]
+        return self.set(key, answer=choice.input["value"])
+
+    def autosave(self, **fields):
+        assert self.client.post(self.url, self.fields | fields | {"action": "autosave"}).status_code == 204
 
     def press(self, action="submit", **fields):
         self._show(self.client.post(self.url, self.fields | fields | {"action": action}, follow=True), self.url)

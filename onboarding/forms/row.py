@@ -1,0 +1,146 @@
+"""One variable in the onboarding form or the variable editor, as the draft stores it."""
+
+import re
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from django.http import QueryDict
+from django.utils.translation import gettext as _
+
+from onboarding import doubts
+from onboarding.models import TemplateVariable, Variable
+from onboarding.orders import Value
+from onboarding.paste import unix_newlines
+from portal.core.text import tidy
+
+# What a text box would drop or alter.
+UNSHOWABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
+
+
+@dataclass
+class Row:
+    key: str = ""
+    # None leaves the variable out, or as it is on the platform; "" sends it empty.
+    value: str | None = field(default=None, repr=False)
+    description: str = ""
+    secret: bool = True
+    agent: str = ""
+    required: bool = False
+    # Pasted as null, and not yet put right.
+    null: bool = False
+    # The value is a stored secret, which unticking "secret" must not uncover.
+    sealed: bool = False
+    # Pasted, and secret only because nobody has said whether it is.
+    secret_by_default: bool = False
+    # The names of the doubts that the person has not yet settled for this value.
+    unsettled: list[str] = field(default_factory=lambda: [doubts.INVISIBLE.name])
+    # The platform has this variable, so the row cannot be renamed or left out.
+    fixed: bool = False
+    # The platform holds a value here that we cannot read.
+    unreadable: bool = False
+    # The platform shows a value that we keep out of the page.
+    withheld: bool = False
+    # The change cannot be sent without this hidden value.
+    must_retype: bool = False
+    # The row as someone else has left it since this one was edited, until the person chooses between the two.
+    newer: dict[str, Any] | None = field(default=None, repr=False)
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    errors: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, variable: Variable, *, fixed: bool) -> Self:
+        row = cls(variable.key, variable.value, variable.description, variable.secret, variable.agent, fixed=fixed)
+        row.sealed = variable.secret and variable.value is not None
+        row.unreadable, row.withheld = fixed and variable.secret and not variable.withheld, variable.withheld
+        if fixed:
+            row.unsettled = []
+        return row
+
+    @classmethod
+    def expecting(cls, variable: TemplateVariable) -> Self:
+        return cls(variable.key, variable.default or None, variable.description, variable.secret)
+
+    @property
+    def slot(self) -> tuple[str, str]:
+        return self.key, self.agent
+
+    @property
+    def kept(self) -> bool:
+        """Whether the value stays out of the page, where a blank box then leaves it as it is."""
+        if self.value is None:
+            return (self.unreadable or self.withheld) and not self.must_retype
+        return bool(self.value and (self.secret or self.sealed or UNSHOWABLE.search(self.value)))
+
+    @property
+    def removable(self) -> bool:
+        return not self.fixed or bool(self.agent and not (self.unreadable or self.withheld))
+
+    @property
+    def doubt(self) -> doubts.Doubt | None:
+        return doubts.first(self.unsettled, self.value or "")
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.newer or self.doubt)
+
+    def as_value(self) -> Value:
+        return Value(self.key, self.value or "", self.secret or self.sealed, self.description, self.agent)
+
+    def fill(self, value: str | None, *possible_doubts: doubts.Doubt) -> None:
+        self.value, self.null, self.sealed = value, value is None, False
+        self.unsettled = [doubt.name for doubt in possible_doubts]
+
+    def follow(self, variable: TemplateVariable) -> None:
+        """Take from the template what the person has not said."""
+        if self.secret_by_default:
+            self.secret = self.sealed = self.secret_by_default = False
+        self.secret |= variable.secret
+        self.description = self.description or variable.description
+
+    def update(self, data: QueryDict) -> None:
+        def posted(name: str) -> str:
+            return data.get(f"{self.id}-{name}", "")
+
+        was_kept = self.kept
+        self.sealed |= self.secret and bool(self.value)
+        if not self.fixed:
+            self.key, self.agent = tidy(posted("key")), tidy(posted("agent"))[:64]
+        if tidy(posted("description")) != tidy(self.description):
+            self.description = tidy(posted("description"))
+        self.secret_by_default &= self.secret and bool(posted("secret"))
+        self.secret = bool(posted("secret"))
+
+        typed = unix_newlines(posted("value"))
+        if typed and typed != unix_newlines(self.value or ""):
+            # A tick that the page was served with says nothing about what was typed over it.
+            both = [doubts.EMPTIED] if posted("empty") and self.value != "" else []
+            self.fill(typed, *both, doubts.INVISIBLE, doubts.LINE_BREAK)
+            self.secret_by_default = False
+        elif posted("empty"):
+            self.fill("")
+        elif typed:
+            self.sealed = False
+        elif not was_kept:
+            self.value = None
+        self._take_answer(posted("answer"))
+
+    def _take_answer(self, answer: str) -> None:
+        question, _colon, choice = answer.partition(":")
+        if self.newer and question == "newer":
+            vars(self).update(self.newer if choice == "change" else {}, newer=None)
+        elif (doubt := self.doubt) and question == doubt.name:
+            self.unsettled.remove(doubt.name)
+            if choice == "change":
+                self.value = doubt.other_reading(self.value or "")
+
+    def fault(self) -> str | None:
+        if self.null:
+            return _("null is not a value. Type one, tick “Send it empty”, or remove the row.")
+        if self.sealed and self.value and not self.secret:
+            return _("A stored secret cannot be made visible. Tick “Secret” again, or type the value anew.")
+        if self.must_retype and not self.value:
+            return _("Type this secret again: it cannot be read back, and sending without it could wipe it.")
+        if self.fixed and self.value is None and not self.kept:
+            return _("Type a value, or tick “Send it empty”.")
+        return None
