@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from portal.sandbox import catalogue
 MARKER = "planted-marker-"
 LOST = dict.fromkeys(["drop_before", "drop_after", "gateway_timeout", "error_after", "html", "garbage"], 0.035)
 ODDS = {
-    "POST /tenants": LOST | {"rate_limit": 0.03, "fail_apply": 0.1},
-    "POST /tenant/templates/apply": LOST | {"rate_limit": 0.03, "fail_apply": 0.1},
-    "POST /tenant/etl-schedules/run": LOST | {"rate_limit": 0.03},
+    "POST /tenants": LOST | {"rate_limit": 0.03, "fail_apply": 0.1, "odd": 0.1},
+    "POST /tenant/templates/apply": LOST | {"rate_limit": 0.03, "fail_apply": 0.1, "odd": 0.1},
+    "POST /tenant/etl-schedules/run": LOST | {"rate_limit": 0.03, "odd": 0.1},
+    "GET /tenants": {"drop_before": 0.03, "odd": 0.3},
 }
 
 
@@ -29,8 +31,9 @@ class Wish:
     taken: bool
 
 
-def plan(seed, count):
-    draw = random.Random(seed)
+def plan(seed, count, series="c"):
+    """Each series has names and ids of its own."""
+    draw = random.Random(f"{seed} {series}")
     templates = [
         catalogue.API_TEMPLATE,
         catalogue.FLAKY_TEMPLATE,
@@ -39,8 +42,8 @@ def plan(seed, count):
     ]
     return [
         Wish(
-            name=f"Cliente {number}",
-            external_id=f"c-{number}",
+            name=f"Cliente {series}{number}",
+            external_id=f"{series}-{number}",
             secret=f"{MARKER}{draw.randbytes(8).hex()}",
             template=draw.choices(templates, [88, 6, 3, 3])[0],
             shared=draw.random() < 0.7,
@@ -67,6 +70,18 @@ def feed(seed, count, per_second):
         time.sleep(1 / per_second)
 
 
+def import_sheet(stack, wishes):
+    """Queue the wishes as one batch, from a file that lies outside the folders searched for leaks."""
+    rows = [
+        f"{wish.name};{wish.external_id};id:{wish.template};{'Nuvem' if wish.shared else 'dedicado'};sim;{wish.secret}"
+        for wish in wishes
+    ]
+    with tempfile.NamedTemporaryFile("w", suffix=".csv") as sheet:
+        print("nome;external_id;template;agente;first_load;secret:API_KEY", *rows, sep="\n", file=sheet, flush=True)
+        done = stack.manage("onboard", sheet.name)
+    assert done.returncode == 0, done.stderr
+
+
 def judge(stack, wishes, before):
     """`before` holds the platform's tenants as they were at the start. Returns the faults, and the end states."""
     sandbox = stack.sandbox
@@ -91,7 +106,7 @@ def judge(stack, wishes, before):
         else:
             continue
         faults[fault] += 1
-        print(f"{fault}: {wish.external_id} is {ours and ours['state']} here, {theirs and theirs.status} there")
+        print(f"{fault}: {wish.external_id} is {ours} here, {theirs} there")
     return dict(faults), Counter(rows[each]["state"] for each in asked & rows.keys())
 
 

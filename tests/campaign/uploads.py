@@ -8,14 +8,15 @@ from hashlib import sha256
 from tests.support.uploads import add_tenants
 
 LOST_ANSWERS = {"drop_before": 0.03, "drop_after": 0.04, "error_before": 0.02, "error_after": 0.02, "garbage": 0.02}
+LOST_ANSWERS |= {"odd": 0.05}
 CUT_SHORT = {"reset_midway": 0.05, "drop_after": 0.04, "error_before": 0.02}
 ODDS = {
     "POST /tenant/files/presign": LOST_ANSWERS | {"rate_limit": 0.02},
     "PUT storage": CUT_SHORT | {"expire": 0.04},
     "POST /tenant/files/confirm": LOST_ANSWERS | {"gateway_timeout": 0.03},
-    "POST /tenant/files/upload": CUT_SHORT | {"garbage": 0.03},
-    "GET /tenant/files": {"drop_before": 0.03, "html": 0.02, "garbage": 0.02},
-    "GET /tenant/files/:id": {"drop_before": 0.04, "html": 0.03},
+    "POST /tenant/files/upload": CUT_SHORT | {"garbage": 0.03, "odd": 0.1},
+    "GET /tenant/files": {"drop_before": 0.03, "html": 0.02, "garbage": 0.02, "odd": 0.1},
+    "GET /tenant/files/:id": {"drop_before": 0.04, "html": 0.03, "odd": 0.05},
 }
 SIZES = [0, 1, 20_000, 20_000, 300_000, 1 << 20, 5 << 20]
 # Now and then come enough small files at once to share jobs.
@@ -23,17 +24,9 @@ CROWD, CROWD_EVERY = 36, 25
 # What the web server does with an offer and its bytes. It runs in the shell, so that the campaign may kill anything.
 QUEUE = """
 import io, random, time
-from filesrepo import admission, refreshing, uploads
-from portal import horusbi
+from filesrepo import admission, uploads
 from portal.audit.trail import Actor
 wanted, actor, result = {wanted!r}, Actor.command(), []
-for tenant in Tenant.objects.filter(pk__in=[pk for pk, _ in wanted]):
-    while True:
-        try:
-            refreshing.refresh(tenant)
-            break
-        except horusbi.PlatformError:
-            pass
 for pk, files in wanted:
     offers = [admission.Offer(name, size, choice=admission.Choice(choice)) for name, size, choice, _ in files]
     admission.admit(Tenant.objects.get(pk=pk), offers, actor)
@@ -55,10 +48,10 @@ class Plan:
     replacing: set[tuple[int, str]] = field(default_factory=set)
 
 
-def prepare(stack, seed, count):
+def prepare(stack, seed, count, series="uploads"):
     """Plan `count` uploads. Crowds of small files, and offers that lose a race for their name, come on top."""
     dice, plan, sandbox = random.Random(seed), Plan(), stack.sandbox
-    tenants = dict(add_tenants(stack, *(f"uploads-{seed}-{number}" for number in range(3))))
+    tenants = dict(add_tenants(stack, *(f"{series}-{seed}-{number}" for number in range(3))))
     wanted = []
     for number in range(count):
         pk, name = dice.choice(list(tenants)), f"relatório #{number}.bin"
@@ -74,6 +67,7 @@ def prepare(stack, seed, count):
             plan.replacing.add((tenants[pk], name))
         choice = {"new": "", "race": "keep-both"}.get(story, story)
         wanted.append((pk, [(name, dice.choice(SIZES), choice, dice.random())]))
+    assert stack.manage("sync").returncode == 0
     return plan, tenants, wanted, count
 
 
