@@ -1,22 +1,29 @@
+from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet, TextField, Value
+from django.db.models.functions import Coalesce, Lower, NullIf
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import deleting, overview, refreshing, search
+from filesrepo import deleting, mirror, overview, progress, refreshing, search, sharing
 from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Stage, Upload
 from filesrepo.views import files, uploads
 from filesrepo.views.shelves import VIEW
 from onboarding.models import Tenant
+from portal.jobs.models import Job
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 
 navigation.add(navigation.FILES, 10, _("Files"), "admin:filesrepo_file_changelist", "file", VIEW)
 navigation.add(navigation.FILES, 20, _("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW)
 navigation.add(navigation.FILES, 30, _("Exposure"), "filesrepo:exposure", "globe", VIEW)
+
+SENDER = Lower(Coalesce(NullIf("uploaded_by", Value("")), "uploader", output_field=TextField()))
 
 
 def chosen_tenant(request: HttpRequest) -> Tenant | None:
@@ -51,10 +58,21 @@ class StateFilter(admin.SimpleListFilter):
 
 
 class RepositoryAdmin(MirrorAdmin[Any]):
-    """Rows are drawn by a template of ours, in a third of the time that the stock cells take."""
+    """Rows are drawn by a template of ours, in a third of the time that the stock cells take.
+
+    So `list_display` only numbers the columns for sorting.
+    """
 
     search_fields = ["search_text"]
     allowed_lookups = ("tenant",)
+
+    @admin.display(description=_("name"), ordering="search_text")
+    def folded_name(self, row: File | Upload) -> str:
+        return row.search_text
+
+    @admin.display(description=_("tenant"), ordering="tenant__search_text")
+    def tenant_name(self, row: File | Upload) -> str:
+        return row.tenant.name
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm(VIEW)
@@ -62,32 +80,61 @@ class RepositoryAdmin(MirrorAdmin[Any]):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
         return super().get_queryset(request).prefetch_related(overview.tenant_names())
 
+    def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
+        if "tenant" in request.GET:
+            return super().get_search_results(request, queryset, search_term)
+        return search.by_name_or_tenant(queryset, search_term), False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        tenant = chosen_tenant(request)
+        context = {"tenant": tenant, "refreshing": True, **self.list_context(request, tenant)}
+        return super().changelist_view(request, context)
+
+    def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
+        """Read before the rows, as the `live` tag needs."""
+        raise NotImplementedError
+
 
 @admin.register(File)
 class FileAdmin(RepositoryAdmin):
-    list_display = ["name", "size"]
+    list_display = ["folded_name", "size", "modified_at", "tenant_name", "origin", "visibility", "sender"]
+    ordering = NEWEST_FIRST
     list_filter = ["origin", VisibilityFilter]
     empty_title = _("No files yet")
     empty_text = _("Files appear here as they are uploaded, or found on the platform by a refresh.")
 
+    @admin.display(description=_("visibility"), ordering="public")
+    def visibility(self, file: File) -> bool:
+        return file.public
+
+    @admin.display(description=_("Uploaded by"), ordering=SENDER)
+    def sender(self, file: File) -> str:
+        return file.uploaded_by or file.uploader
+
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
 
-    def get_search_results(self, request: HttpRequest, queryset: QuerySet[File], search_term: str) -> Any:
-        if search_term and "tenant" not in request.GET and (ids := search.few_candidates(search_term)) is not None:
-            queryset = queryset.filter(pk__in=ids)
-        return super().get_search_results(request, queryset, search_term)
+    def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
+        if tenant:
+            # A list that is left open must not go on calling the platform.
+            if "HX-Request" not in request.headers:
+                refreshing.request_if_stale(mirror.shelf_of(tenant))
+            now = overview.of_tenant(tenant, request.user.pk)
+            return {"now": now, "pace": now["pace"]}
+        job = refreshing.request_round_if_stale()
+        deletion = Job.objects.active().filter(kind=deleting.DELETE.name).order_by("-held").first()
+        working = job.active or deletion or sharing.changes_under_way().exists()
+        context = {"round": job, "deletion": deletion, "not_deleted": overview.not_deleted()}
+        return context | {"pace": overview.pace(working), "totals": overview.of_everyone()}
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        context: dict[str, Any] = {}
-        if self.has_view_permission(request):
-            if tenant := chosen_tenant(request):
-                context = {"tenant": tenant, "now": overview.freshened(tenant)}
-            else:
-                job = refreshing.request_round_if_stale()
-                working = job.active or deleting.marked().exists()
-                context = {"refreshing": working, "round": job, "totals": overview.of_everyone()}
-        return super().changelist_view(request, context)
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().change_view(request, object_id, *args, **kwargs)
+        except Http404:
+            text = gettext("It was deleted, here or on the platform, and its links have ended.")
+            return files.gone(request, gettext("This file no longer exists"), text)
 
     def detail(self, request: HttpRequest, file: File) -> HttpResponse:
         return files.show(request, file)
@@ -95,19 +142,23 @@ class FileAdmin(RepositoryAdmin):
 
 @admin.register(Upload)
 class UploadAdmin(RepositoryAdmin):
-    list_display = ["name"]
+    list_display = ["folded_name", "size", "started", "tenant_name", "state"]
     list_filter = [StateFilter]
     empty_title = _("No uploads yet")
     empty_text = _("Drop files on a tenant's page, or run the upload command.")
 
+    @admin.display(description=_("started"), ordering="pk")
+    def started(self, upload: Upload) -> datetime:
+        return upload.created_at
+
     def get_changelist_instance(self, request: HttpRequest) -> Any:
-        changelist = super().get_changelist_instance(request)
-        overview.with_progress(list(changelist.result_list))
+        changelist: Any = super().get_changelist_instance(request)
+        progress.annotate(list(changelist.result_list))
+        changelist.bulk = uploads.bulk_counts(request, changelist.queryset)
         return changelist
 
-    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        context = {"refreshing": Upload.objects.filter(state__in=UNDER_WAY).exists()}
-        return super().changelist_view(request, context)
+    def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
+        return {"pace": overview.pace(Upload.objects.filter(state__in=UNDER_WAY).exists())}
 
     def detail(self, request: HttpRequest, upload: Upload) -> HttpResponse:
         return uploads.show(request, upload)

@@ -14,13 +14,23 @@ class LinkForm(forms.Form):
     lifetime = forms.TypedChoiceField(
         label=_("Valid for"), choices=[*PRESETS, (0, _("Custom"))], coerce=int, initial=3600, widget=forms.RadioSelect
     )
-    amount = forms.IntegerField(label=_("Length"), required=False, help_text=_("From 1 minute to 7 days."))
+    # Not a number box: the browser would refuse to send the form over a bad value in it, even while it is hidden.
+    amount = forms.IntegerField(
+        label=_("Length"),
+        required=False,
+        help_text=_("From 1 minute to 7 days."),
+        widget=forms.TextInput({"inputmode": "numeric"}),
+    )
     unit = forms.TypedChoiceField(label=_("Unit"), choices=UNITS, coerce=int, required=False)
     note = NameField(label=_("Who is it for?"), max_length=200, required=False)
 
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
-        if data.get("lifetime") == 0:
+        if data.get("lifetime") != 0:
+            # These are hidden unless the length is custom, so nobody could mend them.
+            self.errors.pop("amount", None)
+            self.errors.pop("unit", None)
+        elif "amount" not in self.errors:
             data["lifetime"] = (data.get("amount") or 0) * (data.get("unit") or 0)
             if not SHORTEST_LINK <= data["lifetime"] <= LONGEST_LINK:
                 self.add_error("amount", _("The platform allows from 1 minute to 7 days. Enter a length in between."))

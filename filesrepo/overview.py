@@ -4,20 +4,27 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Min, Prefetch, Q, Sum
+from django.db.models import Count, Min, Prefetch, Q, QuerySet, Sum
 from django.utils import timezone
 
-from filesrepo import deleting, mirror, refreshing, spool, uploads
-from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
+from filesrepo import deleting, drops, progress, refreshing, sharing
+from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
 from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.ui.admin import CappedPaginator
 
 UPLOADS_SHOWN = 8
+STORED_SHOWN = 3
 WORKLIST_ROWS = 6
+BUSY_SECONDS, IDLE_SECONDS = 1, 5
 NEWS_FOR = timedelta(minutes=5)
 # Adding up more tenants than this would slow every page, so the sums are kept for a few seconds.
 MANY_TENANTS = 2000
+
+
+def pace(working: object) -> int:
+    """Seconds between a page's refreshes. An idle one refreshes too: others change its files, and links expire."""
+    return BUSY_SECONDS if working else IDLE_SECONDS
 
 
 def tenant_names() -> Prefetch[Any]:
@@ -31,7 +38,7 @@ def of_everyone() -> dict[str, Any]:
     sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
     found = Shelf.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
     unknown = Tenant.objects.exclude(platform_id=None).filter(
-        Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False)
+        Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False) | Q(shelf__unreadable__0__isnull=False)
     )
     found["uninspected"] = sorted(unknown.values_list("pk", flat=True)[: CappedPaginator.cap + 1])
     if found["tenants"] > MANY_TENANTS:
@@ -39,32 +46,47 @@ def of_everyone() -> dict[str, Any]:
     return found
 
 
-def of_tenant(tenant: Tenant) -> dict[str, Any]:
-    jobs, its = Job.objects.about(Shelf(tenant=tenant)).defer("secret"), Upload.objects.filter(tenant=tenant)
-    lately = timezone.now() - NEWS_FOR
-    recent = Q(state__in=(Stage.DONE, Stage.CANCELLED), ended_at__gte=lately)
+def of_tenant(tenant: Tenant, user_id: int) -> dict[str, Any]:
+    """The state of one tenant's files, with this person's latest drop."""
     # The work first, and then its results: see the `live` tag.
-    working = {job.kind: job for job in jobs.active()}
-    counts = dict(its.filter(Q(state__in=(*UNDER_WAY, *STOPPED)) | recent).values_list("state").annotate(Count("pk")))
+    working = {job.kind: job for job in Job.objects.about(Shelf(tenant=tenant)).active().defer("secret")}
+    changing = sharing.changes_under_way().filter(group=tenant.pk).exists()
+    its = Upload.objects.filter(tenant=tenant)
+    counts = dict(its.filter(state__in=SPOOLED).values_list("state").annotate(Count("pk")))
+    under_way = sum(counts.get(state, 0) for state in UNDER_WAY)
     shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
     shelf.tenant = tenant
-    deletion = jobs.filter(kind=deleting.DELETE.name, finished_at__gte=lately).order_by("-pk").first()
-    shown = list(its.filter(state__in=STOPPED).order_by("pk")[:UPLOADS_SHOWN])
-    shown += its.filter(state__in=UNDER_WAY).order_by("pk")[:UPLOADS_SHOWN]
-    shown += its.filter(recent).order_by("-ended_at")[: max(UPLOADS_SHOWN - len(shown) - 5, 0)]
-    under_way = sum(counts.get(state, 0) for state in UNDER_WAY)
+    shown = progress.annotate(_uploads_to_show(its))
     return {
         "shelf": shelf,
         "refresh": working.get(refreshing.REFRESH.name),
         "deletion": working.get(deleting.DELETE.name),
-        "kept": File.objects.filter(pk__in=deletion.progress.get("kept", [])[:50] if deletion else []),
+        "not_deleted": not_deleted(tenant),
         "newest": File.objects.filter(tenant=tenant).order_by(*NEWEST_FIRST)[:5],
-        "uploads": with_progress(shown),
-        "under_way": under_way,
-        "stored": counts.get(Stage.DONE, 0),
-        "stopped": sum(counts.get(state, 0) for state in STOPPED),
-        "busy": bool(working or under_way),
+        "drop": drops.latest(tenant.pk, user_id),
+        "uploads": shown,
+        "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
+        "failed": counts.get(Stage.FAILED, 0),
+        "pace": pace(working or changing or under_way),
     }
+
+
+def _uploads_to_show(its: QuerySet[Upload]) -> list[Upload]:
+    """In the order of their arrival, so that a row keeps its place when it is cancelled or retried."""
+    lately = its.filter(ended_at__gte=timezone.now() - NEWS_FOR).order_by("-ended_at")
+    groups = [its.filter(state__in=states).order_by("pk")[:UPLOADS_SHOWN] for states in (STOPPED, UNDER_WAY)]
+    groups += [lately.filter(state=Stage.CANCELLED)[:UPLOADS_SHOWN], lately.filter(state=Stage.DONE)[:STORED_SHOWN]]
+    # An upload that moved on between two of the queries is in both.
+    found = {row.pk: row for group in groups for row in group}
+    return [found[pk] for pk in sorted(found)]
+
+
+def not_deleted(tenant: Tenant | None = None) -> QuerySet[File]:
+    """The files that recent deletions left in place, each with its `problem`."""
+    failed = Job.objects.filter(kind=deleting.DELETE.name, finished_at__gte=timezone.now() - NEWS_FOR)
+    failed = failed.exclude(state=Job.State.SUCCEEDED)
+    tenant_ids = set((failed.about(Shelf(tenant=tenant)) if tenant else failed).values_list("subject_id", flat=True))
+    return File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
 
 
 def stopped_uploads() -> dict[str, Any]:
@@ -75,21 +97,3 @@ def stopped_uploads() -> dict[str, Any]:
         return {}
     oldest = stopped.order_by("pk").prefetch_related(tenant_names())[:WORKLIST_ROWS]
     return {"count": sum(counts.values()), "failed": counts.get(Stage.FAILED, 0), "oldest": list(oldest)}
-
-
-def freshened(tenant: Tenant) -> dict[str, Any]:
-    """`of_tenant` for a page that has just been opened."""
-    refreshing.request_if_stale(mirror.shelf_of(tenant))
-    return of_tenant(tenant)
-
-
-def with_progress(rows: list[Upload]) -> list[Upload]:
-    """Add how far the first leg is, and why the second is waiting."""
-    waiting = Job.objects.filter(state=Job.State.QUEUED, subject_type=Upload._meta.label_lower, attempts__gt=0)
-    theirs = Q(subject_id__in=[row.pk for row in rows]) | Q(pk__in=[row.parcel_id for row in rows])
-    jobs = list(waiting.filter(theirs).only("subject_id", "timeline"))
-    for row in rows:
-        its = (job for job in jobs if job.subject_id == row.pk or job.pk == row.parcel_id)
-        setback = next((job.timeline[-1]["what"] for job in its if job.timeline), None)
-        vars(row).update(received=spool.received(row), paused=uploads.is_paused(row), setback=setback)
-    return rows

@@ -1,11 +1,47 @@
-"""Finds a rare name among every tenant's files from the trigram index, without reading them all."""
+"""Searches files and uploads by name and by tenant, without reading every row for a rare word."""
+
+from typing import TypeVar
 
 from django.db import connection
+from django.db.models import Q, QuerySet, TextField, Value
+from django.db.models.functions import Concat
 
-from filesrepo.models import File
+from filesrepo.models import File, Upload
+from onboarding.models import Tenant
 from portal.ui.admin import containing, search_words
 
+Row = TypeVar("Row", File, Upload)
 FEW = 1000
+
+
+def by_name_or_tenant(rows: QuerySet[Row], term: str) -> QuerySet[Row]:
+    """The rows in which each word is part of the name, or names the tenant."""
+    tenants = {word: named for word in search_words(term) if (named := _tenants_named(word)).exists()}
+    in_names = " ".join(word for word in search_words(term) if word not in tenants)
+    if rows.model is File and (ids := _candidates(in_names, tenants)) is not None:
+        rows = rows.filter(pk__in=ids)
+    either = (Q(search_text__contains=word) | Q(tenant__in=named) for word, named in tenants.items())
+    return containing(rows, in_names).filter(*either)
+
+
+def _tenants_named(word: str) -> QuerySet[Tenant]:
+    """One or two characters must be a whole word, or "report 1" would find the reports of every tenant with a 1."""
+    tenants = Tenant.objects.filter(search_text__contains=word)
+    if len(word) >= 3:
+        return tenants
+    padded = Concat(Value(" "), "search_text", Value(" "), output_field=TextField())
+    return tenants.alias(words=padded).filter(words__contains=f" {word} ")
+
+
+def _candidates(in_names: str, tenants: dict[str, QuerySet[Tenant]]) -> list[int] | None:
+    """Every match has every word, so the candidates of any one rare word will do."""
+    if in_names and (ids := few_candidates(in_names)) is not None:
+        return ids
+    for word, named in tenants.items():
+        theirs = list(File.objects.filter(tenant__in=named).values_list("pk", flat=True)[:FEW])
+        if len(theirs) < FEW and (ids := few_candidates(word)) is not None:
+            return ids + theirs
+    return None
 
 
 def few_candidates(term: str) -> list[int] | None:

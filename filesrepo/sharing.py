@@ -11,8 +11,9 @@ from filesrepo.models import File, Link
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused
-from portal.horusbi.files import SHORTEST_LINK, Files
+from portal.horusbi.files import SHORTEST_LINK, Files, UnreadableAnswer
 from portal.jobs.kinds import Kind, Queue
+from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
 from portal.upstream import platform
@@ -25,6 +26,10 @@ WITHDRAWN = trail.action("file.made_private", _("Asked to make a file private"))
 GONE = _("The platform no longer has this file, so it was removed from the list.")
 # For the calls that a person waits for.
 PAGE_TIMEOUT = 8
+
+
+class FileChanged(Refused):
+    """The file is no longer what the person was shown."""
 
 
 def _link(file: File, seconds: int, actor: trail.Actor) -> tuple[Link, str]:
@@ -47,6 +52,7 @@ def sign(file: File, seconds: int, note: str, actor: trail.Actor) -> Link:
     link.url, link.note = url, note
     with transaction.atomic():
         link.save()
+        mirror.note_link(link)
         details = {"file": file.platform_id, "note": note, "expires": link.expires_at.isoformat(timespec="seconds")}
         trail.record(actor, SIGNED, tenant=file.tenant, target=file.name, **details)
     return link
@@ -61,11 +67,19 @@ def download_url(file: File, actor: trail.Actor) -> str:
 
 
 @transaction.atomic
-def request_visibility(file: File, public: bool, actor: trail.Actor) -> None:
+def request_visibility(file: File, public: bool, actor: trail.Actor, shown_version: str = "") -> None:
+    """Queue the change. Only the version that the person was shown is made public, however long the job waits."""
     file.tenant.api()
-    if enqueue(VISIBILITY, file, actor, public=public).arguments["public"] != public:
+    if public and not file.public and shown_version not in ("", file.version):
+        raise FileChanged(_("The file changed after this page was shown. Check it, then confirm again."))
+    if enqueue(VISIBILITY, file, actor, public=public, version=file.version).arguments["public"] != public:
         raise Refused(_("The opposite change is still under way. Wait for it to end, then try again."))
     trail.record(actor, PUBLISHED if public else WITHDRAWN, tenant=file.tenant, target=file.name, file=file.platform_id)
+
+
+def changes_under_way() -> JobQuerySet:
+    """The changes of visibility that have been asked for and not yet confirmed."""
+    return Job.objects.active().filter(kind=VISIBILITY.name, queue=VISIBILITY.queue).defer("secret")
 
 
 def _set_visibility(run: Run) -> None:
@@ -74,17 +88,27 @@ def _set_visibility(run: Run) -> None:
         raise Refused(GONE)
     files = Files(file.tenant.api())
     # Read first, on every attempt: the call may toggle, and an earlier one may have worked.
-    theirs = mirror.reread(files, file.tenant, file.platform_id)
-    if theirs and theirs.public != public:
+    current = _reread(files, file)
+    if current.public != public:
+        if public and mirror.has_changed(current, run.job.arguments.get("version", "")):
+            raise Refused(_("The file changed after this was asked, so it was left private. Check it, then ask again."))
         with run.writing():
             run.note(_("Asking the platform for the change."))
         files.set_public(file.platform_id, public)
-        theirs = mirror.reread(files, file.tenant, file.platform_id)
-    if theirs is None:
-        raise Refused(GONE)
-    if theirs.public != public:
+        current = _reread(files, file)
+    if current.public != public:
         raise Refused(_("The platform accepted the change, but reading the file back shows none. Check it in HEC."))
     run.note(_("Read back from the platform: the change is in place."))
+
+
+def _reread(files: Files, file: File) -> File:
+    """The file as the platform has it now. It raises unless that says whether the file is public."""
+    current = mirror.reread_row(files, file.tenant, file.platform_id)
+    if current is None:
+        raise Refused(GONE)
+    if "public" in current.unreadable:
+        raise UnreadableAnswer("unexpected shape: File public")
+    return current
 
 
 VISIBILITY = Kind(

@@ -3,17 +3,67 @@
 from typing import Any
 
 from django import template
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext_lazy as _
 
-from filesrepo import overview
-from filesrepo.models import Link, LinkQuerySet
+from filesrepo import overview, sharing
+from filesrepo.models import File, Link, LinkQuerySet, Origin
 from onboarding.models import Tenant
+from portal.jobs.models import Job
+from portal.ui.tags import badge, column_heading
 
 register = template.Library()
+ORIGIN_LABELS = dict(Origin.choices)
+FIELD_LABELS = {
+    "name": _("Name"),
+    "size": _("Size"),
+    "mime": _("Type"),
+    "origin": _("Origin"),
+    "public": _("Visibility"),
+    "created_at": _("Created"),
+    "url": _("Public address"),
+    "uploader": _("Uploaded by"),
+}
+
+
+@register.simple_tag(takes_context=True)
+def files_overview(context: template.Context, tenant: Tenant) -> dict[str, Any]:
+    return overview.of_tenant(tenant, context["request"].user.pk)
 
 
 @register.simple_tag
-def files_overview(tenant: Tenant) -> dict[str, Any]:
-    return overview.freshened(tenant)
+def visibility_changes() -> dict[int, Job]:
+    """File id -> the job that is changing its visibility."""
+    return {job.subject_id: job for job in sharing.changes_under_way()}
+
+
+@register.filter
+def change_of(changes: dict[int, Job], file: File) -> Job | None:
+    return changes.get(file.pk)
+
+
+@register.simple_tag
+def public_badge(file: File) -> SafeString:
+    return badge(_("May be public") if "public" in file.unreadable else _("Public"), "warn")
+
+
+@register.simple_tag
+def sort_links(changelist: Any) -> list[dict[str, Any]]:
+    """The column headings of a list that is not drawn as a table."""
+    return [column_heading(changelist, name) for name in changelist.list_display]
+
+
+@register.filter
+def unreadable_fields(file: File) -> str:
+    return ", ".join(str(FIELD_LABELS[name]) for name in file.unreadable)
+
+
+@register.filter
+def origin_label(file: File) -> str:
+    """The platform files our own uploads under the origins that it gives to people and to other systems."""
+    if file.sent_through_portal and file.origin in (Origin.HEC, Origin.API):
+        return str(_("This portal"))
+    return str(ORIGIN_LABELS.get(file.origin) or file.origin or "—")
 
 
 @register.simple_tag

@@ -1,18 +1,22 @@
 """One file's page, and what can be done to files."""
 
+from urllib.parse import urlsplit
+
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from filesrepo import deleting, sharing
+from filesrepo import deleting, overview, sharing
 from filesrepo.forms import LinkForm
-from filesrepo.models import File, Link, files_url
+from filesrepo.models import File, Link, Origin, Shelf, files_url
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 from portal.jobs.models import Job
 from portal.ui.pages import ask, button, page, reporting
+from portal.ui.returning import came_from
 from portal.vault.reveal import reveal
 
 MOST_AT_ONCE = 1000
@@ -20,10 +24,19 @@ MOST_AT_ONCE = 1000
 
 def show(request: HttpRequest, file: File) -> HttpResponse:
     job = Job.objects.about(file).order_by("-pk").first()
+    deletion = Job.objects.active().about(Shelf(tenant_id=file.tenant_id)).filter(kind=deleting.DELETE.name).first()
     # Again, after its job: see the `live` tag.
     file = get_object_or_404(File, pk=file.pk)
     context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
-    return render(request, "filesrepo/file.html", context | {"files_url": files_url(file.tenant_id)})
+    context |= {"deletion": file.deleter and deletion, "files_url": files_url(file.tenant_id)}
+    context["pace"] = overview.pace(deletion or (job and job.active))
+    return render(request, "filesrepo/file.html", context)
+
+
+def gone(request: HttpRequest, title: str, text: str) -> HttpResponse:
+    """The page of a file or link that no longer exists. One that is open becomes it, so a refresh gets a 200."""
+    status = 200 if "HX-Request" in request.headers else 404
+    return render(request, "filesrepo/gone.html", {"title": title, "text": text}, status=status)
 
 
 @page("filesrepo.sign_file")
@@ -45,8 +58,11 @@ def sign(request: HttpRequest, pk: int) -> HttpResponse:
 
 @page("filesrepo.sign_file")
 def link(request: HttpRequest, pk: int) -> HttpResponse:
-    found = get_object_or_404(Link.objects.for_display(), pk=pk, for_download=False)
-    return render(request, "filesrepo/link.html", {"title": _("Signed link"), "link": found, "file": found.file})
+    if (found := Link.objects.for_display().filter(pk=pk, for_download=False).first()) is None:
+        text = _("It has expired, or its file was deleted. Make a new one on the file's page.")
+        return gone(request, _("This link no longer works"), text)
+    context = {"title": _("Signed link"), "link": found, "file": found.file, "pace": overview.IDLE_SECONDS}
+    return render(request, "filesrepo/link.html", context)
 
 
 @button("filesrepo.sign_file")
@@ -72,9 +88,13 @@ def download(request: HttpRequest, pk: int) -> HttpResponse:
 def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
     file = get_object_or_404(File, pk=pk)
     if request.method == "POST":
-        with reporting(request):
-            sharing.request_visibility(file, public, Actor.of(request))
-        return redirect(file)
+        try:
+            sharing.request_visibility(file, public, Actor.of(request), request.POST.get("version", ""))
+            return redirect(file)
+        except Refused as reason:
+            messages.error(request, str(reason))
+            if not isinstance(reason, sharing.FileChanged):
+                return redirect(file)
     warnings = []
     if public:
         title, text = (
@@ -85,9 +105,10 @@ def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
         title, text = _("Make private"), _("The file's address will stop working without a signed link.")
         if file.links.live().exists():
             warnings.append(_("Its live links keep working until they expire."))
-        if file.origin == "dw":
+        if file.origin == Origin.DW:
             warnings.append(_("The platform made this file, and its dashboards or Cadastros may need it to be public."))
-    return ask(request, title, back=file, submit=title, text=text, warnings=warnings, danger=public)
+    context = {"text": text, "warnings": warnings, "danger": public, "file": file}
+    return ask(request, title, back=file, submit=title, template="filesrepo/visibility.html", **context)
 
 
 @page("filesrepo.delete_file")
@@ -96,15 +117,33 @@ def delete(request: HttpRequest) -> HttpResponse:
     ids = [int(text) for text in chosen[:MOST_AT_ONCE] if text.isdecimal() and len(text) < 19]
     files = list(File.objects.filter(pk__in=ids).prefetch_related("tenant"))
     tenants = {file.tenant_id for file in files}
-    back = files_url(*tenants) if len(tenants) == 1 else "admin:filesrepo_file_changelist"
+    back = _list_to_return_to(request, tenants)
     if not files:
         messages.warning(request, _("No file is selected, or they are already gone. Tick the files to delete."))
         return redirect(back)
-    if "confirmed" in request.POST:
+    shown = request.POST.get("versions", "").split()
+    changed = [file for file in files if shown and _pk_and_version(file) not in shown]
+    if changed:
+        messages.error(
+            request, _("Nothing was deleted: a file changed after this page was shown. Check, then confirm.")
+        )
+    elif "confirmed" in request.POST:
         with reporting(request):
             deleting.request(files, Actor.of(request))
             messages.info(request, _("Deletion requested. Each file leaves the list once the platform has deleted it."))
         return redirect(back)
     title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
-    context = {"files": files, "several_tenants": len(tenants) > 1, "danger": True}
+    context = {"files": files, "changed": changed, "versions": " ".join(map(_pk_and_version, files)), "danger": True}
     return ask(request, title, back=back, submit=title, form=None, template="filesrepo/delete.html", **context)
+
+
+def _pk_and_version(file: File) -> str:
+    return f"{file.pk}:{file.version}"
+
+
+def _list_to_return_to(request: HttpRequest, tenant_ids: set[int]) -> str:
+    """The list on which the files were ticked, with its search, or else the one that holds them."""
+    everyone = reverse("admin:filesrepo_file_changelist")
+    if urlsplit(origin := came_from(request)).path == everyone:
+        return origin
+    return files_url(*tenant_ids) if len(tenant_ids) == 1 else everyone

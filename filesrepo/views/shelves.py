@@ -7,29 +7,53 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from filesrepo import overview, refreshing
+from filesrepo import mirror, overview, refreshing, sharing
 from filesrepo.models import NEWEST_FIRST, File, Link, files_url
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
+from portal.ui.admin import containing
 from portal.ui.pages import button, page
 
 VIEW = "filesrepo.view_file"
 ROWS = 25
+TENANT_CHOICES = 10
 
 
 @page(VIEW)
 def status(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
-    context = {"tenant": tenant, "now": overview.of_tenant(tenant), "panel": "panel" in request.GET}
+    context = {"tenant": tenant, "now": overview.of_tenant(tenant, request.user.pk), "panel": "panel" in request.GET}
     return render(request, "filesrepo/status.html", context)
+
+
+@page(VIEW)
+def links(request: HttpRequest, pk: int) -> HttpResponse:
+    return render(request, "filesrepo/live_links.html", {"tenant": get_object_or_404(Tenant, pk=pk)})
+
+
+@page(VIEW)
+def tenant_choices(request: HttpRequest) -> HttpResponse:
+    """The first tenants that match `tenant_name`, as links that filter the list whose query this request repeats."""
+    matching = containing(Tenant.objects.on_platform(), request.GET.get("tenant_name", "")[:200])
+    found = list(matching.only("name", "external_id").order_by("search_text")[: TENANT_CHOICES + 1])
+    context = {"tenants": found[:TENANT_CHOICES], "more": len(found) > TENANT_CHOICES}
+    return render(request, "filesrepo/_tenant_choices.html", context)
 
 
 @button(VIEW)
 def refresh(request: HttpRequest, pk: int) -> HttpResponse:
-    refreshing.request(get_object_or_404(Tenant.objects.on_platform(), pk=pk), Actor.of(request))
-    if "HX-Request" in request.headers:
-        return HttpResponse(status=204, headers={"HX-Trigger": "files-changed"})
-    return redirect(files_url(pk))
+    """With `if_stale`, a page that has just been opened is asking, and not a person."""
+    tenant = get_object_or_404(Tenant.objects.on_platform(), pk=pk)
+    if "if_stale" in request.GET:
+        refreshing.request_if_stale(mirror.shelf_of(tenant))
+    else:
+        refreshing.request(tenant, Actor.of(request))
+    return refresh_page() if "HX-Request" in request.headers else redirect(files_url(pk))
+
+
+def refresh_page() -> HttpResponse:
+    """The answer to a button that must not leave its page, which may be sending files."""
+    return HttpResponse(status=204, headers={"HX-Trigger": "live:refresh"})
 
 
 @button(VIEW)
@@ -53,7 +77,9 @@ def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
 
 @page(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
-    job, totals = refreshing.request_round_if_stale(), overview.of_everyone()
+    # The work first, and then its results: see the `live` tag.
+    job, changes = refreshing.request_round_if_stale(), list(sharing.changes_under_way().order_by("pk")[:ROWS])
+    totals = overview.of_everyone()
     public = _section(request, "public", File.objects.filter(public=True).order_by(*NEWEST_FIRST))
     links = _section(request, "links", Link.objects.for_display())
     prefetch_related_objects(public["rows"], overview.tenant_names())
@@ -61,5 +87,6 @@ def exposure(request: HttpRequest) -> HttpResponse:
     unknown = _section(request, "unknown", totals["uninspected"])
     unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
     context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
-    context |= {"title": _("Exposure"), "totals": totals, "round": job}
+    context |= {"title": _("Exposure"), "totals": totals, "round": job, "changes": changes}
+    context["pace"] = overview.pace(job.active or changes)
     return render(request, "filesrepo/exposure.html", context)

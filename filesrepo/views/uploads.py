@@ -1,34 +1,48 @@
 """Watching, cancelling and retrying uploads."""
 
-from django.contrib import messages
+from typing import Any
+
+import pydantic
+from django.contrib import admin, messages
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.core.exceptions import BadRequest
+from django.db.models import Count, QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
-from filesrepo import names, overview, uploads
+from filesrepo import drops, names, overview, progress, uploads
 from filesrepo.admission import Choice
-from filesrepo.models import Stage, Upload
+from filesrepo.models import STOPPED, Stage, Upload
+from filesrepo.views.shelves import VIEW, refresh_page
 from filesrepo.views.tus import REPLACE, UPLOAD
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
-from portal.ui.pages import button, reporting
+from portal.ui.pages import ask, button, page, reporting
+from portal.ui.returning import came_from
+
+CANCELLABLE = (Stage.RECEIVING, Stage.SENDING, *STOPPED)
+NAMES_SHOWN = 10
 
 
 def show(request: HttpRequest, upload: Upload) -> HttpResponse:
     its = Job.objects.about(upload) | Job.objects.filter(pk=upload.parcel_id or 0)
     jobs = its.defer("secret").select_related("requester").order_by("-pk")[:10]
-    context = {"title": upload.name, "upload": overview.with_progress([upload])[0], "jobs": jobs}
+    context = {"title": upload.name, "upload": progress.annotate([upload])[0], "jobs": jobs}
+    context["pace"] = overview.pace(upload.under_way)
     if upload.state == Stage.CLASHED:
         holders = names.holders(upload.tenant, [upload.name])[upload.name]
         context |= {"holders": holders, "obstacle": holders.obstacle(upload.size)}
     return render(request, "filesrepo/upload.html", context)
 
 
-def _back(request: HttpRequest, upload: Upload) -> HttpResponse:
+def _back(request: HttpRequest, to: Upload | str) -> HttpResponse:
     """Leaving the page would stop the files that it is still sending, so only a refusal does."""
     if "HX-Request" in request.headers and not messages.get_messages(request):
-        return HttpResponse(status=204, headers={"HX-Trigger": "files-changed"})
-    return redirect(upload)
+        return refresh_page()
+    return redirect(to)
 
 
 @button(UPLOAD)
@@ -50,3 +64,73 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
         with reporting(request):
             uploads.retry(upload, Actor.of(request), choice, target)
     return _back(request, upload)
+
+
+def _listed(request: HttpRequest) -> QuerySet[Upload]:
+    """Every upload that the list shows for this request's query, on any of its pages."""
+    try:
+        rows: QuerySet[Upload] = admin.site.get_model_admin(Upload).get_changelist_instance(request).queryset
+    except IncorrectLookupParameters:
+        raise BadRequest from None
+    return rows.prefetch_related(None).order_by("pk")
+
+
+def _cancellable(request: HttpRequest, listed: QuerySet[Upload]) -> QuerySet[Upload]:
+    """Uploads that are under way count only where the list was filtered by state."""
+    return listed.filter(state__in=CANCELLABLE if request.GET.get("state__exact") else STOPPED)
+
+
+def bulk_counts(request: HttpRequest, listed: QuerySet[Upload]) -> dict[str, int]:
+    """How many uploads *Retry all* and *Discard all* would take from this list."""
+    counts = dict(_cancellable(request, listed).order_by().values_list("state").annotate(Count("pk")))
+    return {"failed": counts.get(Stage.FAILED, 0), "cancellable": sum(counts.values())}
+
+
+def _origin(request: HttpRequest) -> str:
+    return came_from(request) or f"{reverse('admin:filesrepo_upload_changelist')}?{request.GET.urlencode()}"
+
+
+@button(UPLOAD, VIEW)
+def retry_all(request: HttpRequest) -> HttpResponse:
+    failed = _listed(request).filter(state=Stage.FAILED)
+    with reporting(request):
+        uploads.retry_all(failed, Actor.of(request))
+    return _back(request, _origin(request))
+
+
+@page(UPLOAD, VIEW)
+def cancel_all(request: HttpRequest) -> HttpResponse:
+    """Discard the uploads that the confirmation counted, and none that came to match afterwards."""
+    matching = _cancellable(request, _listed(request))
+    if request.method == "POST":
+        shown = set(request.POST.get("uploads", "").split())
+        agreed = [pk for pk in matching.values_list("pk", flat=True) if str(pk) in shown]
+        with reporting(request):
+            count = uploads.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
+            text = ngettext("%(count)s upload was discarded.", "%(count)s uploads were discarded.", count)
+            messages.info(request, text % {"count": count})
+        return redirect(_origin(request))
+    if not (ids := list(matching.values_list("pk", flat=True))):
+        messages.info(request, _("There is nothing to discard: these uploads have moved on."))
+        return redirect(_origin(request))
+    title = ngettext("Discard %(count)s upload", "Discard %(count)s uploads", len(ids)) % {"count": len(ids)}
+    context: dict[str, Any] = matching.aggregate(size=Sum("size"), tenants=Count("tenant", distinct=True))
+    context |= {"ids": " ".join(map(str, ids)), "more": max(len(ids) - NAMES_SHOWN, 0), "danger": True}
+    context["uploads"] = matching.prefetch_related(overview.tenant_names())[:NAMES_SHOWN]
+    return ask(request, title, back=_origin(request), submit=title, template="filesrepo/discard.html", **context)
+
+
+class PageReport(pydantic.BaseModel):
+    page: str = pydantic.Field(max_length=32)
+    held: list[int] | None
+
+
+@button(UPLOAD)
+def report_page(request: HttpRequest) -> HttpResponse:
+    """The uploader says which uploads its page holds, or that the page is being left."""
+    try:
+        report = PageReport.model_validate_json(request.body)
+    except pydantic.ValidationError:
+        return HttpResponse(status=400)
+    drops.note_page(request.user.pk, report.page, report.held)
+    return HttpResponse(status=204)

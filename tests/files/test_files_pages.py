@@ -1,5 +1,7 @@
 """The pages: sharing, deleting, exposure, permissions, and what they cost."""
 
+import html
+import re
 from datetime import timedelta
 from hashlib import sha256
 
@@ -11,13 +13,17 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils import timezone
 
-from filesrepo import refreshing, sharing
+from filesrepo import deleting, refreshing, sharing
+from filesrepo.admission import Choice
 from filesrepo.models import File, Link, Shelf, files_url
 from onboarding import sync
 from onboarding.models import Tenant
 from portal.audit.models import Event
 from portal.audit.trail import ACTIONS
+from portal.horusbi import storage
+from portal.horusbi.files import Files
 from portal.jobs.models import Job
+from portal.ui.tags import moment
 from tests.support.work import drain, reload
 
 pytestmark = pytest.mark.database
@@ -35,12 +41,25 @@ def add(sandbox, tenant):
     return make
 
 
+@pytest.fixture
+def other_tenant(sandbox, tenant, operator):
+    sandbox.add_tenant("Quitanda São João", "2017")
+    sync.request_sync(operator)
+    drain()
+    return Tenant.objects.get(external_id="2017")
+
+
 def url(name, *args):
     return reverse(f"filesrepo:{name}", args=args)
 
 
-def listed(client, **query):
-    return [file.name for file in client.get(FILES, query).context["cl"].result_list]
+def hidden_fields(answer):
+    form = answer.text.partition('class="card narrow"')[2]
+    return {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="(.*?)"', form)}
+
+
+def listed(client, address=FILES, **query):
+    return [file.name for file in client.get(address, query).context["cl"].result_list]
 
 
 def test_the_list_searches_filters_and_sorts(admin_client, tenant, add):
@@ -52,6 +71,45 @@ def test_the_list_searches_filters_and_sorts(admin_client, tenant, add):
     assert "<b>logo" not in admin_client.get(FILES).text
     assert admin_client.get(FILES, {"tenant__token__isnull": "1"}).status_code == 400
     assert admin_client.get(FILES, {"tenant": "x"}).status_code == 302
+
+
+@pytest.mark.parametrize("column", range(7))
+def test_every_column_of_files_sorts_both_ways(admin_client, sandbox, add, other_tenant, column):
+    add("Área.csv", b"1", origin="api", user="ana")
+    sandbox.add_file(other_tenant.platform_id, "b.csv", b"22", origin="dw", user="Beto")
+    refreshing.refresh(other_tenant)
+    assert listed(admin_client, o=column) == listed(admin_client, o=f"-{column}")[::-1] == ["Área.csv", "b.csv"]
+    assert f'href="?o=-{column}"' in admin_client.get(FILES, {"o": column}).text
+    assert f'href="?o={column}"' in admin_client.get(FILES, {"o": f"-{column}"}).text
+
+
+def test_files_and_uploads_are_found_by_their_tenant(admin_client, sandbox, tenant, add, offer, other_tenant):
+    for name in ("vendas 1.csv", "estoque.csv"):
+        add(name)
+        offer(f"novo {name}", 5)
+    for name in ("vendas 7.csv", "padaria.png"):
+        sandbox.add_file(other_tenant.platform_id, name)
+    refreshing.refresh(other_tenant)
+
+    assert set(listed(admin_client, q="PADARIA")) == {"vendas 1.csv", "estoque.csv", "padaria.png"}
+    assert listed(admin_client, q="vendas 1042") == listed(admin_client, q="vendas 1") == ["vendas 1.csv"]
+    assert listed(admin_client, q="sao vendas") == ["vendas 7.csv"]
+    assert listed(admin_client, q="padaria", tenant=tenant.pk) == []
+    assert listed(admin_client, UPLOADS, q="padaria vendas") == ["novo vendas 1.csv"]
+    assert listed(admin_client, UPLOADS, q="joao") == listed(admin_client, UPLOADS, tenant=other_tenant.pk) == []
+
+    choices = admin_client.get(url("tenant_choices"), {"q": "csv", "tenant_name": "joão"}).text
+    assert f'href="?q=csv&amp;tenant={other_tenant.pk}"' in choices and "Padaria" not in choices
+
+
+def test_a_tenants_page_queues_nothing_until_its_script_asks(admin_client, tenant):
+    address = f"{url('refresh', tenant.pk)}?if_stale"
+    assert address in admin_client.get(tenant.get_absolute_url()).text
+    assert not Job.objects.active().exists()
+    for _ in range(2):
+        admin_client.post(address)
+        drain()
+    assert Job.objects.filter(kind=refreshing.REFRESH.name).count() == 1
 
 
 def test_opening_a_stale_list_refreshes_it_once(admin_client, sandbox, tenant, add):
@@ -96,6 +154,76 @@ def test_a_lifetime_out_of_range_is_refused_rather_than_clamped(admin_client, sa
     assert sandbox.calls("POST /tenant/files/:id/sign") == []
 
 
+def test_a_hidden_length_cannot_block_the_link_form(admin_client, add):
+    address = url("sign", add("a.csv").pk)
+    assert 'type="number"' not in admin_client.get(address).text
+    assert "Enter a whole number" in admin_client.post(address, {"lifetime": 0, "amount": "1.5", "unit": 60}).text
+    admin_client.post(address, {"lifetime": 900, "amount": "1.5", "unit": "x"})
+    link = Link.objects.get()
+    assert round((link.expires_at - link.issued_at).total_seconds()) == 900
+
+
+def test_the_page_of_a_deleted_file_or_an_expired_link_says_so(admin_client, add, operator, clock):
+    file = add("a.csv")
+    link = url("link", sharing.sign(file, 60, "Ana", operator).pk)
+    assert "Ana" in admin_client.get(url("tenant_links", file.tenant_id)).text
+    clock.advance(61)
+    assert "Ana" not in admin_client.get(url("tenant_links", file.tenant_id)).text
+    deleting.request([reload(file)], operator)
+    drain()
+    for address, words in ((link, "This link no longer works"), (file.get_absolute_url(), "no longer exists")):
+        opened, refreshed = admin_client.get(address), admin_client.get(address, headers={"HX-Request": "true"})
+        assert (opened.status_code, refreshed.status_code) == (404, 200)
+        assert words in opened.text and words in refreshed.text
+
+
+def test_every_list_shows_a_change_of_visibility(admin_client, tenant, add, operator):
+    file = add("a.csv")
+    pages = [FILES, files_url(tenant.pk), EXPOSURE, tenant.get_absolute_url(), file.get_absolute_url()]
+    sharing.request_visibility(file, True, operator)
+    assert all("Becoming public" in admin_client.get(address).text for address in pages)
+    drain()
+    for text in (admin_client.get(address).text for address in pages):
+        assert "Becoming" not in text and '<span class="badge warn">Public</span>' in text
+
+
+def test_a_replaced_file_shows_its_new_date(admin_client, add, spooled, clock):
+    file = add("a.csv")
+    clock.advance(3 * 86400)
+    spooled("a.csv", b"new", Choice.REPLACE)
+    drain()
+    admin_client.force_login(User.objects.get())
+    for address in (FILES, file.get_absolute_url()):
+        assert moment(reload(file).replaced_at) in admin_client.get(address).text
+
+
+def test_records_that_cannot_be_read_are_shown(admin_client, sandbox, tenant, add):
+    odd = add("odd.csv")
+    sandbox.add_file(tenant.platform_id, "no-id.csv")
+    sandbox.fault("GET /tenant/files", "edit", edits={"data.rows.0.id": None, "data.rows.1.public": "?"}, times=9)
+    refreshing.refresh(tenant)
+    for address in (files_url(tenant.pk), EXPOSURE):
+        text = admin_client.get(address).text
+        assert "1 more file whose record" in text and "no-id.csv" in text and "May be public" in text
+    assert "latest answer: Visibility." in admin_client.get(odd.get_absolute_url()).text
+
+
+def test_visibility_is_not_changed_while_it_cannot_be_read(sandbox, add, operator):
+    sharing.request_visibility(add("a.csv"), False, operator)
+    sandbox.fault("GET /tenant/files/:id", "edit", edits={"data.public": None})
+    drain()
+    assert sandbox.calls(PATCH) == []
+
+
+def test_an_origin_is_told_in_plain_words(admin_client, add, spooled):
+    spooled("ours.csv", b"x")
+    drain()
+    add("export.xlsx", origin="dw")
+    for name, words in (("ours.csv", "This portal"), ("export.xlsx", "Export or Cadastro")):
+        assert f"<dd>{words}</dd>" in admin_client.get(File.objects.get(name=name).get_absolute_url()).text
+        assert f"<td>{words}</td>" in admin_client.get(FILES).text
+
+
 def test_a_download_is_an_audited_post_with_a_short_link(admin_client, sandbox, add):
     file = add("a.csv")
     assert admin_client.get(url("download", file.pk)).status_code == 405
@@ -136,6 +264,40 @@ def test_a_bulk_delete_explains_each_refusal_and_survives_a_lost_answer(admin_cl
         ("a.csv", "admin"),
         ("b.csv", "admin"),
     ]
+
+
+def test_a_refused_deletion_is_explained_on_the_search_that_it_began_in(admin_client, add):
+    file, search = add("foto.png", origin="dw", referenced=True), f"{FILES}?q=foto&o=-1"
+    asked = admin_client.post(url("delete"), {"file": file.pk}, headers={"Referer": f"http://testserver{search}"})
+    back = admin_client.post(url("delete"), hidden_fields(asked)).url
+    drain()
+    assert back == search
+    assert "“foto.png” was not deleted. A Cadastro (writeback)" in admin_client.get(back).text
+
+
+@pytest.mark.parametrize("action", ["delete", "make_public"])
+def test_a_confirmation_asks_again_about_a_file_that_has_changed(admin_client, add, spooled, action):
+    file = add("a.csv")
+    address = f"{url(action)}?file={file.pk}" if action == "delete" else url(action, file.pk)
+    asked = admin_client.get(address)
+    spooled("a.csv", b"CONTENT", Choice.REPLACE)
+    drain()
+
+    asked_again = admin_client.post(address, hidden_fields(asked))
+    assert "changed after this page was shown" in asked_again.text
+    assert not Job.objects.active().exists()
+    admin_client.post(address, hidden_fields(asked_again))
+    drain()
+    assert not File.objects.filter(public=False).exists()
+
+
+def test_a_file_that_changed_while_its_job_waited_is_not_made_public(admin_client, sandbox, tenant, add, operator):
+    file = add("a.csv")
+    sharing.request_visibility(file, True, operator)
+    Files(tenant.api()).overwrite("a.csv", "text/csv", storage.Content(8, iter([b"salaries"])))
+    drain()
+    assert sandbox.calls(PATCH) == []
+    assert "it was left private" in admin_client.get(file.get_absolute_url()).text
 
 
 def test_a_deletion_that_fails_leaves_no_file_marked(admin_client, sandbox, add):
@@ -179,6 +341,7 @@ def test_a_viewer_sees_no_button_and_can_use_none(client, tenant, add, offer, op
 
     forbidden = [url(name, file.pk) for name in ("sign", "download", "make_public")] + [url("delete")]
     forbidden += [url("link", link.pk), url("offer", tenant.pk), url("cancel", upload.pk), url("tus", tenant.pk)]
+    forbidden += [url(name) for name in ("retry_all", "cancel_all", "report_page")]
     for address in forbidden:
         assert not any(address in answer.text for answer in answers)
         assert client.post(address).status_code == 403

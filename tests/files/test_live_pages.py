@@ -88,7 +88,8 @@ def test_a_page_never_stops_on_a_state_that_has_passed(admin_client, begin, page
 
         with connection.execute_wrapper(end_the_work):
             shown = admin_client.get(url).text
-        updating = bool(re.search(r"every \d", shown))
+        # A page with no work to follow refreshes less often, or not at all.
+        updating = bool(re.search(r'data-live="[12]"', shown))
         if next(queries) <= moment:
             assert updating
             return

@@ -2,9 +2,10 @@
 
 import { attach } from "./uploader.js";
 
+const DOWNLOAD_PAUSE = 2000;
+
 const byId = (id) => document.getElementById(id);
-const changed = () => document.body.dispatchEvent(new Event("files-changed"));
-const reloadList = () => htmx.ajax("GET", location.href, { source: "#live", target: "#live", select: "#live", swap: "outerHTML" });
+const changed = () => document.body.dispatchEvent(new Event("live:refresh", { bubbles: true }));
 const amount = (value, unit, digits = 0) =>
   value.toLocaleString(document.documentElement.lang, { style: "unit", unit, maximumFractionDigits: digits });
 
@@ -36,32 +37,31 @@ function showPace() {
   }
 }
 
-let stamp = byId("file-status")?.dataset.stamp;
 showPace();
+// This page was drawn before the one that it replaces could say that its uploads have stopped.
+if (document.querySelector(".legs")) changed();
 
-document.addEventListener("htmx:afterSwap", () => {
+document.addEventListener("live:refreshed", () => {
   findUploader();
   showPace();
-  const latest = byId("file-status")?.dataset.stamp;
-  if (latest !== stamp && byId("changelist")) reloadList();
-  stamp = latest;
 });
 
-document.body.addEventListener("files-changed", () => byId("file-status") || reloadList());
-
-document.addEventListener("htmx:configRequest", ({ detail }) => {
-  detail.headers["X-CSRFToken"] = document.body.dataset.csrf;
-});
+document.addEventListener("toggle", ({ target }) => target.id === "tenant-filter" && target.open && target.querySelector("input").focus(), true);
 
 document.addEventListener("change", ({ target }) => {
   if (target.id === "select-all") for (const box of document.querySelectorAll(".action-select")) box.checked = target.checked;
 });
 
+// Each download signs a link that cannot be revoked, so presses count as one until the download has had time to begin.
+let downloading = false;
+
 document.addEventListener("click", async ({ target }) => {
   const button = target.closest("[data-download]");
-  if (!button) return;
+  if (!button || downloading) return;
+  downloading = true;
   const options = { method: "POST", headers: { "X-CSRFToken": document.body.dataset.csrf } };
   const { secret, error } = await fetch(button.dataset.download, options).then((r) => r.json()).catch(() => ({}));
+  setTimeout(() => (downloading = false), DOWNLOAD_PAUSE);
   const problem = byId("download-problem");
   problem.hidden = Boolean(secret);
   problem.textContent = error || problem.dataset.text;

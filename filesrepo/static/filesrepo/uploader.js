@@ -1,73 +1,110 @@
-// The drop zone: offers files to the portal, asks about names in use, and sends what was admitted.
+// The drop zone: offers files to the portal, and sends what was admitted. The server draws how far they have come.
 
-import { passing, readable, request, send, sleep } from "./tus.js";
+import { attachQuestions } from "./questions.js";
+import { askedWait, passing, readable, request, send, sleep } from "./tus.js";
 
 // Browsers allow six connections to a host, and the page needs some for itself.
 const AT_ONCE = 4;
 const PER_OFFER = 500;
 // Small files travel together: a request for each would cost more than its bytes.
 const BUNDLE = { files: 25, bytes: 1 << 20 };
+const REPORT_EVERY = 4000;
+const NAMES_SHOWN = 5;
+
+const randomKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16)).join("");
+const sentence = (answer) => (answer.getResponseHeader("Content-Type")?.startsWith("text/plain") && answer.responseText) || "";
 
 export function attach(box, changed) {
   const words = box.dataset;
-  const [status, refusals, questions] = ["status", "refusals", "questions"].map((id) => box.querySelector(`#upload-${id}`));
+  const [status, refusalList] = ["status", "refusals"].map((id) => box.querySelector(`#upload-${id}`));
+  const questions = attachQuestions(box.querySelector("#upload-questions"), offer);
+  const page = randomKey();
   const queue = [];
-  const taken = new Set();
-  const asked = new Map();
-  let [senders, checking, done, total, trouble] = [0, 0, 0, 0, ""];
+  // The ids of the uploads that are queued here or being sent.
+  const held = new Set();
+  // Whatever is being tried again -> why.
+  const troubles = new Map();
+  // A reason -> the names of the files that it stopped.
+  const refusals = new Map();
+  let [senders, checking, reportedAt, drop] = [0, 0, 0, ""];
 
-  function report(problem = trouble) {
-    trouble = problem;
-    if (!senders) done = total = 0;
-    status.hidden = !senders && !checking;
-    status.className = `notice ${trouble ? "warn" : "busy"}`;
-    status.textContent = trouble || (senders ? words.sending.replace("{done}", done).replace("{total}", total) : words.checking);
+  const busy = () => senders || checking || questions.anyOpen();
+
+  function showStatus(source, trouble) {
+    if (trouble) troubles.set(source, trouble);
+    else troubles.delete(source);
+    const [first] = troubles.values();
+    const text = first ?? (checking ? words.checking : "");
+    status.hidden = !text;
+    status.className = `notice ${first ? "warn" : "busy"}`;
+    if (status.textContent !== text) status.textContent = text;
   }
 
-  function refuse(name, why) {
-    refusals.hidden = false;
-    refusals.append(Object.assign(document.createElement("li"), { className: "error", textContent: name ? `${name}: ${why}` : why }));
+  function refuse(names, why) {
+    refusals.set(why, [...(refusals.get(why) ?? []), ...names]);
+    showRefusals();
   }
 
-  const sentence = (answer) => (answer.getResponseHeader("Content-Type")?.startsWith("text/plain") && answer.responseText) || "";
+  function showRefusals() {
+    refusalList.hidden = !refusals.size;
+    refusalList.replaceChildren(...[...refusals].map(([why, names]) => {
+      const more = names.length > NAMES_SHOWN ? ` ${words.more.replace("{count}", names.length - NAMES_SHOWN)}` : "";
+      const textContent = `${names.slice(0, NAMES_SHOWN).join(", ")}${more}: ${why}`;
+      return Object.assign(document.createElement("li"), { className: "error", textContent });
+    }));
+  }
+
+  // Only a redirect to the sign-in page answers these requests with a page and a 200.
+  const whyRefused = (answer) =>
+    sentence(answer) || { 200: words.signedOut, 401: words.signedOut, 403: words.forbidden, 404: words.gone }[answer.status] || words.refused;
+  const whyWaiting = (answer) => sentence(answer) || words.offline;
+
+  // Tells the portal which uploads this page holds, or with null that it is being left.
+  function report(ids = [...held]) {
+    reportedAt = performance.now();
+    const headers = { "X-CSRFToken": document.body.dataset.csrf, "Content-Type": "application/json" };
+    const options = { method: "POST", headers, body: JSON.stringify({ page, held: ids }), keepalive: !ids, redirect: "manual" };
+    return fetch(words.report, { ...options, signal: AbortSignal.timeout(REPORT_EVERY) }).catch(() => {});
+  }
+
+  // Progress calls this too, since a hidden tab's timers run only once a minute.
+  const keepReporting = () => held.size && performance.now() - reportedAt > REPORT_EVERY && report();
 
   async function verdictsOn(items) {
     const files = items.map(({ file, choice, target }) => (
-      { name: file.name.toWellFormed(), size: file.size, mime: file.type, version: String(file.lastModified), choice, target }
+      { name: file.name.toWellFormed(), size: file.size, mime: file.type, version: String(file.lastModified), choice, target, drop }
     ));
     for (;;) {
       const answer = await request("POST", words.offer, { "Content-Type": "application/json" }, JSON.stringify({ files }));
-      if (answer.getResponseHeader("Content-Type") === "application/json") return JSON.parse(answer.responseText).files;
+      showStatus(items, passing(answer) && whyWaiting(answer));
+      if (answer.status === 200 && answer.getResponseHeader("Content-Type") === "application/json") return JSON.parse(answer.responseText).files;
       if (!passing(answer)) {
-        refuse("", sentence(answer) || words.refused);
+        refuse(files.map(({ name }) => name), whyRefused(answer));
         return [];
       }
-      report(sentence(answer) || words.offline);
-      await sleep(Number(answer.getResponseHeader("Retry-After")) || 2);
+      await sleep(askedWait(answer) || 2);
     }
   }
 
   async function offer(items) {
     checking++;
-    report();
+    showStatus();
     for (let start = 0; start < items.length; start += PER_OFFER) {
       const some = items.slice(start, start + PER_OFFER);
       for (const [index, verdict] of (await verdictsOn(some)).entries()) {
         const { file } = some[index];
-        if (verdict.refusal) refuse(file.name, verdict.refusal);
-        else if (!verdict.url) ask(file, verdict);
-        else if (!taken.has(verdict.url)) {
-          taken.add(verdict.url);
+        if (verdict.refusal) refuse([file.name], verdict.refusal);
+        else if (!verdict.url) questions.ask(some[index], verdict);
+        else if (!held.has(verdict.id)) {
+          held.add(verdict.id);
           queue.push({ file, ...verdict });
-          total++;
         }
       }
       while (senders < AT_ONCE && queue.length) sendQueued();
-      report("");
-      changed();
+      report().then(changed);
     }
     checking--;
-    report();
+    showStatus();
   }
 
   function takeBundle() {
@@ -82,7 +119,14 @@ export function attach(box, changed) {
   async function sendBundle(items) {
     const url = `${words.bundle}?uploads=${items.map(({ id }) => id)}`;
     const body = new Blob(items.map(({ file }) => file));
-    return (await request("POST", url, { "Content-Type": "application/octet-stream" }, body)).status === 204;
+    return (await request("POST", url, { "Content-Type": "application/octet-stream" }, body, keepReporting)).status === 204;
+  }
+
+  async function sendOne(file, url, offset) {
+    const onTrouble = (answer) => showStatus(url, answer && whyWaiting(answer));
+    const refusal = await send(file, url, offset, { onTrouble, onProgress: keepReporting });
+    showStatus(url);
+    if (refusal) refuse([file.name], (await readable(file)) ? whyRefused(refusal) : words.unreadable);
   }
 
   async function sendQueued() {
@@ -91,54 +135,20 @@ export function attach(box, changed) {
       const items = takeBundle();
       const bundled = items.length > 1;
       if (!bundled || !(await sendBundle(items))) {
-        for (const { file, url, offset } of items) {
-          const refusal = await send(file, url, bundled ? null : offset, (offline) => report(offline ? words.offline : ""));
-          if (refusal) refuse(file.name, (await readable(file)) ? sentence(refusal) || words.refused : words.unreadable);
-        }
+        for (const { file, url, offset } of items) await sendOne(file, url, bundled ? null : offset);
       }
-      for (const { url } of items) taken.delete(url);
-      done += items.length;
-      report("");
+      for (const { id } of items) held.delete(id);
     }
-    if (!--senders) changed();
-    report();
+    if (!--senders) report().then(changed);
   }
-
-  function ask(file, { existing, offered, target, warnings }) {
-    const row = box.querySelector("template").content.firstElementChild.cloneNode(true);
-    row.querySelector("strong").textContent = file.name;
-    row.querySelector("[data-existing]").textContent = existing;
-    row.querySelector("[data-offered]").textContent = offered;
-    row.querySelector(".help").hidden = !existing;
-    row.querySelector("[data-warnings]").textContent = warnings.join(" ");
-    if (!target) row.querySelector("[data-choice=replace]").remove();
-    asked.set(row, { file, target });
-    questions.querySelector(".items").append(row);
-    showQuestions();
-  }
-
-  function showQuestions() {
-    questions.hidden = !asked.size;
-    questions.querySelector("[data-all]").hidden = asked.size < 2;
-  }
-
-  questions.addEventListener("click", ({ target }) => {
-    const { choice } = target.dataset;
-    if (!choice) return;
-    const only = target.closest("[data-question]");
-    const rows = (only ? [only] : [...asked.keys()]).filter((row) => row.querySelector(`[data-choice=${choice}]`));
-    if (choice !== "skip") offer(rows.map((row) => ({ ...asked.get(row), choice })));
-    for (const row of rows) {
-      asked.delete(row);
-      row.remove();
-    }
-    showQuestions();
-  });
 
   async function take(files, folders = []) {
-    refusals.replaceChildren();
-    refusals.hidden = true;
-    for (const name of folders) refuse(name, words.unreadable);
+    // Files that are chosen before a drop has finished belong to it.
+    if (!busy()) drop = document.getElementById("drop")?.dataset.unfinished || randomKey();
+    questions.clearAnswered();
+    refusals.clear();
+    showRefusals();
+    if (folders.length) refuse(folders, words.unreadable);
     await offer(files.filter((file) => !folders.includes(file.name)).map((file) => ({ file })));
   }
 
@@ -160,5 +170,7 @@ export function attach(box, changed) {
     });
   }
 
-  addEventListener("beforeunload", (event) => senders && event.preventDefault());
+  setInterval(keepReporting, 1000);
+  addEventListener("beforeunload", (event) => busy() && event.preventDefault());
+  addEventListener("pagehide", () => held.size && report(null));
 }
