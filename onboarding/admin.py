@@ -7,7 +7,8 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 
 from onboarding import sync
-from onboarding.models import Agent, Attention, Template, TemplateVariable, Tenant
+from onboarding.models import Agent, Attention, State, Template, TemplateVariable, Tenant
+from onboarding.models.tenant import TenantQuerySet
 from onboarding.orders import Pick
 from onboarding.views.tenant import show
 from portal.audit import trail
@@ -17,6 +18,7 @@ from portal.ui.tags import badge, moment
 
 TEMPLATE_SAVED = trail.action("template.saved", _("Saved a template"))
 TEMPLATE_DELETED = trail.action("template.deleted", _("Deleted a template"))
+MAX_TENANTS_NAMED = 20
 
 for position, label, model, icon in [
     (10, _("Tenants"), "tenant", "building"),
@@ -28,7 +30,7 @@ for position, label, model, icon in [
 
 
 class DriftFilter(admin.SimpleListFilter):
-    title = _("drift")
+    title = _("platform")
     parameter_name = "drift"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
@@ -38,33 +40,51 @@ class DriftFilter(admin.SimpleListFilter):
         return queryset.exclude(drift={}) if self.value() else queryset
 
 
+class NeedsFilter(admin.SimpleListFilter):
+    title = _("needs")
+    parameter_name = "attention__exact"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return list(Attention.choices)
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> QuerySet[Tenant]:
+        section = self.value()
+        tenants: TenantQuerySet = queryset
+        if section in Attention.values:
+            return tenants.in_section(Attention(section))
+        return tenants if section is None else tenants.filter(attention=section)
+
+
 @admin.register(Tenant)
 class TenantAdmin(MirrorAdmin[Tenant]):
-    list_display = ["name", "status", "external_id", "needs", "template_name", "owner", "requested"]
-    list_filter = ["state", "attention", DriftFilter]
-    sortable_by = ["name", "external_id"]
+    list_display = ["name", "status", "external_id", "needs", "template_name", "owner_name", "requested"]
+    list_filter = ["state", NeedsFilter, DriftFilter]
     search_fields = ["search_text"]
-    allowed_lookups = ("agent__id__exact",)
+    allowed_lookups = ("agent__id__exact", "template__id__exact")
     empty_title = _("No tenants yet")
     empty_text = _("Onboard your first customer, or sync to adopt the tenants that the platform already has.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
         return super().get_queryset(request).select_related("template", "owner").defer("token", "found")
 
-    @admin.display(description=_("state"))
+    @admin.display(description=_("state"), ordering="state")
     def status(self, tenant: Tenant) -> str:
         state = badge(tenant.get_state_display(), tenant.tone)
-        return state + badge(_("Drift"), "warn") if tenant.drift else state
+        return state + badge(_("Changed on the platform"), "warn") if tenant.drift else state
 
-    @admin.display(description=_("needs"))
+    @admin.display(description=_("needs"), ordering="attention")
     def needs(self, tenant: Tenant) -> str:
-        return tenant.get_attention_display()
+        return tenant.needs_display
 
-    @admin.display(description=_("template"))
+    @admin.display(description=_("template"), ordering="template__name")
     def template_name(self, tenant: Tenant) -> str:
         return "" if tenant.adopted and not tenant.template else str(Pick.asked_for(tenant))
 
-    @admin.display(description=_("requested"))
+    @admin.display(description=_("owner"), ordering="owner__username")
+    def owner_name(self, tenant: Tenant) -> str:
+        return str(tenant.owner or "")
+
+    @admin.display(description=_("requested"), ordering="requested_at")
     def requested(self, tenant: Tenant) -> str:
         return moment(tenant.requested_at)
 
@@ -77,20 +97,41 @@ class TenantAdmin(MirrorAdmin[Tenant]):
         return show(request, tenant)
 
 
+class KindFilter(admin.SimpleListFilter):
+    """There is a dedicated agent for each tenant, so they are listed only when asked for or searched."""
+
+    title = _("kind")
+    parameter_name = "dedicated__exact"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("all", _("All")), ("0", _("Shared")), ("1", _("Dedicated"))]
+
+    def value(self) -> str | None:
+        return super().value() or ("all" if self.request.GET.get("q") else "0")
+
+    def choices(self, changelist: Any) -> Any:
+        return list(super().choices(changelist))[1:]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Agent]) -> QuerySet[Agent]:
+        return queryset if self.value() == "all" else queryset.filter(dedicated=self.value() == "1")
+
+
 @admin.register(Agent)
 class AgentAdmin(MirrorAdmin[Agent]):
     list_display = ["name", "kind", "installed"]
-    list_filter = ["dedicated"]
+    list_filter = [KindFilter]
     ordering = ["dedicated", "-pk"]
     search_fields = ["search_text"]
-    empty_title = _("No agents yet")
-    empty_text = _("Register a shared agent here. Dedicated agents appear as their tenants are created.")
+    empty_title = _("No shared agents yet")
+    empty_text = _(
+        "Register a shared agent here. Dedicated agents are made with their tenants: choose them under Kind."
+    )
 
-    @admin.display(description=_("kind"))
+    @admin.display(description=_("kind"), ordering="dedicated")
     def kind(self, agent: Agent) -> str:
         return badge(_("Dedicated")) if agent.dedicated else badge(_("Shared"), "info")
 
-    @admin.display(description=_("marked as installed"))
+    @admin.display(description=_("marked as installed"), ordering="installed_at")
     def installed(self, agent: Agent) -> str:
         return moment(agent.installed_at)
 
@@ -118,13 +159,22 @@ class TemplateAdmin(PortalAdmin[Template]):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Template]:
         return super().get_queryset(request).annotate(variable_count=Count("variables"))
 
-    @admin.display(description=_("variables"))
+    @admin.display(description=_("variables"), ordering="variable_count")
     def variable_count(self, template: Any) -> int:
         return int(template.variable_count)
 
     def save_model(self, request: HttpRequest, obj: Template, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
         trail.record(trail.Actor.of(request), TEMPLATE_SAVED, target=obj, template=Pick.of(obj).code)
+
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
+        users = Tenant.objects.filter(template=context["object"]).exclude(state=State.DISCARDED)
+        named = (
+            users.only("name").order_by("name")[:MAX_TENANTS_NAMED]
+            if request.user.has_perm("onboarding.view_tenant")
+            else []
+        )
+        return super().render_delete_form(request, context | {"tenants": list(named), "tenant_count": users.count()})
 
     def delete_model(self, request: HttpRequest, obj: Template) -> None:
         trail.record(trail.Actor.of(request), TEMPLATE_DELETED, target=obj)

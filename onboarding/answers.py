@@ -3,52 +3,64 @@
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import changes
+from onboarding import changes, identity
 from onboarding.models import Agent, State, TemplateVariable, Tenant
 from onboarding.models.catalogue import KEY, KEY_LENGTH
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Phrase, phrase
-from portal.core.text import is_token
-from portal.vault.keys import fingerprint
+from portal.vault.redaction import redact
 
 PROVISIONED = trail.action("tenant.provisioned", _("Provisioned a tenant"))
+# The fields that the platform calls otherwise than we do.
+PLATFORM_NAMES = {
+    "name": "nome",
+    "domain": "dominio",
+    "dedicated": "dedicado",
+    "step": "statusDetail.step",
+    "created_at": "criado_em",
+    "variables": "development_variables",
+    "empty_variables": "variaveisVazias",
+}
+
+
+def unreadable(record: horusbi.Tenant | horusbi.Outcome) -> list[Phrase]:
+    """A sentence that names the unreadable fields of an answer, if it had any."""
+    names = sorted(".".join(PLATFORM_NAMES.get(part, part) for part in path.split(".")) for path in record.unreadable)
+    text = _("Unreadable or masked in the platform's answer, and so ignored: %(fields)s.")
+    return [phrase(text, fields=", ".join(names))] if names else []
 
 
 def take_tenant(tenant: Tenant, theirs: horusbi.Tenant) -> None:
-    tenant.platform_id, tenant.platform_name = theirs.id, theirs.name[:255]
-    tenant.platform_domain = (theirs.domain or tenant.platform_domain)[:253]
-    take_status(tenant, theirs)
-    if theirs.token and is_token(theirs.token):
-        tenant.token = theirs.token
-
-
-def take_status(tenant: Tenant, answer: horusbi.Tenant | horusbi.Outcome) -> None:
-    tenant.platform_status = (answer.status or "")[:255]
-    tenant.failed_step = (answer.step or tenant.failed_step)[:255] if answer.failed else ""
-
-
-def take_agent(tenant: Tenant, theirs: horusbi.Agent | None) -> None:
-    if theirs is None:
+    """Copy a record of this tenant. One that contradicts a known id is only offered to a person."""
+    identity.offer_new_ids(tenant, theirs)
+    if not identity.is_same_tenant(tenant, theirs):
         return
-    same = not (theirs.id and tenant.platform_agent_id) or theirs.id == tenant.platform_agent_id
-    tenant.platform_agent_id = theirs.id or tenant.platform_agent_id
-    current = tenant.agent if same else None
-    known = Agent.objects.filter(token_fingerprint=fingerprint(theirs.token)).first() if theirs.token else None
-    if not theirs.dedicated:
-        # The token may be the echo of a shared agent's: it is never stored from here.
-        tenant.agent = known or current
-        return
-    agent = known or (current if current and current.dedicated else Agent(name=(theirs.name or tenant.name)[:300]))
-    if not agent.dedicated or (theirs.token and not known):
-        agent.dedicated, agent.token = True, theirs.token or agent.token
-        agent.save()
-    tenant.agent = agent
+    tenant.platform_id, tenant.platform_name = theirs.id, theirs.name or tenant.platform_name
+    tenant.platform_domain = theirs.domain or tenant.platform_domain
+    if theirs.status:
+        _take_status(tenant, theirs)
+    tenant.oddities = unreadable(theirs)
+    add_oddities(tenant, identity.take_token(tenant, theirs.token), identity.take_agent(tenant, theirs.agent))
+
+
+def add_oddities(tenant: Tenant, *oddities: Phrase | None) -> None:
+    for oddity in oddities:
+        if oddity and oddity not in tenant.oddities:
+            tenant.oddities.append(oddity)
+
+
+def _take_status(tenant: Tenant, answer: horusbi.Tenant | horusbi.Outcome) -> None:
+    tenant.platform_status = answer.status or ""
+    tenant.failed_step = redact(answer.step or tenant.failed_step)[:255] if answer.failed else ""
 
 
 def take_outcome(tenant: Tenant, outcome: horusbi.Outcome) -> None:
-    take_status(tenant, outcome)
-    take_agent(tenant, outcome.agent)
+    if not outcome.unclear:
+        _take_status(tenant, outcome)
+    if outcome.agent and outcome.agent.id and tenant.platform_id:
+        identity.offer_new_ids(tenant, horusbi.Tenant(id=tenant.platform_id, agent=outcome.agent))
+    add_oddities(tenant, *unreadable(outcome), identity.take_agent(tenant, outcome.agent))
     if outcome.empty_variables is not None and not outcome.failed:
         tenant.empty_variables = outcome.empty_variables
         _learn(tenant, outcome.empty_variables)
@@ -68,17 +80,14 @@ def apply_failed(tenant: Tenant) -> Phrase:
     return phrase(_("Applying the template failed; the platform did not say at which step."))
 
 
-def variables_in_doubt(tenant: Tenant, reported_empty: list[str] | None) -> bool:
-    """After a failed apply, only an answer that leaves none of our values empty shows that they survived."""
-    sent = set(tenant.variables.filter(empty=False).values_list("key", flat=True))
-    return bool(sent) and (reported_empty is None or tenant.edited_after_sending or bool(sent & set(reported_empty)))
-
-
 def put_in_use(tenant: Tenant, actor: trail.Actor, *, unconfirmed: bool) -> None:
+    """`unconfirmed` is about the variables, and counts only for a tenant that was not in use."""
+    if not tenant.in_use:
+        tenant.variables_unconfirmed = unconfirmed
     changes.set_state(tenant, State.ADOPTED if tenant.adopted else State.PROVISIONED)
     if tenant.adopted or tenant.provisioned_at:
         return
-    tenant.variables_unconfirmed, tenant.provisioned_at = unconfirmed, timezone.now()
+    tenant.provisioned_at = timezone.now()
     if tenant.agent is None and tenant.shared_agent and not tenant.edited_after_sending:
         tenant.agent = tenant.shared_agent
     elif tenant.agent is None and not tenant.shared_agent and tenant.template_ref.wire():
@@ -89,12 +98,12 @@ def put_in_use(tenant: Tenant, actor: trail.Actor, *, unconfirmed: bool) -> None
 
 def adopt(tenant: Tenant, theirs: horusbi.Tenant) -> None:
     """Make the row the mirror of a tenant that was not created here."""
-    tenant.adopted, tenant.name, tenant.requested_at = True, theirs.name[:255], theirs.created_at or timezone.now()
+    tenant.adopted, tenant.requested_at = True, theirs.created_at or timezone.now()
+    tenant.name = theirs.name or theirs.external_id or theirs.id
     tenant.template = tenant.shared_agent = tenant.found = None
     tenant.domain = tenant.platform_template = tenant.platform_group = tenant.mail_language = ""
     tenant.first_load = False
     take_tenant(tenant, theirs)
-    take_agent(tenant, theirs.agent)
     if theirs.failed:
         changes.set_state(tenant, State.INCOMPLETE, apply_failed(tenant), "apply")
     else:

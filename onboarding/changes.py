@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from onboarding import needs
 from onboarding.likeness import likeness
 from onboarding.models import Attention, Load, State, TemplateVariable, Tenant, Variable
-from onboarding.models.tenant import UNDECIDED
+from onboarding.models.needs import pack
 from portal.audit.trail import Actor
-from portal.core.phrases import Phrase, Refused
+from portal.core.phrases import Phrase, Refused, phrase
 from portal.core.text import fold
 from portal.jobs.kinds import KINDS
+from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
 from portal.vault.keys import fingerprint
 from portal.vault.models import Draft
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+# Kinds of job during which the first load must not start. `note_outcome` starts it when they end.
+BEFORE_A_LOAD = ("apply",)
 
 
 @contextmanager
@@ -56,8 +66,64 @@ def recording(run: Run) -> Iterator[Tenant]:
         yield tenant
 
 
+@contextmanager
+def as_shown(tenant: Tenant, version: str) -> Iterator[None]:
+    """A transaction that goes ahead only if the tenant is still as the person saw it."""
+    with transaction.atomic():
+        # Workers lock a job before its tenant, and a held job may be cancelled in here.
+        list(tenant.jobs().filter(held=True).select_for_update().only("pk"))
+        if Tenant.objects.select_for_update().only("updated_at").get(pk=tenant.pk).version != version:
+            raise Refused(
+                _("This tenant has changed since that page was shown, so nothing was done. Look again first.")
+            )
+        yield
+
+
+def take_back_note(run: Run, text: "StrOrPromise") -> None:
+    """Remove the timeline's last step if it announced a call that then did not leave."""
+    if run.job.timeline and run.job.timeline[-1]["what"] == phrase(text):
+        run.job.timeline.pop()
+
+
+def note_outcome(job: Job) -> None:
+    """A kind's `on_end`: keep the job's failure on its tenant, or clear the earlier one that it has mended."""
+    with editing(job.subject_id, by_worker=True) as tenant:
+        # A failure that has changed the tenant's state is told there.
+        if job.error and job.error != tenant.problem:
+            tenant.failures[job.kind] = job.error
+        elif job.state != Job.State.CANCELLED:
+            tenant.failures.pop(job.kind, None)
+
+
+def move_requests(tenants: QuerySet[Tenant], state: State, problem: Phrase | None = None, kind: str = "") -> int:
+    """Put requests into WAITING, STALLED or DISCARDED in one statement, and return how many.
+
+    Through `editing`, thousands would hold the lock for a minute.
+    """
+    model = Tenant(state=state, problem=problem, problem_kind=kind, attention_since=timezone.now())
+    derive(model)
+    columns = (
+        "state",
+        "problem",
+        "problem_kind",
+        "platform_message",
+        "failures",
+        "need_codes",
+        "attention",
+        "attention_since",
+    )
+    return tenants.update(updated_at=timezone.now(), **{name: getattr(model, name) for name in columns})
+
+
 def set_state(tenant: Tenant, state: State, problem: Phrase | None = None, kind: str = "", message: str = "") -> None:
     tenant.state, tenant.problem, tenant.problem_kind, tenant.platform_message = state, problem, kind, message
+
+
+def free_external_id(external_id: str | None, *, keeping: Tenant | None = None) -> None:
+    """Take an external_id from the discarded request that has it, so that another tenant can."""
+    if external_id:
+        discarded = Tenant.objects.filter(external_id=external_id, state=State.DISCARDED)
+        discarded.exclude(pk=keeping.pk if keeping else None).update(external_id=None)
 
 
 def erase_secrets(*tenants: Tenant) -> None:
@@ -73,26 +139,12 @@ def derive(tenant: Tenant) -> None:
         tenant.search_text += f" {fold(tenant.platform_name)}"
     tenant.likeness = likeness(tenant.platform_name or tenant.name, tenant.external_id)
     tenant.token_fingerprint = fingerprint(tenant.token) if tenant.token else None
-    if (attention := _attention(tenant)) != tenant.attention:
+    open_needs = needs.of(tenant)
+    tenant.need_codes = pack(open_needs)
+    running = tenant.under_way or tenant.load == Load.QUEUED
+    attention = Attention.RUNNING if running else open_needs[0].section if open_needs else ""
+    if attention != tenant.attention:
         tenant.attention, tenant.attention_since = attention, timezone.now()
-
-
-def _attention(tenant: Tenant) -> str:
-    if tenant.under_way or tenant.load == Load.QUEUED:
-        return Attention.RUNNING
-    if tenant.state in UNDECIDED:
-        return Attention.DECISION
-    if tenant.state == State.INCOMPLETE or tenant.lacks_agent:
-        return Attention.INCOMPLETE
-    if tenant.state != State.PROVISIONED:
-        return ""
-    if tenant.variables_unconfirmed or (tenant.missing_required and not tenant.empties_accepted):
-        return Attention.VARIABLES
-    if tenant.agent and tenant.agent.awaits_installation:
-        return Attention.AGENT
-    if tenant.empty_variables and not tenant.empties_accepted:
-        return Attention.VARIABLES
-    return "" if tenant.load in (Load.REQUESTED, Load.SCHEDULED) else Attention.LOAD
 
 
 def _missing_required(tenant: Tenant) -> list[str]:
@@ -108,11 +160,13 @@ def _missing_required(tenant: Tenant) -> list[str]:
 
 def _first_load_is_due(tenant: Tenant) -> bool:
     wanted = tenant.first_load and tenant.load == Load.NONE and not tenant.load_held
-    return bool(wanted and tenant.token and tenant.agent and not tenant.agent.awaits_installation)
+    ready = tenant.token and tenant.agent and not tenant.agent.awaits_installation
+    return bool(wanted and ready) and not tenant.jobs().active().filter(kind__in=BEFORE_A_LOAD).exists()
 
 
 def _tell_owner(tenant: Tenant) -> None:
-    needs_owner = tenant.attention not in ("", Attention.RUNNING, *tenant.told)
-    if needs_owner and settings.SEND_MAIL and tenant.mail_language and tenant.owner and tenant.owner.email:
-        tenant.told.append(tenant.attention)
+    untold = sorted({need.section for need in tenant.needs} - set(tenant.told))
+    reachable = settings.SEND_MAIL and tenant.mail_language and tenant.owner and tenant.owner.email
+    if untold and reachable and tenant.attention != Attention.RUNNING:
+        tenant.told += untold
         enqueue(KINDS["tell_owner"], tenant, Actor.system(tenant.owner))

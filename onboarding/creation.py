@@ -9,12 +9,13 @@ from django.conf import settings
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import answers
-from onboarding.changes import editing, recording, set_state
-from onboarding.models import State, Tenant
+from onboarding import answers, identity, rereading, status_words
+from onboarding.changes import editing, recording, set_state, take_back_note
+from onboarding.models import Load, State, Tenant
 from portal import horusbi
 from portal.core.phrases import Phrase, phrase
 from portal.horusbi import Cause
+from portal.jobs import consent
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.running import Run, Wait
@@ -31,6 +32,13 @@ REFUSALS = {
         "The product line is another client's or has no current version. Publish one, or choose another."
     ),
 }
+SENT = _("Sent the request to the platform.")
+ASKED_AGAIN = _("Asked again with the same external_id, which cannot create a second tenant.")
+REPAIRING = _("Applying the template once more.")
+LOAD_BEFORE_RESTORE = _(
+    "The tenant was created before the database was restored, so its first load may have run already. "
+    "Check in HorusETL before loading again."
+)
 
 
 def explain(refusal: horusbi.Refusal) -> Phrase:
@@ -41,30 +49,35 @@ def attempt(run: Run) -> None:
     if not (answer := _send(run)):
         return
     theirs, outcome, earlier_call = answer
+    listed = _read_evidence(run, theirs, outcome)
     with recording(run) as tenant:
-        if not (outcome.created or is_ours(tenant, theirs, outcome.created, sent_before=earlier_call is not None)):
-            return _existed_before(run, tenant, theirs, outcome)
-        if outcome.created:
-            tenant.edited_after_sending = False
-        elif earlier_call:
-            # That is the call whose apply may still be running.
-            tenant.last_sent_at = earlier_call
+        if not _claim(run, tenant, theirs, outcome, earlier_call):
+            return
         answers.take_tenant(tenant, theirs)
         answers.take_outcome(tenant, outcome)
         wait = _patience(tenant.repair_sent_at or tenant.last_sent_at)
-        repairable = theirs.failed and not tenant.repair_sent_at
+        # Another copy of the database may have made the one repair.
+        repairable = theirs.failed and not tenant.repair_sent_at and not _sent_elsewhere(tenant)
         if repairable:
             run.job.add_step(answers.apply_failed(tenant))
         elif theirs.failed:
             # While a repair is unanswered, "failed" may be left over from before it.
             if not (wait and run.job.progress.get("repairing")):
                 return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
-        elif outcome.created or theirs.done:
-            return _finish(run, tenant, outcome)
-        elif not wait:
-            return _finish(run, tenant, outcome, unknown_word=bool(theirs.status))
-        else:
+        elif outcome.created and not outcome.unclear:
+            status_words.note_created(theirs)
+            return _finish(run, tenant, outcome, listed)
+        elif status_words.means_done(theirs):
+            return _finish(run, tenant, outcome, listed)
+        elif wait:
             run.job.progress["repairing"] = False
+        elif theirs.status or outcome.unclear:
+            text = _(
+                "The tenant exists, but its status is “%(status)s”, which the portal does not know. Check it in HEC."
+            )
+            return _stop(run, tenant, State.STALLED, phrase(text, status=theirs.status or "?"), "status")
+        else:
+            return _finish(run, tenant, outcome, listed)
 
     if repairable:
         return _repair(run, tenant)
@@ -81,10 +94,8 @@ def _send(run: Run) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None] |
             tenant.last_sent_at = timezone.now()
         tenant.first_sent_at = tenant.first_sent_at or tenant.last_sent_at
         tenant.sent_names = sorted({*tenant.sent_names, tenant.name})
-        if before[0]:
-            run.note(_("Asked again with the same external_id, which cannot create a second tenant."))
-        else:
-            run.note(_("Sent the request to the platform."))
+        announcement = ASKED_AGAIN if before[0] else SENT
+        run.note(announcement)
         variables = [
             horusbi.Variable(key=row.key, value=row.value, description=row.description, is_secret=row.secret)
             for row in tenant.variables.all()
@@ -103,6 +114,8 @@ def _send(run: Run) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None] |
     except horusbi.NotSent:
         with recording(run) as tenant:
             tenant.first_sent_at, tenant.last_sent_at = before
+            tenant.state = State.CREATING if tenant.may_exist else State.QUEUED
+            take_back_note(run, announcement)
         raise
     except horusbi.Refusal as refusal:
         with recording(run) as tenant:
@@ -113,13 +126,61 @@ def _send(run: Run) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None] |
     return theirs, outcome, before[1]
 
 
+def _sent_elsewhere(tenant: Tenant) -> bool:
+    """Whether the request comes from a restored database, and so may have been sent without our knowing."""
+    return consent.lapsed(tenant.request_stamp) is not None
+
+
+def _read_evidence(run: Run, theirs: horusbi.Tenant, outcome: horusbi.Outcome) -> list[horusbi.Variable] | None:
+    """Read what a replay cannot show. Returns the listed variables, where a failed apply may have lost some."""
+    if outcome.created or theirs.failed:
+        return None
+    if status_words.awaits_confirmation(theirs):
+        status_words.confirm(platform.client().all())
+    tenant = Tenant.objects.get(pk=run.job.subject_id)
+    return rereading.listed_variables(tenant, theirs.id) if tenant.repair_sent_at or _sent_elsewhere(tenant) else None
+
+
+def _claim(
+    run: Run, tenant: Tenant, theirs: horusbi.Tenant, outcome: horusbi.Outcome, earlier_call: datetime | None
+) -> bool:
+    """Decide whether the answer is about this request's own tenant. If it is not, stop the job."""
+    if not identity.is_same_tenant(tenant, theirs):
+        identity.offer_new_ids(tenant, theirs)
+        text = _(
+            "The platform answered with id %(new)s for the tenant that it had given id %(known)s. Check it in HEC."
+        )
+        _stop(run, tenant, State.STALLED, phrase(text, new=theirs.id, known=tenant.platform_id), "identity")
+        return False
+    if outcome.created:
+        if Tenant.objects.filter(platform_id=theirs.id).exclude(pk=tenant.pk).exists():
+            raise horusbi.UnknownOutcome("the answer has another tenant's id")
+        # It is new, so nothing that was sent before, from here or elsewhere, had any effect.
+        tenant.edited_after_sending, tenant.request_stamp = False, consent.stamp()
+        return True
+    garbled = {"name", "created_at"} & set(theirs.unreadable)
+    if garbled and outcome.created is False and not (tenant.platform_id or run.job.progress.get("asked_twice")):
+        run.job.progress["asked_twice"] = True
+        raise horusbi.UnknownOutcome("unexpected shape: Tenant nome or criado_em")
+    if not is_ours(tenant, theirs, outcome.created, sent_before=earlier_call is not None):
+        _existed_before(run, tenant, theirs, outcome)
+        return False
+    # That is the call whose apply may still be running.
+    tenant.last_sent_at = earlier_call or tenant.last_sent_at
+    return True
+
+
 def is_ours(tenant: Tenant, theirs: horusbi.Tenant, created: bool | None, *, sent_before: bool) -> bool:
     if tenant.platform_id:
         return tenant.platform_id == theirs.id
-    # With no `created` in the answer, a creation time can stand in for it.
-    possible = sent_before or (created is None and theirs.created_at is not None)
-    older = tenant.first_sent_at is None or theirs.older_than(tenant.first_sent_at)
-    if not possible or older or theirs.name not in tenant.sent_names:
+    earliest = tenant.first_sent_at
+    if _sent_elsewhere(tenant):
+        sent_before, earliest = True, min(earliest or tenant.requested_at, tenant.requested_at)
+    # A creation time can stand in for `created`, or for a name that cannot be read.
+    timed = theirs.created_at is not None
+    possible = sent_before or (created is None and timed)
+    named_alike = theirs.name in tenant.sent_names if theirs.name else timed
+    if not (possible and named_alike) or earliest is None or theirs.older_than(earliest):
         return False
     return not Tenant.objects.filter(platform_id=theirs.id).exists()
 
@@ -138,6 +199,8 @@ def _stop(run: Run, tenant: Tenant, state: State, problem: Phrase, kind: str, me
 def _refused(run: Run, tenant: Tenant, refusal: horusbi.Refusal) -> None:
     if isinstance(refusal, horusbi.Unauthorized):
         _stop(run, tenant, State.STALLED, explain(refusal), "unauthorized")
+    elif isinstance(refusal, horusbi.Redirected):
+        _stop(run, tenant, State.STALLED, explain(refusal), "redirected")
     elif refusal.cause in REFUSALS:
         state = State.STALLED if tenant.platform_id else State.REFUSED
         _stop(run, tenant, state, explain(refusal), refusal.cause, refusal.message)
@@ -147,7 +210,9 @@ def _refused(run: Run, tenant: Tenant, refusal: horusbi.Refusal) -> None:
 
 
 def _existed_before(run: Run, tenant: Tenant, theirs: horusbi.Tenant, outcome: horusbi.Outcome) -> None:
-    if outcome.created is None and theirs.created_at is None and theirs.name in tenant.sent_names:
+    if theirs.created_at is None and (
+        not theirs.name or (outcome.created is None and theirs.name in tenant.sent_names)
+    ):
         text = _("The platform has “%(name)s” under this external_id, but did not say whether it has just created it.")
     else:
         text = _(
@@ -155,22 +220,23 @@ def _existed_before(run: Run, tenant: Tenant, theirs: horusbi.Tenant, outcome: h
         )
     tenant.found = theirs.model_copy(update={"agent": outcome.agent, "variables": None}).model_dump(mode="json")
     tenant.first_sent_at = tenant.last_sent_at = None
-    _stop(run, tenant, State.CONFLICT, phrase(text, name=theirs.name), "conflict")
+    _stop(run, tenant, State.CONFLICT, phrase(text, name=theirs.name or theirs.id), "conflict")
 
 
-def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, *, unknown_word: bool = False) -> None:
+def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, listed: list[horusbi.Variable] | None) -> None:
     repaired = tenant.repair_sent_at is not None
-    if unknown_word:
-        text = _("The tenant exists, but its status is “%(status)s”, which the portal does not know. Check it in HEC.")
-        _stop(run, tenant, State.STALLED, phrase(text, status=tenant.platform_status), "status")
-    elif tenant.edited_after_sending and not (repaired and _is_as_asked(tenant)):
+    if tenant.edited_after_sending and not (repaired and _is_as_asked(tenant)):
         text = _("An earlier attempt had already created this tenant, so your corrections are not confirmed.")
-        _stop(run, tenant, State.INCOMPLETE, phrase(text), "edited")
-    else:
-        unconfirmed = repaired and answers.variables_in_doubt(tenant, outcome.empty_variables)
-        answers.put_in_use(tenant, run.actor, unconfirmed=unconfirmed)
-        run.note(_("The tenant is provisioned."))
-        run.end()
+        return _stop(run, tenant, State.INCOMPLETE, phrase(text), "edited")
+    unconfirmed = repaired and rereading.variables_in_doubt(tenant, outcome.empty_variables, listed)
+    if not outcome.created and _sent_elsewhere(tenant):
+        unconfirmed = unconfirmed or rereading.variables_lost(tenant, outcome.empty_variables, listed)
+        # With a dedicated agent, it is a person who starts the load.
+        if tenant.first_load and tenant.shared_agent:
+            tenant.load, tenant.failures["load"] = Load.UNKNOWN, phrase(LOAD_BEFORE_RESTORE)
+    answers.put_in_use(tenant, run.actor, unconfirmed=unconfirmed)
+    run.note(_("The tenant is provisioned."))
+    run.end()
 
 
 def _is_as_asked(tenant: Tenant) -> bool:
@@ -182,19 +248,20 @@ def _is_as_asked(tenant: Tenant) -> bool:
 
 def _repair(run: Run, tenant: Tenant) -> None:
     """Apply the template once more. If the answer is lost, the next replay shows how it went."""
-    listed = None if tenant.token else platform.client().find(tenant.platform_id)
+    listed = None if tenant.token else platform.client().find(tenant.platform_id, tenant.external_id)
     with recording(run) as tenant:
-        tenant.token = tenant.token or (listed.token if listed else None)
+        answers.add_oddities(tenant, identity.take_token(tenant, listed.token if listed else None))
         if not tenant.token:
             return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
         tenant.repair_sent_at, run.job.progress["repairing"] = timezone.now(), True
-        run.note(_("Applying the template once more."))
+        run.note(REPAIRING)
 
     try:
         outcome = horusbi.apply_template(tenant.api(), tenant.template_ref)
     except horusbi.NotSent:
         with recording(run) as tenant:
             tenant.repair_sent_at = None
+            take_back_note(run, REPAIRING)
         raise
     except horusbi.UnknownOutcome as unknown:
         run.job.progress["repairing"] = not unknown.over
@@ -204,13 +271,14 @@ def _repair(run: Run, tenant: Tenant) -> None:
             _stop(run, tenant, State.INCOMPLETE, explain(refusal), "apply", refusal.message)
         return
 
+    variables = rereading.listed_variables(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
     with recording(run) as tenant:
         answers.take_outcome(tenant, outcome)
         run.job.progress["repairing"] = False
         if outcome.failed:
             return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
-        if outcome.agent:
-            return _finish(run, tenant, outcome)
+        if outcome.agent and not outcome.unclear:
+            return _finish(run, tenant, outcome, variables)
     raise Wait(phrase(_("The template was applied. Asking which agent the tenant has.")), 0)
 
 
@@ -218,7 +286,7 @@ def stall_if_unfinished(job: Job) -> None:
     """A job that gave up or crashed must not leave its tenant looking busy."""
     if Tenant.objects.filter(pk=job.subject_id, state__in=[State.QUEUED, State.CREATING]).exists():
         with editing(job.subject_id, by_worker=True) as tenant:
-            set_state(tenant, State.STALLED, job.error, "gave_up")
+            set_state(tenant, State.STALLED, job.error or phrase(_("Its creation was stopped.")), "gave_up")
 
 
 CREATE = Kind("create", _("Create the tenant"), Queue.TENANTS, attempt, stall_if_unfinished)

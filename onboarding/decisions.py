@@ -1,15 +1,18 @@
-"""What a person may do with a request that stopped short."""
+"""What a person may decide about a request that stopped short, a failure or a new id."""
 
+from django.db import transaction
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import answers, creation
-from onboarding.changes import deciding, erase_secrets, recording, set_state
+from onboarding import answers, creation, identity, rereading
+from onboarding.changes import deciding, editing, erase_secrets, free_external_id, note_outcome, recording, set_state
 from onboarding.models import State, Tenant
+from onboarding.models.needs import FAILED_JOBS
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused, phrase, require
 from portal.jobs.kinds import Kind, Queue
-from portal.jobs.queueing import enqueue
+from portal.jobs.queueing import cancel, enqueue
 from portal.jobs.running import Run
 from portal.upstream import platform
 
@@ -17,13 +20,15 @@ RETRIED = trail.action("tenant.retried", _("Retried a request"))
 DISCARDED = trail.action("tenant.discarded", _("Discarded a request"))
 ADOPTED = trail.action("tenant.adopted", _("Adopted a tenant"))
 ACCEPTED = trail.action("tenant.accepted", _("Accepted a tenant as it is"))
+ID_ACCEPTED = trail.action("tenant.id_accepted", _("Accepted a new id"))
+DISMISSED = trail.action("tenant.failure_dismissed", _("Dismissed a failure"))
 
 
 def retry(tenant: Tenant, actor: trail.Actor) -> None:
     with deciding(tenant) as tenant:
         require(tenant.state in (State.STALLED, State.REFUSED))
         set_state(tenant, State.QUEUED)
-        tenant.told = []
+        tenant.told, tenant.failures = [], {}
         trail.record(actor, RETRIED, tenant=tenant)
         enqueue(creation.CREATE, tenant, actor)
 
@@ -37,6 +42,7 @@ def adopt(tenant: Tenant, actor: trail.Actor) -> None:
                 _("The portal already has that tenant, as “%(name)s”. Discard this request."), name=holder.name
             )
         tenant.variables.all().delete()
+        tenant.failures = {}
         answers.adopt(tenant, theirs)
         trail.record(actor, ADOPTED, tenant=tenant, target=tenant.external_id)
 
@@ -45,11 +51,48 @@ def accept(tenant: Tenant, actor: trail.Actor) -> None:
     with deciding(tenant) as tenant:
         require(tenant.acceptable)
         trail.record(actor, ACCEPTED, tenant=tenant)
-        answers.put_in_use(tenant, actor, unconfirmed=answers.variables_in_doubt(tenant, None))
+        answers.put_in_use(tenant, actor, unconfirmed=rereading.variables_in_doubt(tenant))
 
 
+def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
+    """Follow the ids that the platform now gives, and forget the tokens that went with the old ones."""
+    with deciding(tenant) as tenant:
+        require(tenant.offered_ids)
+        offered, theirs = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
+        others = Tenant.objects.exclude(pk=tenant.pk)
+        free_external_id(offered.get("external_id"))
+        if holder := others.filter(Q(platform_id=theirs.id) | Q(external_id=offered.get("external_id", ""))).first():
+            raise Refused(
+                _("The portal already has that id, on “%(name)s”. Check both tenants in HEC."), name=holder.name
+            )
+        known = identity.known_ids(tenant)
+        target = ", ".join(f"{name}: {known[name]} → {new}" for name, new in offered.items())
+        trail.record(actor, ID_ACCEPTED, tenant=tenant, target=target)
+        if offered.keys() & {"id", "agent"}:
+            tenant.agent, tenant.platform_agent_id = None, ""
+        if "id" in offered:
+            tenant.platform_id, tenant.token = theirs.id, None
+            tenant.variables_unconfirmed = tenant.in_use and rereading.variables_in_doubt(tenant)
+        tenant.external_id = offered.get("external_id", tenant.external_id)
+        tenant.drift.pop("listed", None)
+        answers.take_tenant(tenant, theirs)
+        if theirs.failed and tenant.in_use:
+            set_state(tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
+
+
+def dismiss_failure(tenant: Tenant, actor: trail.Actor, kind: str) -> None:
+    """Take the failure of one kind of job off the tenant's needs."""
+    with editing(tenant.pk) as tenant:
+        require(tenant.failures.pop(kind, None))
+        trail.record(actor, DISMISSED, tenant=tenant, target=FAILED_JOBS[kind].value)
+
+
+@transaction.atomic
 def discard(tenant: Tenant, actor: trail.Actor) -> None:
-    """If a call may have reached the platform, a job looks there first."""
+    """Discard a request, even one that waits out an outage. If a call may have arrived, a job looks there first."""
+    if tenant.under_way:
+        for job in tenant.jobs().active().filter(held=True).select_for_update():
+            cancel(job)
     with deciding(tenant) as tenant:
         require(tenant.discardable)
         if tenant.may_exist:
@@ -66,10 +109,14 @@ def _discard(tenant: Tenant, actor: trail.Actor) -> None:
 
 
 def _discard_if_absent(run: Run) -> None:
-    listing = platform.client().all()
+    listing = platform.client().listing()
     with recording(run) as tenant:
-        candidates = (theirs for theirs in listing if theirs.external_id in (tenant.external_id, None))
+        candidates = (theirs for theirs in listing.tenants if theirs.external_id in (tenant.external_id, None))
         ours = next((each for each in candidates if creation.is_ours(tenant, each, False, sent_before=True)), None)
+        if ours is None and listing.skipped:
+            raise Refused(
+                _("Part of the platform's listing is unreadable, and this request's tenant may be in it. Try again.")
+            )
         if ours is None:
             run.note(_("The platform lists no tenant from this request, so it was discarded."))
             _discard(tenant, run.actor)
@@ -83,4 +130,4 @@ def _discard_if_absent(run: Run) -> None:
         run.end(problem)
 
 
-DISCARD = Kind("discard", _("Discard the request"), Queue.TENANTS, _discard_if_absent, max_setbacks=5)
+DISCARD = Kind("discard", _("Discard the request"), Queue.TENANTS, _discard_if_absent, note_outcome, max_setbacks=5)

@@ -3,11 +3,13 @@
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.changes import deciding, editing, recording
-from onboarding.models import Load, Tenant
+from onboarding import rereading
+from onboarding.changes import deciding, editing, note_outcome, recording
+from onboarding.models import Load, Need, Tenant
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Phrase, Refused, phrase, require
+from portal.jobs import consent
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -16,6 +18,7 @@ from portal.upstream import platform
 
 REQUESTED = trail.action("tenant.load_requested", _("Requested a load"))
 LEFT = trail.action("tenant.load_left", _("Left the first load to the schedule"))
+DATA_CONFIRMED = trail.action("tenant.data_confirmed", _("Confirmed that data arrived"))
 OFFLINE = _(
     "The platform answered AGENT_OFFLINE: the tenant's agent is not running. Install or start it, then load again."
 )
@@ -29,6 +32,8 @@ def doubts(tenant: Tenant) -> list[Phrase]:
         found.append(phrase(_("Required variables are empty: %(keys)s."), keys=", ".join(tenant.missing_required)))
     if tenant.variables_unconfirmed:
         found.append(phrase(_("It is not confirmed that the variables reached the tenant.")))
+    if Need.APPLY_FAILED in tenant.needs:
+        found.append(phrase(_("The last template may not have been applied.")))
     if tenant.agent and tenant.agent.awaits_installation and not tenant.adopted:
         found.append(phrase(_("The agent is not marked as installed, so the load may end with AGENT_OFFLINE.")))
     if tenant.load in (Load.REQUESTED, Load.UNKNOWN):
@@ -53,10 +58,20 @@ def leave_to_schedule(tenant: Tenant, actor: trail.Actor) -> None:
         trail.record(actor, LEFT, tenant=tenant)
 
 
+def confirm_data(tenant: Tenant, actor: trail.Actor) -> None:
+    with deciding(tenant) as tenant:
+        require(Need.CONFIRM_DATA in tenant.needs)
+        tenant.data_confirmed = True
+        trail.record(actor, DATA_CONFIRMED, tenant=tenant)
+
+
 def _load(run: Run) -> None:
     if run.job.progress.get("sent"):
         return _conclude(run, Load.UNKNOWN, phrase(UNKNOWN))
-    api = Tenant.objects.get(pk=run.job.subject_id).api()
+    tenant = Tenant.objects.get(pk=run.job.subject_id)
+    api, theirs = tenant.api(), rereading.after_waiting(run.job, tenant)
+    if theirs and theirs.failed:
+        raise Refused(_("No load was requested: while this waited, a template failed on the tenant. Check it in HEC."))
     with run.writing() as job:
         job.progress["sent"] = True
     try:
@@ -82,10 +97,13 @@ def _conclude(run: Run, load: Load, error: Phrase | None) -> None:
         run.end(error)
 
 
-def _never_left_queued(job: Job) -> None:
+def _record_end(job: Job) -> None:
+    """Keep the job's failure, and settle a load that the job left queued by giving up."""
+    note_outcome(job)
     if Tenant.objects.filter(pk=job.subject_id, load=Load.QUEUED).exists():
+        maybe_sent = job.progress.get("sent") or consent.lapsed(job.arguments.get("agreed_in", ""))
         with editing(job.subject_id, by_worker=True) as tenant:
-            tenant.load = Load.UNKNOWN if job.progress.get("sent") else Load.FAILED
+            tenant.load = Load.UNKNOWN if maybe_sent else Load.FAILED
 
 
-LOAD = Kind("load", _("Request a load"), Queue.TENANTS, _load, _never_left_queued, overwrites=True)
+LOAD = Kind("load", _("Request a load"), Queue.TENANTS, _load, _record_end, overwrites=True)

@@ -1,69 +1,149 @@
-"""The one thing that a tenant needs next: shown on its page, on the worklist and in the mail to its owner."""
+"""Puts a tenant's needs into words and buttons, for its page, the worklist and the mail to its owner."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from django.urls import reverse
-from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy as _
 
 from onboarding import loads
-from onboarding.models import Attention, Load, State, Tenant
+from onboarding.models import Attention, Need, State, Tenant
+from onboarding.models.needs import FAILED_JOBS
 from portal.core.phrases import say
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+ONBOARD, CHANGE_VARIABLES = "onboarding.onboard_tenant", "onboarding.change_variables"
+
+
+@dataclass(frozen=True)
+class Action:
+    label: "StrOrPromise"
+    url_name: str
+    permission: str = ONBOARD
+    posts: bool = False
+
+
+APPLY = Action(_("Apply a template"), "apply")
+LOAD_AGAIN = Action(_("Load again"), "load")
+LEAVE_LOAD = Action(_("Leave it to the schedule"), "leave_load", posts=True)
+FILL_IN = Action(_("Fill in the variables"), "read_variables", CHANGE_VARIABLES, posts=True)
+LEAVE_EMPTY = Action(_("Leave them empty"), "accept_variables", CHANGE_VARIABLES, posts=True)
+EDIT_AGAIN = Action(_("Change the variables"), "read_variables", CHANGE_VARIABLES, posts=True)
+# What meets each need, and what else a person may do about it.
+ACTIONS: dict[Need, tuple[Action, Action | None]] = {
+    Need.REFUSED: (Action(_("Correct and resend"), "correct"), None),
+    Need.CONFLICT: (Action(_("Adopt the existing tenant"), "adopt"), None),
+    Need.STALLED: (Action(_("Try again"), "retry", posts=True), None),
+    Need.NEW_ID: (Action(_("Review the new id"), "accept_new_id"), None),
+    Need.DISCARD_FAILED: (
+        Action(_("Discard the request"), "discard"),
+        Action(_("Dismiss"), "dismiss_discard", posts=True),
+    ),
+    Need.APPLY_FAILED: (APPLY, Action(_("Dismiss"), "dismiss_apply", posts=True)),
+    Need.CHANGE_FAILED: (EDIT_AGAIN, Action(_("Dismiss"), "dismiss_change_variables", CHANGE_VARIABLES, posts=True)),
+    Need.READ_FAILED: (EDIT_AGAIN, Action(_("Dismiss"), "dismiss_read_variables", CHANGE_VARIABLES, posts=True)),
+    Need.AGENT_OFFLINE: (LOAD_AGAIN, LEAVE_LOAD),
+    Need.LOAD_FAILED: (LOAD_AGAIN, LEAVE_LOAD),
+    Need.LOAD_UNKNOWN: (LOAD_AGAIN, LEAVE_LOAD),
+    Need.INCOMPLETE: (APPLY, None),
+    Need.NO_AGENT: (APPLY, None),
+    Need.NO_TOKEN: (Action(_("Enter the Tenant Token"), "enter_tenant_token"), None),
+    Need.NO_AGENT_TOKEN: (Action(_("Enter the agent's token"), "enter_agent_token"), None),
+    Need.VARIABLES_UNCONFIRMED: (
+        Action(_("Resend the variables"), "read_variables", CHANGE_VARIABLES, posts=True),
+        Action(_("I checked them in HEC"), "accept_variables", CHANGE_VARIABLES, posts=True),
+    ),
+    Need.VARIABLES_REQUIRED: (FILL_IN, LEAVE_EMPTY),
+    Need.INSTALL_AGENT: (Action(_("Hand over the agent"), "handover", "onboarding.view_tenant"), None),
+    Need.VARIABLES_EMPTY: (FILL_IN, LEAVE_EMPTY),
+    Need.FIRST_LOAD: (Action(_("Run the first load"), "load", posts=True), LEAVE_LOAD),
+    Need.CONFIRM_DATA: (Action(_("The data arrived"), "confirm_data", posts=True), LOAD_AGAIN),
+}
+TEXTS = {
+    Need.NEW_ID: _(
+        "The platform now gives another id for this tenant or its agent. Nothing changes until you accept it."
+    ),
+    Need.AGENT_OFFLINE: loads.OFFLINE,
+    Need.LOAD_FAILED: _("The load could not be started; the tenant's timeline says why."),
+    Need.LOAD_UNKNOWN: loads.UNKNOWN,
+    Need.NO_AGENT: _(
+        "The platform reported no agent. Without a default template none is applied, and no agent is made."
+    ),
+    Need.NO_TOKEN: _("The portal needs the Tenant Token to go on, and the platform did not send it. Copy it from HEC."),
+    Need.NO_AGENT_TOKEN: _("The platform did not send the agent's token. You can find it in HorusETL › Agentes."),
+    Need.VARIABLES_UNCONFIRMED: _(
+        "Nothing shows that the variables survived. The first load waits until you resend or confirm them."
+    ),
+    Need.INSTALL_AGENT: _("The dedicated agent must be installed on the customer's network before any data can load."),
+    Need.FIRST_LOAD: _("The tenant's tables stay empty until a load runs, now or at their first scheduled time."),
+    Need.CONFIRM_DATA: _(
+        "The platform accepted the load, but it can still end with AGENT_OFFLINE. Check in HorusETL that data arrived."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Button:
+    label: str
+    url: str
+    permission: str
+    posts: bool
 
 
 @dataclass(frozen=True)
 class Step:
+    need: Need
     text: str
-    label: str = ""
-    url: str = ""
-    permission: str = "onboarding.onboard_tenant"
-    posts: bool = False
+    button: Button
+    alternative: Button | None
+
+    @property
+    def label(self) -> str:
+        return self.button.label
+
+
+def steps(tenant: Tenant, section: Attention | None = None) -> list[Step]:
+    """One step for each need, or for each in one section of the worklist. It makes no query."""
+    found = []
+    for need in tenant.needs:
+        if section in (None, need.section):
+            action, alternative = ACTIONS[need]
+            found.append(
+                Step(need, _text(tenant, need), _button(tenant, action), alternative and _button(tenant, alternative))
+            )
+    return found
 
 
 def next_step(tenant: Tenant) -> Step | None:
-    def url(name: str) -> str:
-        return reverse(f"onboarding:{name}", args=[tenant.pk])
+    return next(iter(steps(tenant)), None)
 
-    problem = say(tenant.problem)
-    if tenant.state == State.REFUSED:
-        return Step(problem, _("Correct and resend"), url("correct"))
-    if tenant.state == State.CONFLICT:
-        return Step(problem, _("Adopt the existing tenant"), url("adopt"))
-    if tenant.state == State.STALLED:
-        return Step(problem, _("Try again"), url("retry"), posts=True)
-    if tenant.attention == Attention.RUNNING:
-        working = _("The platform is creating the tenant and applying its template, which can take a minute or two.")
-        texts = {State.QUEUED: _("Waiting for a worker."), State.CREATING: working}
-        return Step(texts.get(State(tenant.state), _("Requesting the load.")))
-    if tenant.attention in (Attention.INCOMPLETE, Attention.LOAD) and not tenant.token_fingerprint:
-        text = _("The portal needs the Tenant Token to go on, and the platform did not send it. Copy it from HEC.")
-        return Step(f"{problem} {text}".strip(), _("Enter the Tenant Token"), url("enter_tenant_token"))
-    if tenant.attention == Attention.INCOMPLETE:
-        no_agent = _(
-            "The platform reported no agent. Without a default template none is applied, and no agent is made."
-        )
-        return Step(problem or no_agent, _("Apply a template"), url("apply"))
-    if tenant.attention == Attention.VARIABLES:
-        label = _("Resend the variables") if tenant.variables_unconfirmed else _("Fill in the variables")
-        return Step(_about_variables(tenant), label, url("read_variables"), "onboarding.change_variables", posts=True)
-    if tenant.attention == Attention.AGENT:
-        text = _("The dedicated agent must be installed on the customer's network before any data can load.")
-        return Step(text, _("Hand over the agent"), url("handover"), "onboarding.view_tenant")
-    if tenant.attention == Attention.LOAD:
-        texts_by_load = {
-            Load.OFFLINE: str(loads.OFFLINE),
-            Load.UNKNOWN: str(loads.UNKNOWN),
-            Load.FAILED: _("The load could not be started; the tenant's timeline says why."),
+
+def progress_text(tenant: Tenant, *, held: bool = False) -> str:
+    """What is going on with a tenant that is listed under Running now."""
+    if held:
+        return str(_("Waiting for the platform"))
+    working = _("The platform is creating the tenant and applying its template, which can take a minute or two.")
+    texts = {State.QUEUED: _("Waiting for a worker."), State.CREATING: working}
+    return str(texts.get(State(tenant.state), _("Requesting the load.")))
+
+
+def _button(tenant: Tenant, action: Action) -> Button:
+    url = reverse(f"onboarding:{action.url_name}", args=[tenant.pk])
+    return Button(
+        str(action.label), f"{url}?shown={tenant.version}" if action.posts else url, action.permission, action.posts
+    )
+
+
+def _text(tenant: Tenant, need: Need) -> str:
+    if need == Need.VARIABLES_REQUIRED:
+        return _("The first load waits for these required variables: %(keys)s.") % {
+            "keys": ", ".join(tenant.missing_required)
         }
-        empty = _("The tenant's tables stay empty until a load runs, now or at their first scheduled time.")
-        return Step(texts_by_load.get(Load(tenant.load), empty), _("Run the first load"), url("load"), posts=True)
-    return None
-
-
-def _about_variables(tenant: Tenant) -> str:
-    if tenant.variables_unconfirmed:
-        return _("Nothing shows that the variables survived. The first load waits until you resend or confirm them.")
-    if tenant.missing_required:
-        text, keys = _("The first load waits for these required variables: %(keys)s."), tenant.missing_required
-    else:
-        text, keys = _("The template left these variables empty: %(keys)s."), tenant.empty_variables or []
-    return text % {"keys": ", ".join(keys)}
+    if need == Need.VARIABLES_EMPTY:
+        return _("The template left these variables empty: %(keys)s.") % {"keys": ", ".join(tenant.optional_empty)}
+    if need.section == Attention.FAILED:
+        kind = next((kind for kind, failure in FAILED_JOBS.items() if failure == need), loads.LOAD.name)
+        return say(tenant.failures.get(kind)) or str(TEXTS[need])
+    return str(TEXTS.get(need) or say(tenant.problem))

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Self
 
 from django.db import IntegrityError, transaction
@@ -13,6 +14,8 @@ from onboarding.models import Agent, State, Template, Tenant, Variable
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused
+from portal.core.text import fold
+from portal.jobs import consent
 from portal.jobs.queueing import enqueue
 
 REQUESTED = trail.action("tenant.requested", _("Requested a tenant"))
@@ -69,9 +72,13 @@ class Order:
     domain: str = ""
     variables: list[Value] = field(default_factory=list)
     first_load: bool = False
+    # For an order that is stored some time after it was given: when, and the `consent.stamp()` taken then.
+    requested_at: datetime | None = None
+    stamp: str | None = None
 
     def fill(self, tenant: Tenant, actor: trail.Actor) -> Tenant:
         """Write the order onto a new or corrected request, without saving it."""
+        tenant.request_stamp = consent.stamp() if self.stamp is None else self.stamp
         tenant.name, tenant.external_id, tenant.domain = self.name, self.external_id, self.domain
         tenant.template, tenant.shared_agent, tenant.first_load = (
             self.template.entry,
@@ -79,9 +86,9 @@ class Order:
             self.first_load,
         )
         tenant.platform_template, tenant.platform_group = self.template.ref.template_id, self.template.ref.group_id
-        tenant.owner, tenant.requested_at = actor.user, timezone.now()
+        tenant.owner, tenant.requested_at = actor.user, self.requested_at or timezone.now()
         tenant.edited_after_sending = tenant.may_exist
-        tenant.found, tenant.told = None, []
+        tenant.found, tenant.told, tenant.failures = None, [], {}
         changes.set_state(tenant, State.QUEUED)
         return tenant
 
@@ -100,13 +107,15 @@ def place(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None)
 
 def store(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None, waiting: bool = False) -> Tenant:
     """Store the request alone. `waiting` is for a row that its batch will release."""
-    discarded = Tenant.objects.filter(external_id=order.external_id, state=State.DISCARDED)
     try:
         with transaction.atomic():
-            if correcting:
-                discarded.exclude(pk=correcting.pk).update(external_id=None)
-            # A new request starts as a blank discarded one, so that all three cases are filled in alike.
-            row = correcting or discarded.first() or Tenant.objects.create(state=State.DISCARDED)
+            # A discarded request keeps its history. Only the same customer's is taken up again.
+            discarded = Tenant.objects.filter(pk=correcting.pk, state=State.DISCARDED).first() if correcting else None
+            if discarded and fold(discarded.name) != fold(order.name):
+                correcting = None
+            changes.free_external_id(order.external_id, keeping=correcting)
+            # A new request starts as a blank discarded one, so that both cases are filled in alike.
+            row = correcting or Tenant.objects.create(state=State.DISCARDED)
             with changes.deciding(row) as tenant:
                 if not (tenant.correctable or tenant.state == State.DISCARDED):
                     raise Refused(_("This request has moved on and can no longer be corrected. Open it to see."))

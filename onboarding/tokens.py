@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import editing
 from onboarding.models import Agent, Load, Tenant
+from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused, require
 from portal.vault.keys import fingerprint
@@ -18,7 +19,15 @@ TENANT_TOKEN_ENTERED = trail.action("tenant.token_entered", _("Entered a Tenant 
 TENANT_TOKEN_REVEALED = trail.action("tenant.token_revealed", _("Revealed a Tenant Token"), exposes=True)
 
 
-def refuse_known_agent_token(token: str, agent: Agent | None) -> None:
+def check_agent_token(token: str, agent: Agent | None) -> None:
+    """No call can try an agent's token, and the one that it replaces is lost, so refuse whatever cannot be right."""
+    stored = agent.token if agent else None
+    if not horusbi.is_whole_token(token) or len(token) < len(stored or "") / 2:
+        raise Refused(
+            _("This is too short or partly hidden, so it is not a whole token. Copy it again from HorusETL › Agentes.")
+        )
+    if tenant := Tenant.objects.filter(token_fingerprint=fingerprint(token)).first():
+        raise Refused(_("This is the Tenant Token of “%(name)s”. Copy the right one."), name=tenant.name)
     holder = Agent.objects.filter(token_fingerprint=fingerprint(token)).first()
     if holder and holder != agent:
         raise Refused(_("This is the token of the agent “%(name)s”. Copy the right one."), name=holder.name)
@@ -34,7 +43,7 @@ def refuse_known_tenant_token(token: str, tenant: Tenant) -> None:
 def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -> Agent:
     """A blank token leaves the stored one."""
     if token:
-        refuse_known_agent_token(token, agent)
+        check_agent_token(token, agent)
     agent.name, agent.token = name, token or agent.token
     agent.save()
     trail.record(actor, AGENT_SAVED, target=name, new_token=bool(token))
@@ -44,7 +53,7 @@ def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -
 def enter_agent_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
     with editing(tenant.pk) as tenant:
         require(tenant.on_platform and (tenant.agent is None or tenant.agent.dedicated))
-        refuse_known_agent_token(token, tenant.agent)
+        check_agent_token(token, tenant.agent)
         agent = tenant.agent or Agent(name=tenant.name, dedicated=True)
         agent.token = token
         agent.save()

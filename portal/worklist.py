@@ -3,43 +3,65 @@
 import statistics
 from typing import Any
 
+from django.db.models import Count, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext as _
 
+from filesrepo.overview import stopped_uploads
 from onboarding.models import Attention, Tenant
-from onboarding.next_step import next_step
+from onboarding.models.needs import unpack
+from onboarding.next_step import progress_text, steps
+from portal.upstream import outages
 
 ROWS_PER_SECTION = 6
 COUNT_CAP = 999
 CHART_BARS = 30
-TONES = {
-    Attention.DECISION: "bad",
-    Attention.INCOMPLETE: "warn",
-    Attention.VARIABLES: "warn",
-    Attention.RUNNING: "busy",
-}
+# Their tiles are shown only while they count something.
+RARE = (Attention.FAILED, Attention.TOKEN)
 
 
 def show(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {"title": _("Worklist")}
     if request.user.has_perm("onboarding.view_tenant"):
-        sections = [_section(attention) for attention in Attention]
-        context |= {"sections": sections, "busy": any(s["count"] for s in sections), "chart": _chart()}
+        sections = _sections()
+        uploads_wait = request.user.has_perm("filesrepo.view_file") and stopped_uploads()
+        busy = uploads_wait or any(section["count"] for section in sections)
+        context |= {"sections": sections, "rare": RARE, "busy": busy, "chart": _chart()}
         context["pace"] = 2 if sections[-1]["count"] else 15
     return render(request, "portal/worklist.html", context)
 
 
-def _section(attention: Attention) -> dict[str, Any]:
-    tenants = Tenant.objects.filter(attention=attention)
-    oldest = tenants.select_related("owner").defer("token", "found").order_by("attention_since")[:ROWS_PER_SECTION]
-    count = tenants.values("pk")[: COUNT_CAP + 1].count()
+def _sections() -> list[dict[str, Any]]:
+    """A tenant is in every section in which it has a need. Few lists of needs occur, so they are counted by list."""
+    needy = Tenant.objects.filter(need_codes__gt="")
+    counts = dict(needy.values_list("need_codes").annotate(Count("pk")).order_by())
+    sections = []
+    for attention in Attention:
+        if attention == Attention.RUNNING:
+            tenants = Tenant.objects.in_section(attention)
+            count = tenants.values("pk")[: COUNT_CAP + 1].count()
+        else:
+            lists = [codes for codes in counts if any(need.section == attention for need in unpack(codes))]
+            tenants, count = Tenant.objects.filter(need_codes__in=lists), sum(counts[codes] for codes in lists)
+        sections.append(_section(attention, tenants, count))
+    return sections
+
+
+def _section(attention: Attention, tenants: QuerySet[Tenant], count: int) -> dict[str, Any]:
+    # The index alone picks the oldest, so only their rows are read.
+    first = tenants.order_by("attention_since").values("pk")[:ROWS_PER_SECTION]
+    oldest = Tenant.objects.filter(pk__in=first).select_related("owner").defer("token", "found")
+    held = attention == Attention.RUNNING and bool(count and outages.current())
     return {
         "attention": attention,
-        "tone": TONES.get(attention, "info"),
+        "tone": attention.tone,
         "count": f"{COUNT_CAP}+" if count > COUNT_CAP else count,
         "more": count > ROWS_PER_SECTION,
-        "rows": [(tenant, next_step(tenant)) for tenant in oldest],
+        "rows": [
+            (tenant, steps(tenant, attention), progress_text(tenant, held=held))
+            for tenant in oldest.order_by("attention_since")
+        ],
     }
 
 

@@ -1,5 +1,18 @@
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template, TemplateVariable
-from onboarding.models.tenant import Attention, Load, State, Tenant, Variable
+from onboarding.models.needs import Attention, Need
+from onboarding.models.status_word import StatusWord
+from onboarding.models.tenant import Load, State, Tenant, Variable
 
-__all__ = ["Agent", "Attention", "Load", "State", "Template", "TemplateVariable", "Tenant", "Variable"]
+__all__ = [
+    "Agent",
+    "Attention",
+    "Load",
+    "Need",
+    "State",
+    "StatusWord",
+    "Template",
+    "TemplateVariable",
+    "Tenant",
+    "Variable",
+]

@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template
+from onboarding.models.needs import SECTIONS, Attention, Need, unpack
 from portal import horusbi
 from portal.core.phrases import Refused
 from portal.jobs.kinds import Queue
@@ -42,17 +43,6 @@ TONES = {
 }
 
 
-class Attention(models.TextChoices):
-    """The sections of the worklist."""
-
-    DECISION = "decision", _("Needs a decision")
-    INCOMPLETE = "incomplete", _("Incomplete")
-    VARIABLES = "variables", _("Variables empty")
-    AGENT = "agent", _("Agent awaiting installation")
-    LOAD = "load", _("First load pending")
-    RUNNING = "running", _("Running now")
-
-
 class Load(models.TextChoices):
     NONE = "none", _("Not requested")
     QUEUED = "queued", _("Being requested")
@@ -66,6 +56,13 @@ class Load(models.TextChoices):
 class TenantQuerySet(models.QuerySet["Tenant"]):
     def on_platform(self) -> Self:
         return self.filter(state__in=ON_PLATFORM)
+
+    def in_section(self, section: Attention) -> Self:
+        """Those with any need in a section of the worklist, whatever else they need."""
+        if section == Attention.RUNNING:
+            return self.filter(attention=section)
+        matches = [models.Q(need_codes__contains=f" {need} ") for need in SECTIONS[section]]
+        return self.filter(models.Q(*matches, _connector=models.Q.OR))
 
 
 class Tenant(models.Model):
@@ -87,6 +84,8 @@ class Tenant(models.Model):
     # The language in which the owner is written to; blank if they are not.
     mail_language = models.CharField(max_length=10, blank=True)
     adopted = models.BooleanField(default=False)
+    # `consent.stamp()` of the request. Once it has lapsed, another copy of the database may have sent the request.
+    request_stamp = models.CharField(max_length=100, blank=True)
 
     # What may have reached the platform
     first_sent_at = models.DateTimeField(null=True)
@@ -94,7 +93,7 @@ class Tenant(models.Model):
     sent_names = models.JSONField(default=list)
     edited_after_sending = models.BooleanField(default=False)
     repair_sent_at = models.DateTimeField(null=True)
-    # The tenant that already had this external_id, until a person adopts it or moves on.
+    # The tenant that already had this external_id, or that `offered_ids` came with, until a person decides.
     found = EncryptedField()
 
     # What came back
@@ -111,6 +110,11 @@ class Tenant(models.Model):
     empty_variables = models.JSONField(null=True)
     # Field -> [what we knew, what the platform said later].
     drift = models.JSONField(default=dict)
+    # "id", "external_id" or "agent" -> a value that contradicts ours, until a person accepts it.
+    offered_ids = models.JSONField(default=dict)
+    # Phrases: what was unreadable or not believed in the latest answer.
+    oddities = models.JSONField(default=list)
+    variables_read_at = models.DateTimeField(null=True)
 
     # Where it stands
     state = models.CharField(_("state"), max_length=20, choices=State, default=State.QUEUED)
@@ -122,11 +126,16 @@ class Tenant(models.Model):
     empties_accepted = models.BooleanField(default=False)
     load = models.CharField(max_length=20, choices=Load, default=Load.NONE)
     load_at = models.DateTimeField(null=True)
+    data_confirmed = models.BooleanField(default=False)
+    # Kind of job -> why the latest one failed, until it is mended or dismissed.
+    failures = models.JSONField(default=dict)
     told = models.JSONField(default=list)
     updated_at = models.DateTimeField(auto_now=True)
 
     # Derived, so that lists need no more than this row
     missing_required = models.JSONField(default=list)
+    need_codes = models.CharField(max_length=500, blank=True)
+    # The section of its first need, or RUNNING.
     attention = models.CharField(_("needs"), max_length=20, choices=Attention, blank=True)
     attention_since = models.DateTimeField(null=True)
     search_text = models.TextField()
@@ -145,6 +154,7 @@ class Tenant(models.Model):
         ]
         indexes = [
             models.Index(fields=["attention", "attention_since"], name="tenant_worklist"),
+            models.Index(fields=["need_codes", "attention_since"], name="tenant_by_needs"),
             models.Index(fields=["state", "-id"], name="tenant_by_state"),
             models.Index(fields=["name"], name="tenant_by_name"),
         ]
@@ -174,6 +184,25 @@ class Tenant(models.Model):
     def jobs(self) -> JobQuerySet:
         """The jobs that create or change this tenant."""
         return Job.objects.about(self).filter(queue__in=[Queue.TENANTS, Queue.BATCHES])
+
+    @property
+    def needs(self) -> list[Need]:
+        """What a person must still do, failures first."""
+        return unpack(self.need_codes)
+
+    @property
+    def needs_display(self) -> str:
+        running = [Attention.RUNNING] if self.attention == Attention.RUNNING else []
+        return "; ".join(str(each.label) for each in [*running, *self.needs])
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the row does. A confirmation carries the one that the person saw."""
+        return f"{self.updated_at.timestamp():.6f}"
+
+    @property
+    def optional_empty(self) -> list[str]:
+        return [key for key in self.empty_variables or [] if key not in self.missing_required]
 
     @property
     def tone(self) -> str:
@@ -224,7 +253,7 @@ class Tenant(models.Model):
 
     @property
     def load_held(self) -> bool:
-        return bool(self.missing_required or self.variables_unconfirmed)
+        return bool(self.missing_required or self.variables_unconfirmed or "apply" in self.failures)
 
 
 class Variable(models.Model):

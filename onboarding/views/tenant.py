@@ -1,46 +1,62 @@
 """The tenant page, and the actions on it."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import applying, decisions, loads, sync, variables
+from onboarding import applying, changes, decisions, identity, loads, sync, variables
 from onboarding.forms.small import ApplyForm
-from onboarding.models import State, Tenant
-from onboarding.next_step import next_step
+from onboarding.models import Tenant
+from onboarding.models.needs import FAILED_JOBS
+from onboarding.next_step import CHANGE_VARIABLES, ONBOARD, progress_text, steps
 from onboarding.orders import Pick
 from portal.audit.trail import Actor
 from portal.core.phrases import say
-from portal.ui.pages import View, Workflow, ask, at_once, button, page, perform
+from portal.ui.pages import View, Workflow, ask, button, page, reporting
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
-
-ONBOARD = "onboarding.onboard_tenant"
-# Kinds of job whose failure the tenant's own state tells of, until someone settles it.
-IN_STATE = ("create", "batch_create", "load")
 
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     jobs = list(tenant.jobs().defer("secret").select_related("requester").order_by("-pk")[:10])
     # Read after the jobs: if one ended in between, an older row would stay on a page that no longer updates.
     tenant.refresh_from_db()
-    untold_failure = jobs and jobs[0].kind not in IN_STATE and jobs[0].error not in (None, tenant.problem)
+    working = next((job for job in jobs if job.active), None)
     context = {
         "title": tenant.name,
         "tenant": tenant,
-        "step": next_step(tenant),
+        "steps": steps(tenant),
+        "progress": progress_text(tenant),
         "pick": Pick.asked_for(tenant),
         "jobs": jobs,
-        "working": next((job for job in jobs if job.active), None),
-        "failure": jobs[0] if untold_failure else None,
-        "found": tenant.found if tenant.state == State.CONFLICT else None,
+        "working": working,
+        "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
+        "found": None if tenant.platform_id else tenant.found,
         "variables": tenant.variables.all(),
         "drift": [(sync.DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
     }
     return render(request, "onboarding/tenant.html", context)
+
+
+def _perform(request: HttpRequest, tenant: Tenant, workflow: Workflow) -> HttpResponse:
+    """Run a workflow, provided that the tenant is still as the page showed it, and go to the tenant's page."""
+    shown = request.POST.get("shown") or request.GET.get("shown") or tenant.version
+    with reporting(request), changes.as_shown(tenant, shown):
+        workflow(tenant, Actor.of(request))
+    return redirect(tenant)
+
+
+def _confirm(request: HttpRequest, tenant: Tenant, title: "StrOrPromise", **context: Any) -> HttpResponse:
+    context = {"submit": title, "version": tenant.version, **context}
+    return ask(request, title, back=tenant, template="onboarding/confirm.html", **context)
+
+
+def button_view(workflow: Workflow, permission: str = ONBOARD) -> View:
+    return button(permission)(lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), workflow))
 
 
 def after_asking(workflow: Workflow, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
@@ -48,17 +64,37 @@ def after_asking(workflow: Workflow, title: "StrOrPromise", text: "StrOrPromise"
     def view(request: HttpRequest, pk: int) -> HttpResponse:
         tenant = get_object_or_404(Tenant, pk=pk)
         if request.method == "POST":
-            return perform(request, tenant, workflow)
+            return _perform(request, tenant, workflow)
+        known = identity.known_ids(tenant)
+        new_ids = [(identity.LABELS[name], known[name], new) for name, new in tenant.offered_ids.items()]
         warnings = [say(tenant.problem)] if tenant.problem else []
-        return ask(request, title, back=tenant, submit=title, text=text, warnings=warnings, danger=danger)
+        return _confirm(
+            request, tenant, title, text=text, warnings=warnings, danger=danger, found=tenant.found, new_ids=new_ids
+        )
 
     return view
 
 
-retry = at_once(Tenant, decisions.retry, ONBOARD)
-leave_load = at_once(Tenant, loads.leave_to_schedule, ONBOARD)
-acknowledge_drift = at_once(Tenant, sync.acknowledge_drift, ONBOARD)
-accept_variables = at_once(Tenant, variables.accept_as_they_are, "onboarding.change_variables")
+retry = button_view(decisions.retry)
+leave_load = button_view(loads.leave_to_schedule)
+confirm_data = button_view(loads.confirm_data)
+acknowledge_drift = button_view(sync.acknowledge_drift)
+accept_variables = button_view(variables.accept_as_they_are, CHANGE_VARIABLES)
+dismiss = {
+    kind: button_view(
+        partial(decisions.dismiss_failure, kind=kind), CHANGE_VARIABLES if "variables" in kind else ONBOARD
+    )
+    for kind in FAILED_JOBS
+}
+accept_new_id = after_asking(
+    decisions.accept_new_ids,
+    _("Accept the new id"),
+    _(
+        "Accept it only if HEC shows that it is this same customer. From then on, this customer's variables, "
+        "secrets and files go there, and the portal forgets the tokens of the old id."
+    ),
+    danger=True,
+)
 adopt = after_asking(
     decisions.adopt,
     _("Adopt the existing tenant"),
@@ -82,10 +118,10 @@ def load(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     doubts, confirmed = loads.doubts(tenant), "confirmed" in request.POST
     if request.method == "POST" and (confirmed or not doubts):
-        return perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
+        return _perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
     text = _("This asks the platform to run the tenant's schedules now.")
-    return ask(
-        request, _("Run a load"), back=tenant, submit=_("Run it now"), text=text, warnings=list(map(say, doubts))
+    return _confirm(
+        request, tenant, _("Run a load"), submit=_("Run it now"), text=text, warnings=list(map(say, doubts))
     )
 
 
@@ -94,13 +130,13 @@ def apply(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     form = ApplyForm(request.POST or None, tenant=tenant)
     if form.is_valid():
-        return perform(
+        return _perform(
             request, tenant, lambda t, actor: applying.request_apply(t, form.cleaned_data["template"], actor)
         )
     warning = _(
         "The platform does not say what becomes of what the tenant already has, and this cannot be undone here."
     )
-    return ask(request, _("Apply a template"), back=tenant, submit=_("Apply it"), form=form, warnings=[warning])
+    return _confirm(request, tenant, _("Apply a template"), submit=_("Apply it"), form=form, warnings=[warning])
 
 
 @button(ONBOARD)

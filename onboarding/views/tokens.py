@@ -62,7 +62,13 @@ def enter_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
         except Refused as reason:
             form.add_error("token", str(reason))
     text = _("Copy the token of this tenant's own agent from HorusETL › Agentes.")
-    return ask(request, _("Enter the agent's token"), back=tenant, submit=_("Save the token"), form=form, text=text)
+    warning = _(
+        "This overwrites the portal's copy of the token, and changes nothing on the platform. "
+        "The portal cannot test it."
+    )
+    warnings = [warning] if tenant.agent and tenant.agent.token_fingerprint else []
+    title = _("Enter the agent's token")
+    return ask(request, title, back=tenant, submit=_("Save the token"), form=form, text=text, warnings=warnings)
 
 
 @page("onboarding.onboard_tenant")

@@ -3,7 +3,7 @@
 from .api import Api
 from .errors import Cause, NotSent, PlatformError, RateLimited, Redirected, Refusal, Unauthorized, UnknownOutcome
 from .shapes import Agent, Outcome, Override, TemplateRef, Tenant, Variable, is_whole_token, means_failed
-from .tenants import Listing, Tenants, apply_template, run_load
+from .tenants import Listing, Tenants, apply_template, run_load, token_works
 
 __all__ = [
     "Agent",
@@ -27,4 +27,5 @@ __all__ = [
     "is_whole_token",
     "means_failed",
     "run_load",
+    "token_works",
 ]

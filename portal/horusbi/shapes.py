@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -139,6 +139,7 @@ def _variable_list(given: Any) -> Any:
 
 Id = Annotated[str, Field(min_length=1, max_length=64), BeforeValidator(_no_fraction)]
 Label = Annotated[str, Field(min_length=1, max_length=255), BeforeValidator(_no_fraction)]
+OptionalLabel = Annotated[Label | None, BeforeValidator(lambda value: None if value == "" else value)]
 Token = Annotated[str, AfterValidator(_whole_token)]
 Value = Annotated[str | None, BeforeValidator(_as_text), Field(repr=False)]
 
@@ -156,7 +157,7 @@ class Override(Shape):
 
 
 class Variable(Shape):
-    key: Label
+    key: str = Field(max_length=255)
     # None: the platform does not show it.
     value: Value = None
     description: str | None = None
@@ -181,7 +182,7 @@ class Variable(Shape):
 def _settle_variables(variables: list[Variable]) -> list[Variable]:
     """Resolve doubts so that sending the list back cannot wipe a value or expose a secret."""
     for variable in variables:
-        if "agent_overrides" in variable.unreadable:
+        if not variable.key or "agent_overrides" in variable.unreadable:
             raise ValueError("incomplete")
         if "is_secret" in variable.unreadable:
             variable.is_secret = True
@@ -202,14 +203,16 @@ class Tenant(Shape):
     id: Id
     # Blank if it could not be read.
     name: Label = Field(default="", alias="nome")
-    external_id: Label | None = None
+    external_id: OptionalLabel = None
     domain: str | None = Field(default=None, alias="dominio", max_length=253)
     token: Token | None = Field(default=None, repr=False)
-    status: Label | None = None
-    step: Label | None = Field(default=None, validation_alias=AliasPath("statusDetail", "step"))
+    status: OptionalLabel = None
+    step: OptionalLabel = Field(default=None, validation_alias=AliasPath("statusDetail", "step"))
     # By our clock, if the answer told the time by the platform's.
     created_at: pydantic.AwareDatetime | None = Field(
-        default=None, validation_alias=AliasChoices("criado_em", "created_at", "createdAt")
+        default=None,
+        gt=datetime(2000, 1, 1, tzinfo=UTC),
+        validation_alias=AliasChoices("criado_em", "created_at", "createdAt"),
     )
     agent: Agent | None = None
     variables: Variables | None = Field(default=None, alias="development_variables")
@@ -233,8 +236,8 @@ def _beside_or_inside(name: str) -> Any:
 class Outcome(Shape):
     """How a create or an apply went. It names no tenant: an apply's `data` may as well be the template."""
 
-    status: Label | None = Field(default=None, validation_alias=AliasPath("data", "status"))
-    step: Label | None = Field(default=None, validation_alias=AliasPath("data", "statusDetail", "step"))
+    status: OptionalLabel = Field(default=None, validation_alias=AliasPath("data", "status"))
+    step: OptionalLabel = Field(default=None, validation_alias=AliasPath("data", "statusDetail", "step"))
     created: bool | None = _beside_or_inside("created")
     agent: Agent | None = _beside_or_inside("agent")
     empty_variables: Annotated[list[Label] | None, BeforeValidator(_keys)] = _beside_or_inside("variaveisVazias")
@@ -242,6 +245,11 @@ class Outcome(Shape):
     @property
     def failed(self) -> bool:
         return means_failed(self.status)
+
+    @property
+    def unclear(self) -> bool:
+        """Whether the answer may be hiding a failure: its status is unreadable, or it names a step and no status."""
+        return "status" in self.unreadable or bool(self.step and not self.status)
 
 
 @dataclass(frozen=True)

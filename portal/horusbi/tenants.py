@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .api import Api, Envelope
-from .errors import Cause, Refusal, UnknownOutcome
+from .errors import Cause, Refusal, Unauthorized, UnknownOutcome
 from .shapes import Outcome, Shape, TemplateRef, Tenant, Variable, wire_id
 
 PAGE_SIZE = 200
@@ -115,6 +115,15 @@ def _by_our_clock(tenant: Tenant, envelope: Envelope) -> Tenant:
 
 def _secrets(variables: list[Variable]) -> list[str | None]:
     return [secret for variable in variables for secret in variable.secrets]
+
+
+def token_works(api: Api) -> bool:
+    """Try a Tenant Token with one read. Any answer but a success or a 401 raises."""
+    try:
+        api.call("GET", "/tenant/files", params={"limit": 1}, timeout=10)
+    except Unauthorized:
+        return False
+    return True
 
 
 def apply_template(api: Api, template: TemplateRef) -> Outcome:

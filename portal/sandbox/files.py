@@ -127,7 +127,7 @@ def insert(world: World, db: Connection, tenant_id: int, name: str, mime: str, o
 
 
 def url(world: World, file_id: str, name: str) -> str:
-    return f"{world.origin}/f/{file_id}/{quote(name, safe='')}"
+    return f"{world.origin}/f/{file_id}/{quote(name, safe='') if world.options.encode_file_urls else name}"
 
 
 def _publish(db: Connection, file_id: str, size: int, mime: str) -> None:

@@ -26,9 +26,14 @@ class Options:
     list_paged: bool = False
     list_tokens: bool = True
     list_variables: bool = True
+    mask_listed_tokens: bool = False
+    variables_as_object: bool = False
+    empty_as_null: bool = False
     put_replaces: bool = True
+    load_reports_offline: bool = True
 
     patch_toggles: bool = False
+    encode_file_urls: bool = True
     presign_duplicates_names: bool = True
     presign_seconds: float = 900
     idle_seconds: float = 20

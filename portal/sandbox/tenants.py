@@ -14,7 +14,7 @@ FAILING_STEP = "dataflows"
 
 def create(world: World, request: Request) -> Reply:
     body = request.json
-    external_id = None if body.get("external_id") in (None, "") else str(body["external_id"])
+    external_id = _external_id(body)
     with world.transaction() as db:
         if row := db.execute("SELECT record FROM tenants WHERE external_id = ?", [external_id]).fetchone():
             existing = Tenant(**json.loads(row["record"]))
@@ -61,7 +61,8 @@ def run_schedules(world: World, request: Request, tenant_id: int) -> Reply:
         agent = db.execute("SELECT installed FROM agents WHERE id = ?", [tenant.agent_id]).fetchone()
     if agent is None or tenant.template_id is None:
         raise Refusal("Nenhum agendamento para executar")
-    run = {"status": "queued"} if agent["installed"] else {"status": "error", "error": "AGENT_OFFLINE"}
+    offline = world.options.load_reports_offline and not agent["installed"]
+    run = {"status": "error", "error": "AGENT_OFFLINE"} if offline else {"status": "queued"}
     return success({"runs": [run]})
 
 
@@ -82,6 +83,8 @@ def update(world: World, request: Request) -> Reply:
             tenant.nome = _free_name(db, body["nome"])
         if world.options.put_replaces or "dominio" in body:
             tenant.dominio = _domain(world, body.get("dominio"))
+        if world.options.put_replaces or "external_id" in body:
+            tenant.external_id = _external_id(body)
         if world.options.put_replaces:
             still_empty = [item["key"] for item in items if item["key"] in tenant.empty_keys]
             variables.clear(tenant)
@@ -159,6 +162,10 @@ def _finish_apply(world: World, request: Request, tenant: Tenant, template_id: i
         return _outcome(world, db, tenant, **extras)
 
 
+def _external_id(body: dict[str, Any]) -> str | None:
+    return None if body.get("external_id") in (None, "") else str(body["external_id"])
+
+
 def _free_name(db: Connection, nome: Any) -> str:
     if not isinstance(nome, str) or not nome.strip():
         raise Refusal("O campo nome é obrigatório")
@@ -233,6 +240,10 @@ def _outcome(world: World, db: Connection, tenant: Tenant, tokens: bool = True, 
 def _listed(world: World, db: Connection, tenant: Tenant) -> dict[str, Any]:
     tokens = world.options.list_tokens
     shown = _shown(world, tenant, tokens) | {"agent": _agent(world, db, tenant, tokens)}
+    if world.options.mask_listed_tokens:
+        for holder in (shown, shown["agent"] or {}):
+            if token := holder.get("token"):
+                holder["token"] = f"{token[:4]}****{token[-4:]}"
     if world.options.list_variables:
-        shown["development_variables"] = variables.listed(tenant)
+        shown["development_variables"] = variables.listed(tenant, world.options)
     return shown

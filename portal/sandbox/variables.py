@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .options import Options
 from .records import Tenant
 from .wire import Refusal
 from .world import digest
@@ -64,11 +65,11 @@ def add_missing(tenant: Tenant, keys: tuple[str, ...]) -> None:
         tenant.variables.setdefault(key, "")
 
 
-def listed(tenant: Tenant) -> list[dict[str, Any]]:
-    return [
+def listed(tenant: Tenant, options: Options) -> list[dict[str, Any]] | dict[str, Any]:
+    items = [
         {
             "key": key,
-            "value": None if key in tenant.secret_keys else value,
+            "value": None if key in tenant.secret_keys or (value == "" and options.empty_as_null) else value,
             "description": tenant.descriptions.get(key, ""),
             "is_secret": key in tenant.secret_keys,
             "agent_overrides": [
@@ -78,3 +79,4 @@ def listed(tenant: Tenant) -> list[dict[str, Any]]:
         }
         for key, value in tenant.variables.items()
     ]
+    return {item["key"]: item["value"] for item in items} if options.variables_as_object else items

@@ -1,0 +1,79 @@
+"""What a tenant can need from a person. `onboarding.needs` works out which of them it does."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+
+class Attention(models.TextChoices):
+    """The sections of the worklist."""
+
+    DECISION = "decision", _("Needs a decision")
+    FAILED = "failed", _("Something failed")
+    INCOMPLETE = "incomplete", _("Incomplete")
+    TOKEN = "token", _("Token missing")
+    VARIABLES = "variables", _("Variables empty")
+    AGENT = "agent", _("Agent awaiting installation")
+    LOAD = "load", _("First load pending")
+    RUNNING = "running", _("Running now")
+
+    @property
+    def tone(self) -> str:
+        tones = {"decision": "bad", "failed": "bad", "agent": "info", "load": "info", "running": "busy"}
+        return tones.get(self.value, "warn")
+
+
+class Need(models.TextChoices):
+    """In the order in which they are shown, failures first. The codes are stored, so they never change."""
+
+    REFUSED = "refused", _("Request refused")
+    CONFLICT = "conflict", _("Already existed")
+    STALLED = "stalled", _("Request stalled")
+    NEW_ID = "new_id", _("New id on the platform")
+    DISCARD_FAILED = "discard_failed", _("Request not discarded")
+    APPLY_FAILED = "apply_failed", _("Problem applying a template")
+    CHANGE_FAILED = "variables_change_failed", _("Problem changing the variables")
+    READ_FAILED = "variables_read_failed", _("Problem reading the variables")
+    AGENT_OFFLINE = "agent_offline", _("Agent offline")
+    LOAD_FAILED = "load_failed", _("Load not started")
+    LOAD_UNKNOWN = "load_unknown", _("Load outcome unknown")
+    INCOMPLETE = "incomplete", _("Incomplete")
+    NO_AGENT = "no_agent", _("No agent")
+    NO_TOKEN = "no_token", _("Tenant Token missing")
+    NO_AGENT_TOKEN = "no_agent_token", _("Agent token missing")
+    VARIABLES_UNCONFIRMED = "variables_unconfirmed", _("Variables unconfirmed")
+    VARIABLES_REQUIRED = "variables_required", _("Required variables empty")
+    INSTALL_AGENT = "install_agent", _("Agent awaiting installation")
+    VARIABLES_EMPTY = "variables_empty", _("Variables empty")
+    FIRST_LOAD = "first_load", _("First load pending")
+    CONFIRM_DATA = "confirm_data", _("Confirm that data arrived")
+
+    @property
+    def section(self) -> Attention:
+        return next(section for section, needs in SECTIONS.items() if self in needs)
+
+
+# The kinds of job whose failure is a need until another of that kind succeeds, or a person dismisses it.
+FAILED_JOBS = {
+    "discard": Need.DISCARD_FAILED,
+    "apply": Need.APPLY_FAILED,
+    "change_variables": Need.CHANGE_FAILED,
+    "read_variables": Need.READ_FAILED,
+}
+SECTIONS = {
+    Attention.DECISION: (Need.REFUSED, Need.CONFLICT, Need.STALLED, Need.NEW_ID),
+    Attention.FAILED: (*FAILED_JOBS.values(), Need.AGENT_OFFLINE, Need.LOAD_FAILED, Need.LOAD_UNKNOWN),
+    Attention.INCOMPLETE: (Need.INCOMPLETE, Need.NO_AGENT),
+    Attention.TOKEN: (Need.NO_TOKEN, Need.NO_AGENT_TOKEN),
+    Attention.VARIABLES: (Need.VARIABLES_UNCONFIRMED, Need.VARIABLES_REQUIRED, Need.VARIABLES_EMPTY),
+    Attention.AGENT: (Need.INSTALL_AGENT,),
+    Attention.LOAD: (Need.FIRST_LOAD, Need.CONFIRM_DATA),
+}
+
+
+def pack(needs: list[Need]) -> str:
+    """The form in which needs are stored: a space on both sides of each code lets a query match it whole."""
+    return f" {' '.join(needs)} " if needs else ""
+
+
+def unpack(codes: str) -> list[Need]:
+    return [Need(code) for code in codes.split()]
