@@ -23,14 +23,15 @@ def test_the_worklist_puts_each_tenant_under_what_it_needs(sandbox, admin_client
 
     page = admin_client.get("/admin/")
 
-    assert [[(t.name, step.label) for t, step in section["rows"]] for section in page.context["sections"]] == [
-        [("Acme", "Correct and resend")],
-        [("Quebrada", "Apply a template")],
-        [("Vazia", "Fill in the variables")],
-        [("Dedicada", "Hand over the agent")],
-        [("Sem carga", "Run the first load")],
-        [("Na fila", "")],
-    ]
+    rows = {section["attention"]: section["rows"] for section in page.context["sections"] if section["count"]}
+    assert {name: [(t.name, [step.label for step in steps]) for t, steps, _ in rows[name]] for name in rows} == {
+        "decision": [("Acme", ["Correct and resend"])],
+        "incomplete": [("Quebrada", ["Apply a template"])],
+        "variables": [("Vazia", ["Fill in the variables"])],
+        "agent": [("Dedicada", ["Hand over the agent"])],
+        "load": [("Vazia", ["Run the first load"]), ("Sem carga", ["Run the first load"])],
+        "running": [("Na fila", [])],
+    }
     assert page.text.count("<rect") == 4
 
 
@@ -137,4 +138,4 @@ def test_the_tenant_that_already_existed_is_shown_before_it_is_adopted_and_no_er
     assert sandbox.tenant_token(older.id) not in comparison
 
     decisions.adopt(tenant, operator)
-    assert admin_client.get(tenant.get_absolute_url()).context["failure"] is None
+    assert admin_client.get(tenant.get_absolute_url()).context["steps"] == []

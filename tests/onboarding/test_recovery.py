@@ -6,8 +6,10 @@ from django.utils import timezone
 
 from onboarding import decisions
 from onboarding.models import Attention, State, Tenant
+from portal.audit.models import Event
 from portal.core.phrases import Refused, say
 from portal.jobs.models import Job
+from tests.onboarding.helpers import synced
 from tests.support.servers import free_port
 from tests.support.work import drain, onboard, reload, request_tenant, step
 
@@ -203,12 +205,15 @@ def test_retries_are_bounded_and_can_be_started_again(sandbox, operator):
 def test_a_request_that_never_left_is_discarded_at_once(sandbox, settings, operator):
     settings.HORUSBI_API_URL = f"http://127.0.0.1:{free_port()}/v1"
     tenant = onboard(variables=SECRETS)
-    assert tenant.state == State.STALLED and "could not be reached" in say(tenant.problem)
+    job = tenant.jobs().get()
+    assert (tenant.state, job.held) == (State.QUEUED, True)
+    assert not any("Sent" in say(what) for _at, what in job.steps())
 
     decisions.discard(tenant, operator)
 
     assert reload(tenant).state == State.DISCARDED
     assert tenant.variables.get(key="API_KEY").value is None
+    assert not Job.objects.active().exists()
 
 
 @pytest.mark.parametrize(("fault", "state"), [("drop_before", State.DISCARDED), ("drop_after", State.STALLED)])
@@ -223,11 +228,21 @@ def test_a_request_that_may_have_arrived_is_discarded_only_if_nothing_was_create
     assert not reload(tenant).discardable
 
 
-def test_a_new_request_takes_the_place_of_a_discarded_one(sandbox, operator):
-    decisions.discard(onboard(name="Acme"), operator)
+@pytest.mark.parametrize("adopted", [False, True])
+def test_the_next_customer_with_a_discarded_requests_id_gets_none_of_its_history(sandbox, operator, adopted):
+    discarded = onboard(name="Acme")
+    decisions.discard(discarded, operator)
 
-    assert onboard().state == State.PROVISIONED
-    assert Tenant.objects.count() == 1
+    if adopted:
+        sandbox.add_tenant("Padaria Sol", "1042")
+        synced()
+    else:
+        onboard()
+
+    tenant = Tenant.objects.get(external_id="1042")
+    assert tenant.in_use and not tenant.jobs().filter(state="failed").exists()
+    assert set(Event.objects.filter(tenant_id=tenant.pk).values_list("tenant_name", flat=True)) == {"Padaria Sol"}
+    assert (reload(discarded).state, discarded.jobs().count()) == (State.DISCARDED, 1)
 
 
 def test_the_external_id_is_fixed_after_a_refusal_that_may_have_left_a_tenant(sandbox):

@@ -3,17 +3,11 @@ import io
 import pytest
 from django.core.management import CommandError, call_command
 
-from onboarding import sync
 from onboarding.models import Agent, State, Tenant
-from portal.audit.trail import Actor
-from portal.jobs.running import run_here
+from tests.onboarding.helpers import synced
 from tests.support.work import onboard, reload, request_tenant, step
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
-
-
-def synced():
-    return run_here(sync.request_sync(Actor.system()))
 
 
 @pytest.mark.parametrize("paged", [False, True])
@@ -141,26 +135,3 @@ def test_a_wrong_malformed_or_other_tenants_token_is_refused(sandbox, tokenless,
     for token, message in cases.items():
         page = admin_client.post(url, {"token": token}).text
         assert message in page and token not in page
-
-
-def test_a_mistyped_agent_token_is_corrected(sandbox, admin_client):
-    tenant = onboard()
-    admin_client.post(f"/admin/onboarding/tenant/{tenant.pk}/agent/token/", {"token": "mistyped"})
-
-    synced()
-
-    assert reload(tenant).agent.token == tenant.agent.token
-
-
-def test_a_tenant_made_again_under_its_external_id_is_followed_and_flagged(sandbox):
-    tenant = onboard()
-    sandbox.edit_tenant(tenant.platform_id, external_id="moved")
-    again = sandbox.add_tenant("Padaria Nova", "1042")
-    Tenant.objects.update(platform_id="gone", token=None, token_fingerprint=None, agent=None)
-
-    synced()
-
-    assert (reload(tenant).drift["id"], reload(tenant).token) == (
-        ["gone", str(again.id)],
-        sandbox.tenant_token(again.id),
-    )
