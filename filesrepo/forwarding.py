@@ -55,7 +55,7 @@ def load(**filters: Any) -> list[Upload]:
     return list(
         Upload.objects.filter(**filters)
         .select_related("tenant")
-        .only(*NEEDED, "tenant__name", "tenant__token")
+        .only(*NEEDED, "tenant__name", "tenant__token", "tenant__token_fingerprint")
         .order_by("pk")
     )
 

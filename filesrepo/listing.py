@@ -126,7 +126,8 @@ def _walk(files: Files, shelf: Shelf, check: Check, *, only_news: bool) -> None:
             unreadable += (
                 mirrored.filter(platform_id=file_id).exclude(name__in=unreadable).values_list("name", flat=True)
             )
-    row.update(refreshed_at=began, tried_at=began, problem=None, unreadable=unreadable)
+    tried = {"tried_at": began, "tried_with": tenant.token_fingerprint or ""}
+    row.update(refreshed_at=began, problem=None, unreadable=unreadable, **tried)
 
 
 def _one_ahead(pages: Iterator[tuple[T, bool]]) -> Iterator[tuple[T, bool]]:

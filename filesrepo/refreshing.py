@@ -61,14 +61,12 @@ def request_round_if_stale() -> Job:
 def refresh(tenant: Tenant, check: listing.Check = lambda: None, timeout: float = Files.timeout) -> None:
     """A failure removes nothing. Unless it comes from an outage, it is remembered for the pages to show."""
     began, shelf = timezone.now(), Shelf.objects.filter(pk=mirror.shelf_of(tenant).pk)
-    tried_with = tenant.token_fingerprint or ""
     try:
         listing.read_all(Files(tenant.api(), timeout), tenant, check)
     except (horusbi.PlatformError, Refused) as error:
         if not listing.platform_is_down():
-            shelf.update(tried_at=began, tried_with=tried_with, problem=why(error))
+            shelf.update(tried_at=began, tried_with=tenant.token_fingerprint or "", problem=why(error))
         raise
-    shelf.exclude(tried_with=tried_with).update(tried_with=tried_with)
 
 
 def why(error: horusbi.PlatformError | Refused) -> Phrase:

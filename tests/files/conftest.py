@@ -8,6 +8,7 @@ from onboarding import sync
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
 from portal.horusbi.files import Files
+from portal.horusbi.storage import Content
 from tests.support.work import drain, reload
 
 
@@ -54,3 +55,26 @@ def spooled(offer, operator):
         return reload(upload)
 
     return make
+
+
+@pytest.fixture
+def drop(tenant, operator, settings):
+    """Like `spooled`, for many files at once. `threads` is the share that one tenant gets."""
+
+    def make(contents, threads=1, choice=Choice.ASK):
+        settings.WORKER_THREADS = settings.WORKER_THREADS | {"uploads": 4 * threads}
+        offers = [Offer(name, len(content), choice=choice) for name, content in contents.items()]
+        admission.inspect(Files(tenant.api()), tenant, offers)
+        admission.admit(tenant, offers, operator)
+        for offer in offers:
+            uploads.receive(offer.upload, 0, io.BytesIO(contents[offer.name]).read, operator)
+        uploads.hand_over([offer.upload for offer in offers], operator)
+        return [reload(offer.upload) for offer in offers]
+
+    return make
+
+
+@pytest.fixture
+def overwrite(tenant):
+    """Replace a file's content as another system would."""
+    return lambda name, content: Files(tenant.api()).overwrite(name, "text/csv", Content(len(content), [content]))

@@ -1,6 +1,5 @@
 """Small files that share a job end just as they would have alone."""
 
-import io
 import random
 from datetime import timedelta
 from hashlib import sha256
@@ -9,12 +8,11 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from filesrepo import admission, forwarding, overview, parcels, spool, uploads
-from filesrepo.admission import Choice, Offer
+from filesrepo import forwarding, overview, parcels, spool, uploads
+from filesrepo.admission import Choice
 from filesrepo.models import Shelf, Upload
 from portal.audit.models import Event
 from portal.core.phrases import say
-from portal.horusbi.files import Files
 from portal.jobs.models import Job
 from tests.support.work import drain, reload, step
 
@@ -29,21 +27,6 @@ def digests(contents):
 
 def queued():
     return sorted(Job.objects.active().values_list("kind", flat=True))
-
-
-@pytest.fixture
-def drop(tenant, operator, settings):
-    def make(contents, threads=1, choice=Choice.ASK):
-        settings.WORKER_THREADS = settings.WORKER_THREADS | {"uploads": 4 * threads}
-        offers = [Offer(name, len(content), choice=choice) for name, content in contents.items()]
-        admission.inspect(Files(tenant.api()), tenant, offers)
-        admission.admit(tenant, offers, operator)
-        for offer in offers:
-            uploads.receive(offer.upload, 0, io.BytesIO(contents[offer.name]).read, operator)
-        uploads.hand_over([offer.upload for offer in offers], operator)
-        return [reload(offer.upload) for offer in offers]
-
-    return make
 
 
 def test_one_job_stores_mirrors_audits_and_clears_them_all(drop, on_platform, django_capture_on_commit_callbacks):

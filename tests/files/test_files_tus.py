@@ -6,7 +6,6 @@ import random
 import socket
 from contextlib import suppress
 from hashlib import sha256
-from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -65,6 +64,45 @@ def test_the_endpoint_keeps_to_the_protocol(running):
     assert digest(running, "empty.bin") == sha256().hexdigest()
 
 
+@pytest.mark.parametrize("chunked", [True, False])
+def test_a_large_body_may_be_chunked_and_come_as_a_post(running, chunked):
+    sender, content, name = running.sender, os.urandom(5 << 20), f"java-{chunked}.bin"
+    url = sender.create(running.tenant, name, len(content))
+    headers = {"X-HTTP-Method-Override": "PATCH", "Content-Type": "application/offset+octet-stream"}
+    for start, end in ((0, 1000), (1000, len(content))):
+        pieces = (content[at : min(at + 70_001, end)] for at in range(start, end, 70_001))
+        answer = sender.http.post(
+            url, pieces if chunked else b"".join(pieces), headers=headers | {"Upload-Offset": str(start)}
+        )
+        assert (answer.status_code, answer.headers["Upload-Offset"]) == (204, str(end))
+    assert digest(running, name) == sha256(content).hexdigest()
+
+
+def test_a_chunked_body_that_goes_past_the_length_does_not_complete_the_file(running):
+    sender = running.sender
+    url = sender.create(running.tenant, "long.bin", 10)
+    assert sender.patch(url, 0, iter([b"x" * 10, b"!"])).status_code == 413
+    assert sender.offset(url) < 10
+
+
+def test_a_malformed_chunk_is_answered_and_the_upload_can_resume(running):
+    sender = running.sender
+    url = sender.create(running.tenant, "malformed.bin", 10)
+    with sender.open_patch(url, {"Upload-Offset": 0, "Transfer-Encoding": "chunked"}) as connection:
+        connection.sendall(b"zz\r\n")
+        assert b" 408 " in connection.recv(100)
+    sender.resume(url, b"0123456789")
+    assert digest(running, "malformed.bin") == sha256(b"0123456789").hexdigest()
+
+
+def test_the_metadata_come_back_as_they_were_given(running):
+    http, metadata = running.sender.http, "filename bWV0YS50eHQ=,is_confidential,mine eA=="
+    made = http.post(
+        running.sender.endpoint(running.tenant), headers={"Upload-Length": "3", "Upload-Metadata": metadata}
+    )
+    assert http.head(running.url + made.headers["Location"]).headers["Upload-Metadata"] == metadata
+
+
 def test_any_sequence_of_chunks_repeats_and_dead_connections_spools_the_right_bytes(running):
     sender, dice, block = running.sender, random.Random(7), 256 << 10
     content = dice.randbytes(20 * block + 17)
@@ -78,11 +116,10 @@ def test_any_sequence_of_chunks_repeats_and_dead_connections_spools_the_right_by
                 assert sender.patch(url, offset - 1, b"x").status_code == 409
             case "hang" if offset + count < len(content):
                 # A request that sends a little, then stays open while others overtake it.
-                headers = {**sender.http.headers, "Upload-Offset": offset, "Content-Length": len(content) - offset}
-                headers |= {"Host": urlsplit(url).netloc, "Content-Type": "application/offset+octet-stream"}
-                lines = [f"PATCH {urlsplit(url).path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items()), "", ""]
-                hanging.append(socket.create_connection(("127.0.0.1", running.port)))
-                hanging[-1].sendall("\r\n".join(lines).encode() + content[offset : offset + count])
+                hanging.append(
+                    sender.open_patch(url, {"Upload-Offset": offset, "Content-Length": len(content) - offset})
+                )
+                hanging[-1].sendall(content[offset : offset + count])
                 if count > block:
                     wait_for(lambda offset=offset: sender.offset(url) > offset, what="its first block")
         if len(hanging) > 2:

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from urllib.parse import urljoin
+import socket
+from urllib.parse import urljoin, urlsplit
 
 import requests
 
@@ -68,6 +69,20 @@ class Sender:
     def patch(self, url, offset, data):
         headers = {"Upload-Offset": str(offset), "Content-Type": "application/offset+octet-stream"}
         return self.http.patch(url, data, headers=headers, timeout=120)
+
+    def open_patch(self, url, headers):
+        """A connection on which the head of a PATCH has been sent, and none of its body."""
+        address = urlsplit(url)
+        headers = {
+            **self.http.headers,
+            "Host": address.netloc,
+            "Content-Type": "application/offset+octet-stream",
+            **headers,
+        }
+        lines = [f"PATCH {address.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        connection = socket.create_connection((address.hostname, address.port), timeout=60)
+        connection.sendall("\r\n".join(lines).encode())
+        return connection
 
     def resume(self, url, content, chunk=16 << 20):
         """Send the rest of some bytes or of an open file."""
