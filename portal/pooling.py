@@ -4,12 +4,12 @@ docs/operating.md adds these sizes up. On SQLite each thread keeps a connection 
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from wsgiref.types import InputStream, StartResponse, WSGIApplication, WSGIEnvironment
 
 from celery.signals import task_postrun, task_prerun
-from django.core.signals import request_started
 from django.db import connection
 
 from portal.core.db import release_connection
@@ -20,11 +20,36 @@ WORKER_POOL_SIZE = 5
 _direct = threading.Lock()
 
 
-def pool_requests() -> None:
-    """Have each request borrow a connection. Django gives it back when the request ends."""
-    if connection.vendor == "postgresql":
-        _configure(WEB_POOL_SIZE, wait_seconds=15)
-        request_started.connect(_join_pool)
+def pool_requests(application: WSGIApplication) -> WSGIApplication:
+    """Have each request borrow a connection, and give it back whenever it may wait for a slow client."""
+    if connection.vendor != "postgresql":
+        return application
+    _configure(WEB_POOL_SIZE, wait_seconds=15)
+
+    def pooled(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        _join_pool()
+        environ["wsgi.input"] = _Body(environ["wsgi.input"])
+        try:
+            return application(environ, start_response)
+        finally:
+            release_connection()
+
+    return pooled
+
+
+class _Body:
+    """A request's body. Reading it gives the connection back first."""
+
+    def __init__(self, stream: InputStream) -> None:
+        self._stream = stream
+
+    def read(self, size: int = -1) -> bytes:
+        release_connection()
+        return self._stream.read(size)
+
+    def readline(self, size: int = -1) -> bytes:
+        release_connection()
+        return self._stream.readline(size)
 
 
 def pool_tasks() -> None:

@@ -6,11 +6,10 @@ from portal.cli import starting
 
 # On this exit code gunicorn stops, rather than start the worker again for ever.
 with starting(exit_code=3):
-    application = get_wsgi_application()
+    application = pooling.pool_requests(get_wsgi_application())
 
     from portal.vault import installation
 
     installation.verify()
     installation.note_start()
     connections.close_all()
-    pooling.pool_requests()

@@ -42,6 +42,7 @@ def nginx(folder, port, web_ports):
         f"{kind}_temp_path {folder}/tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     log = f"log_format served '$upstream_addr $request_method $status'; access_log {folder}/access.log served;"
+    log += f"error_log {folder}/error.log warn;"
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder}/nginx.pid; events {{}} http {{ {temporary} {log} {site} }}"
     )
@@ -151,6 +152,10 @@ def test_two_of_everything_behind_nginx(production, stack, sandbox, redis_server
     [made] = sandbox.tenants()
     assert uploads.stored(sandbox, made.id, "vendas.bin").sha256 == hashlib.sha256(content).hexdigest()
     later = ana.create(tenant, "compras.bin", len(content))
+
+    # A very long form reaches the portal, and no temporary file of nginx's.
+    assert submit(ana.http, ana.get("onboarding/tenant/add/"), filler="x" * (50 << 20)).status_code == 200
+    assert "temporary file" not in (tmp_path / "error.log").read_text()
 
     # SIGTERM in the middle of a create: the call is seen through, once.
     sandbox.configure(apply_seconds=2)
