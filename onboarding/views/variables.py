@@ -36,8 +36,8 @@ def edit(request: HttpRequest, pk: int, draft_id: UUID) -> HttpResponse:
     with reporting(request), transaction.atomic():
         draft = drafts.fetch(request, f"variables:{pk}", draft_id, lock=True)
         if not draft.content.get("sent"):
-            step = _wait if "rows" not in draft.content else _review if "review" in request.GET else _edit
-            return step(request, get_object_or_404(Tenant, pk=pk), draft)
+            step = _review if request.GET.get("step") == "review" else _edit
+            return (step if "rows" in draft.content else _wait)(request, get_object_or_404(Tenant, pk=pk), draft)
     return redirect(Tenant(pk=pk))
 
 
@@ -70,7 +70,7 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
     if submitted := request.POST.get("action") == "submit":
         editor.check()
         if editor.rows.valid and editor.changes():
-            return redirect(f"{request.path}?review")
+            return redirect(f"{request.path}?step=review")
         if editor.rows.valid:
             editor.rows.errors.append(_("Nothing has changed, so there is nothing to send."))
     editor.mark_rows()
@@ -80,14 +80,14 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
 
 
 def _review(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
-    editor = VariableEditor(tenant, draft.content)
+    editor, form_url = VariableEditor(tenant, draft.content), f"{request.path}?step=edit"
     if editor.shown != variables.version(tenant):
         messages.warning(request, str(variables.OVERTAKEN))
-        return redirect(request.path)
+        return redirect(form_url)
     warnings, changes = editor.check(), editor.changes()
     if not (editor.rows.valid and changes):
         messages.error(request, _("The form is no longer valid. Press Review to see why."))
-        return redirect(request.path)
+        return redirect(form_url)
     if request.method == "POST" and request.POST.get("version") != draft.content["version"]:
         messages.warning(request, _("The form was changed in another tab. Review it again."))
     elif request.method == "POST":

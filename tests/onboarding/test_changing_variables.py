@@ -45,6 +45,7 @@ def test_the_external_id_survives_a_change(sandbox, tenant, change):
     assert change(tenant, plain("DB_HOST", "new")) == ""
 
     assert sandbox.tenants()[0].external_id == "1042"
+    assert reload(tenant).variables_read_at
 
 
 def test_an_external_id_that_the_change_lost_is_reported(sandbox, tenant, change):

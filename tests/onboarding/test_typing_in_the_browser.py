@@ -132,3 +132,21 @@ def test_the_first_error_is_brought_into_view(form):
 
     expect(form.locator("#id_name_error")).to_be_in_viewport()
     expect(form.get_by_label("Name")).to_be_focused()
+
+
+def test_the_editor_takes_double_clicks_and_a_secret_of_several_lines(form, create, portal):
+    choose_template(form)
+    value(form, "DB_HOST").fill("erp")
+    value(form, "DB_PASSWORD").fill("hunter2")
+    create()
+
+    form.get_by_role("button", name="Change", exact=True).dblclick()
+    form.locator("[data-key=DB_USER]").get_by_label("Send it empty").check()
+    value(form, "DB_PASSWORD").fill("one")
+    form.keyboard.press("Shift+Enter")
+    form.keyboard.type("two\n")
+    form.get_by_role("button", name="Send to the platform").dblclick()
+
+    expect(form.get_by_text("Read them back, and they match")).to_be_visible()
+    expect(form.locator(".messagelist .error")).to_have_count(0)
+    assert portal.sandbox.tenants()[-1].variables == FILLED | {"DB_USER": "", "DB_PASSWORD": digest("one\ntwo")}

@@ -52,5 +52,6 @@ class Editor:
         assert self.client.post(self.url, self.fields | fields | {"action": "autosave"}).status_code == 204
 
     def press(self, action="submit", **fields):
-        self._show(self.client.post(self.url, self.fields | fields | {"action": action}, follow=True), self.url)
+        data, headers = self.fields | fields | {"action": action}, {"Referer": self.url}
+        self._show(self.client.post(self.url, data, follow=True, headers=headers), self.url)
         return self
