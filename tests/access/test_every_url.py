@@ -18,6 +18,7 @@ from django.urls import URLResolver, get_resolver, resolve
 
 from filesrepo import admission, refreshing, sharing, uploads
 from filesrepo.models import File, Upload
+from onboarding.platform_check import checking
 from portal.access import groups, people
 from portal.audit.trail import Actor
 from portal.vault.fields import EncryptedField
@@ -87,7 +88,8 @@ def guarded():
 def status(client, method, url):
     """The status of the page that a request ends on. Whatever it changes is undone."""
     with transaction.atomic():
-        answer = getattr(client, method)(url, follow=True, headers={"Tus-Resumable": "1.0.0"})
+        form = {"data": "", "content_type": "application/x-www-form-urlencoded"} if method == "post" else {}
+        answer = getattr(client, method)(url, follow=True, headers={"Tus-Resumable": "1.0.0"}, **form)
         transaction.set_rollback(True)
     return answer.status_code
 
@@ -116,6 +118,7 @@ def ana(person, signed_in, sandbox, retail, shared_agent, settings, tmp_path):
     tenant = onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
     onboard("Failed", "2", 66)
     onboard("Acme", "3", agent=shared_agent)
+    checking.request_check(onboard("Test", "4"), actor)
     sheets.start(sheets.customers(2), actor=actor, trial=True)
     drain()
     for public in (True, False):
@@ -241,4 +244,5 @@ def test_every_post_needs_the_csrf_token(admin_user):
     client = Client(enforce_csrf_checks=True)
     client.force_login(admin_user)
 
-    assert [route.name for route in routes() if client.post(route.url).status_code != 403] == []
+    # The health check is answered before any session is read, and acts for nobody.
+    assert [route.name for route in routes() if client.post(route.url).status_code != 403] == ["healthz"]

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from allauth.mfa.models import Authenticator
 from django.contrib.auth.models import User
@@ -61,29 +63,40 @@ def send_twice(button):
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("press", [double_click, send_twice])
 def test_pressing_twice_has_one_effect_and_hides_nothing(live_server, page, person, settings, press):
-    def button(name):
-        return page.locator("form button.primary").filter(has_text=name)
-
+    submit = page.locator("form button.primary")
     person("boss", "Administrator")
     settings.REQUIRE_TOTP = True
     page.goto(f"{live_server.url}/admin/")
     page.get_by_label("Username").fill("Boss")
     page.get_by_label("Password").fill(PASSWORD)
-    press(button("Sign in"))
+    press(submit)
 
     page.get_by_role("textbox", name="code").fill(code(page.locator("#key").text_content()))
-    press(button("Continue"))
+    press(submit)
     expect(page.locator(".codes li")).to_have_count(10)
     page.goto(f"{live_server.url}/admin/account/codes/renew/")
-    press(button("Continue"))
+    press(submit)
     expect(page.locator(".codes li")).to_have_count(10)
     stored = Authenticator.objects.get(type="recovery_codes").wrap().get_unused_codes()
     assert page.locator(".codes li").all_text_contents() == stored
 
+    page.context.clear_cookies()
+    page.goto(f"{live_server.url}/admin/account/password/")
+    page.get_by_label("Username").fill("boss")
+    page.get_by_label("Password").fill(PASSWORD)
+    press(submit)
+    page.get_by_role("textbox", name="code").fill(stored[0])
+    press(submit)
+    page.locator("[name=oldpassword]").fill(PASSWORD)
+    for name in ("password1", "password2"):
+        page.locator(f"[name={name}]").fill(f"another {PASSWORD}")
+    press(submit)
+    expect(page.get_by_role("heading", name="Your account")).to_be_visible()
+
     page.goto(f"{live_server.url}/admin/auth/group/add/")
     page.get_by_label("Name", exact=True).fill("Importers")
     page.get_by_role("checkbox", name="Run batches").check()
-    press(button("Save"))
+    press(submit)
     expect(page.get_by_text("The group is saved.")).to_be_visible()
     expect(page.get_by_text("See tenants, See batches, Run batches")).to_be_visible()
 
@@ -91,9 +104,16 @@ def test_pressing_twice_has_one_effect_and_hides_nothing(live_server, page, pers
     page.get_by_label("Username").fill("ana")
     for field in page.locator("[type=password]").all():
         field.fill(PASSWORD)
-    press(button("Add"))
+    press(submit)
     expect(page.get_by_text("The person is added. Give them their password")).to_be_visible()
 
     assert User.objects.get(username="ana").check_password(PASSWORD)
-    once = ["session.signed_in", "account.totp_added", "account.codes_renewed", "group.saved", "person.added"]
-    assert list(Event.objects.order_by("pk").values_list("action", flat=True)) == once
+    assert Counter(Event.objects.values_list("action", flat=True)) == {
+        "session.signed_in": 2,
+        "session.recovery_code_used": 1,
+        "account.totp_added": 1,
+        "account.codes_renewed": 1,
+        "account.password_changed": 1,
+        "group.saved": 1,
+        "person.added": 1,
+    }
