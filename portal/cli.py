@@ -33,6 +33,9 @@ def starting(exit_code: int = 1) -> Iterator[None]:
 
 
 def main() -> None:
+    # Names have accents, whatever the locale says.
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         with starting():
             execute_from_command_line()
