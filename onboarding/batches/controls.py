@@ -6,9 +6,9 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.flow import PAUSED, steering
 from onboarding.batches.models import Batch, Row
-from onboarding.changes import erase_secrets
+from onboarding.changes import erase_secrets, move_requests
 from onboarding.decisions import DISCARD
-from onboarding.models import Attention, State, Tenant
+from onboarding.models import State, Tenant
 from portal.audit import trail
 from portal.core.phrases import Phrase, phrase, require
 from portal.jobs.models import Job
@@ -39,7 +39,7 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
         # One that a person has asked to discard is left to that job.
         busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
         failed = _tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE).exclude(pk__in=busy)
-        count = _move(failed, State.WAITING)
+        count = move_requests(failed, State.WAITING)
         require(count)
         batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
         if batch.over:
@@ -67,9 +67,9 @@ def call_off(batch: Batch, reason: Phrase | None) -> int:
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
     unsent = waiting.filter(first_sent_at=None, platform_id=None)
     erase_secrets(*unsent.only("pk"))
-    count = _move(unsent, State.DISCARDED)
+    count = move_requests(unsent, State.DISCARDED)
     doubt = phrase(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
-    count += _move(waiting, State.STALLED, doubt)
+    count += move_requests(waiting, State.STALLED, doubt, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     return count
 
@@ -81,17 +81,3 @@ def _restart(batch: Batch) -> None:
 
 def _tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
     return Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
-
-
-def _move(tenants: QuerySet[Tenant], state: State, problem: Phrase | None = None) -> int:
-    """What `changes.editing` would do, in one statement: row by row, thousands would hold the lock for a minute."""
-    now = timezone.now()
-    return tenants.update(
-        state=state,
-        problem=problem,
-        problem_kind="cancelled" if problem else "",
-        platform_message="",
-        attention=Attention.DECISION if problem else "",
-        attention_since=now,
-        updated_at=now,
-    )

@@ -105,6 +105,9 @@ def _release_next(batch: Batch) -> bool:
 def _row_ended(job: Job) -> None:
     creation.stall_if_unfinished(job)
     with steering(job.arguments["batch"]) as batch:
+        if job.state == Job.State.CANCELLED:
+            # It frees its slot, but says nothing of how the rows fare.
+            return
         kind = Tenant.objects.values_list("problem_kind", flat=True).get(pk=job.subject_id)
         batch.streak = batch.streak + 1 if kind == batch.streak_kind else 1
         batch.streak_kind = kind

@@ -23,6 +23,7 @@ from portal.audit.models import Event
 from portal.core.phrases import Refused, phrase
 from portal.core.text import tidy
 from portal.horusbi import TemplateRef
+from portal.jobs import consent
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -51,7 +52,7 @@ def queue(
         batch = Batch(name=tidy(name)[:255], size=len(lines), owner=actor.user, trial=trial, mail_language=language)
         batch.save()
         trail.record(actor, QUEUED, target=batch, **plan.counts)
-        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember())
+        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember(), stamp=consent.stamp())
 
 
 def _pack(line: Line) -> dict[str, Any]:
@@ -84,7 +85,10 @@ def _prepare(run: Run) -> None:
         if line["agent"] and not agent:
             raise Refused(AGENT_GONE)
         values = [Value(**value) for value in line["variables"]]
-        return Order(line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"])
+        order = Order(line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"])
+        # In a restored database, the rows may have been stored and sent since they were asked for.
+        order.stamp, order.requested_at = run.job.arguments.get("stamp", ""), run.job.created_at
+        return order
 
     # Counted from the rows, since only they show whether the last attempt's transaction was committed.
     stored = Row.objects.filter(batch=run.job.subject_id).count()

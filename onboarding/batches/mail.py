@@ -6,7 +6,6 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.models import OWN, Batch
 from onboarding.batches.progress import Progress
-from onboarding.models import Attention
 from portal.audit.trail import Actor
 from portal.core.phrases import say
 from portal.jobs.kinds import Kind, Queue
@@ -30,7 +29,7 @@ def tell_owner(batch: Batch) -> None:
 
 def _write(run: Run) -> None:
     batch = Batch.objects.get(pk=run.job.subject_id)
-    needy = batch.rows.filter(stage__in=OWN).exclude(tenant__attention__in=["", Attention.RUNNING]).count()
+    needy = batch.rows.filter(stage__in=OWN).exclude(tenant__need_codes="").count()
     counts = [(NEEDY, needy), (NEVER_CREATED, Progress(batch).discarded_elsewhere)] if batch.over else []
     with translation.override(batch.mail_language):
         text = say(batch.reason) or " ".join(line % {"count": count} for line, count in counts if count)

@@ -252,6 +252,20 @@ def test_a_trial_that_met_a_401_is_still_a_trial(sandbox, operator):
     assert states() == {State.PROVISIONED: 1, State.WAITING: 2}
 
 
+def test_a_trial_whose_row_is_discarded_during_an_outage_tries_the_next(sandbox, operator):
+    sandbox.outage("unauthorized")
+    batch = start(customers(3), trial=True)
+    drain()
+
+    decisions.discard(Tenant.objects.get(external_id="c0"), operator)
+    sandbox.clear_faults()
+    outages.probe_again(outages.current())
+    drain()
+
+    assert states() == {State.DISCARDED: 1, State.PROVISIONED: 1, State.WAITING: 1}
+    assert reload(batch).state == Batch.State.PAUSED
+
+
 def test_a_row_is_not_released_while_it_is_being_discarded(operator):
     batch = start(customers(3, template="id:99"))
     drain()

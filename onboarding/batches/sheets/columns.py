@@ -19,7 +19,7 @@ TITLES = {
     "first_load": "primeira_carga",
 }
 REQUIRED = ("name", "external_id", "template", "agent")
-# Every title that is understood, with the words that the Portuguese screens use.
+# Every title that is understood.
 NAMES = {title: column for column, other in TITLES.items() for title in (column, other)}
 NAMES |= {"modelo": "template", "id_externo": "external_id"}
 SPELLINGS = {title.replace("_", ""): column for title, column in NAMES.items()}

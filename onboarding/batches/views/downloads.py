@@ -82,7 +82,7 @@ def _tenant_cells(tenant: Tenant) -> list[object]:
         tenant.name,
         tenant.external_id,
         tenant.get_state_display(),
-        tenant.get_attention_display(),
+        tenant.needs_display,
         say(tenant.problem),
         tenant.platform_id,
         tenant.platform_domain or tenant.domain,

@@ -1,4 +1,5 @@
 import json
+import os
 import time
 from argparse import ArgumentParser
 from pathlib import Path
@@ -15,7 +16,7 @@ from onboarding.batches.models import Batch, Row
 from onboarding.batches.planning import Line, Plan, Verdict
 from onboarding.batches.progress import PENDING
 from onboarding.batches.sheets import reading
-from onboarding.models import State, Tenant
+from onboarding.models import Need, State, Tenant
 from portal.audit.trail import Actor
 from portal.core.commands import PortalCommand, unreadable
 from portal.core.phrases import Refused, say
@@ -44,7 +45,8 @@ class Command(PortalCommand):
         tenants = {line.known.pk for line in plan.lines if line.known}
         try:
             if plan.counts["ready"]:
-                tenants |= self.queue(plan, sheet.name)
+                # A file's name need not be text in this locale.
+                tenants |= self.queue(plan, os.fsencode(sheet.name).decode(errors="replace"))
             else:
                 self.stdout.write(str(intake.NOTHING_NEW))
             if Queue.BATCHES in Worker.objects.unserved_queues():
@@ -107,7 +109,7 @@ class Command(PortalCommand):
 
     def report(self, tenants: set[int]) -> None:
         failed = 0
-        for tenant in Tenant.objects.select_related("agent").in_bulk(sorted(tenants)).values():
+        for tenant in Tenant.objects.in_bulk(sorted(tenants)).values():
             failed += not tenant.in_use
             if notes := _notes(tenant):
                 self.stdout.write(f"{tenant.name} ({tenant.external_id}): {'. '.join(notes)}")
@@ -144,11 +146,9 @@ def _describe(line: Line) -> str:
 def _notes(tenant: Tenant) -> list[str]:
     if not tenant.in_use:
         return [part for part in (tenant.get_state_display(), say(tenant.problem)) if part]
-    agent = tenant.agent if tenant.state == State.PROVISIONED else None
-    notes = {
-        _("The agent is still to be installed"): agent and agent.awaits_installation,
-        _("No agent token: copy it from HorusETL"): agent and agent.dedicated and not agent.token_fingerprint,
-        _("No agent was reported"): tenant.lacks_agent,
-        _("The variables are unconfirmed"): tenant.variables_unconfirmed,
+    # Here no page explains these needs, so they get more words.
+    wordings = {
+        Need.INSTALL_AGENT: _("The agent is still to be installed"),
+        Need.NO_AGENT_TOKEN: _("No agent token: copy it from HorusETL"),
     }
-    return [note for note, applies in notes.items() if applies]
+    return [wordings.get(need) or str(need.label) for need in tenant.needs]
