@@ -15,6 +15,8 @@ FILES_PER_TENANT = 20
 WORDS = "relatório vendas estoque balanço notas clientes produção logística comissões orçamento".split()  # noqa: SIM905
 STATES = [("provisioned", "")] * 14 + [("provisioned", need) for need in ("agent", "load", "variables")]
 STATES += [("refused", "decision"), ("incomplete", "incomplete"), ("creating", "running")]
+NEEDS = {"agent": " install_agent ", "load": " first_load ", "variables": " variables_empty first_load "}
+NEEDS |= {"decision": " refused ", "incomplete": " incomplete "}
 
 
 def _files():
@@ -66,6 +68,7 @@ def product(tenants):
     for n in range(BLOCK):
         name, (state, attention) = f"{WORDS[n % 10].capitalize()} São João {n}", STATES[n % len(STATES)]
         facts = {"external_id": n, "state": state, "attention": attention, "search_text": fold(name), "owner": owner}
+        facts["need_codes"] = NEEDS.get(attention, "")
         rows.append(Tenant(id=n + 1, name=name, token="x", token_fingerprint=n, **facts, **times))
     Tenant.objects.bulk_create(rows)
     unique = {column: f"{column} || '-{{n}}'" for column in ("external_id", "token_fingerprint")}
