@@ -10,12 +10,11 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import deleting, mirror, overview, progress, refreshing, search, sharing
+from filesrepo import mirror, overview, progress, refreshing, search
 from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Stage, Upload
 from filesrepo.views import files, uploads
 from filesrepo.views.shelves import VIEW
 from onboarding.models import Tenant
-from portal.jobs.models import Job
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 
@@ -113,6 +112,9 @@ class FileAdmin(RepositoryAdmin):
     def sender(self, file: File) -> str:
         return file.uploaded_by or file.uploader
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[File]:
+        return super().get_queryset(request).only(*overview.LISTED_FIELDS)
+
     def get_ordering(self, request: HttpRequest) -> list[Any]:
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
 
@@ -122,12 +124,10 @@ class FileAdmin(RepositoryAdmin):
             if "HX-Request" not in request.headers:
                 refreshing.request_if_stale(mirror.shelf_of(tenant))
             now = overview.of_tenant(tenant, request.user.pk)
-            return {"now": now, "pace": now["pace"]}
-        job = refreshing.request_round_if_stale()
-        deletion = Job.objects.active().filter(kind=deleting.DELETE.name).order_by("-held").first()
-        working = job.active or deletion or sharing.changes_under_way().exists()
-        context = {"round": job, "deletion": deletion, "not_deleted": overview.not_deleted()}
-        return context | {"pace": overview.pace(working), "totals": overview.of_everyone()}
+            return {"now": now, "pace": now["pace"], "changes": now["changes"]}
+        job, work = refreshing.request_round_if_stale(), overview.file_work()
+        pace = overview.pace(job.active or work["deletion"] or work["changes"])
+        return work | {"round": job, "pace": pace, "totals": overview.of_everyone()}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         try:

@@ -10,13 +10,17 @@ from django.utils import timezone
 from filesrepo import deleting, drops, progress, refreshing, sharing
 from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
 from onboarding.models import Tenant
-from portal.jobs.models import Job
+from portal.jobs.kinds import Queue
+from portal.jobs.models import ACTIVE, Job
 from portal.ui.admin import CappedPaginator
 
 UPLOADS_SHOWN = 8
 STORED_SHOWN = 3
 WORKLIST_ROWS = 6
 BUSY_SECONDS, IDLE_SECONDS = 1, 5
+# What a table of files shows. Its other columns would only take time to read.
+LISTED_FIELDS = ["tenant", "name", "size", "origin", "public", "modified_at", "uploader", "uploaded_by"]
+LISTED_FIELDS += ["deleter", "problem", "unreadable"]
 NEWS_FOR = timedelta(minutes=5)
 # Adding up more tenants than this would slow every page, so the sums are kept for a few seconds.
 MANY_TENANTS = 2000
@@ -49,25 +53,23 @@ def of_everyone() -> dict[str, Any]:
 def of_tenant(tenant: Tenant, user_id: int) -> dict[str, Any]:
     """The state of one tenant's files, with this person's latest drop."""
     # The work first, and then its results: see the `live` tag.
-    working = {job.kind: job for job in Job.objects.about(Shelf(tenant=tenant)).active().defer("secret")}
-    changing = sharing.changes_under_way().filter(group=tenant.pk).exists()
+    refresh = Job.objects.about(Shelf(tenant=tenant)).active().filter(kind=refreshing.REFRESH.name).first()
+    work = file_work(tenant)
     its = Upload.objects.filter(tenant=tenant)
     counts = dict(its.filter(state__in=SPOOLED).values_list("state").annotate(Count("pk")))
     under_way = sum(counts.get(state, 0) for state in UNDER_WAY)
     shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
     shelf.tenant = tenant
     shown = progress.annotate(_uploads_to_show(its))
-    return {
+    return work | {
         "shelf": shelf,
-        "refresh": working.get(refreshing.REFRESH.name),
-        "deletion": working.get(deleting.DELETE.name),
-        "not_deleted": not_deleted(tenant),
+        "refresh": refresh,
         "newest": File.objects.filter(tenant=tenant).order_by(*NEWEST_FIRST)[:5],
         "drop": drops.latest(tenant.pk, user_id),
         "uploads": shown,
         "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
         "failed": counts.get(Stage.FAILED, 0),
-        "pace": pace(working or changing or under_way),
+        "pace": pace(refresh or work["deletion"] or work["changes"] or under_way),
     }
 
 
@@ -81,12 +83,23 @@ def _uploads_to_show(its: QuerySet[Upload]) -> list[Upload]:
     return [found[pk] for pk in sorted(found)]
 
 
-def not_deleted(tenant: Tenant | None = None) -> QuerySet[File]:
-    """The files that recent deletions left in place, each with its `problem`."""
-    failed = Job.objects.filter(kind=deleting.DELETE.name, finished_at__gte=timezone.now() - NEWS_FOR)
-    failed = failed.exclude(state=Job.State.SUCCEEDED)
-    tenant_ids = set((failed.about(Shelf(tenant=tenant)) if tenant else failed).values_list("subject_id", flat=True))
-    return File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
+def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
+    """What is being done to existing files, and what recent deletions left in place.
+
+    `changes` maps a file's id to the job that is changing its visibility.
+    """
+    failed = Q(kind=deleting.DELETE.name, state=Job.State.FAILED, finished_at__gte=timezone.now() - NEWS_FOR)
+    active = Q(kind__in=(deleting.DELETE.name, sharing.VISIBILITY.name), state__in=ACTIVE)
+    found = Job.objects.filter(failed | active, queue=Queue.HOUSEKEEPING).defer("secret")
+    jobs = list(found.filter(group=tenant.pk) if tenant else found)
+    kept = File.objects.none()
+    if tenant_ids := {job.subject_id for job in jobs if not job.active}:
+        kept = File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
+    return {
+        "changes": {job.subject_id: job for job in jobs if job.kind == sharing.VISIBILITY.name},
+        "deletion": next((job for job in jobs if job.active and job.kind == deleting.DELETE.name), None),
+        "not_deleted": kept,
+    }
 
 
 def stopped_uploads() -> dict[str, Any]:

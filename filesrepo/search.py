@@ -38,9 +38,9 @@ def _candidates(in_names: str, tenants: dict[str, QuerySet[Tenant]]) -> list[int
     if in_names and (ids := few_candidates(in_names)) is not None:
         return ids
     for word, named in tenants.items():
-        theirs = list(File.objects.filter(tenant__in=named).values_list("pk", flat=True)[:FEW])
-        if len(theirs) < FEW and (ids := few_candidates(word)) is not None:
-            return ids + theirs
+        theirs = File.objects.filter(tenant__in=named).values_list("pk", flat=True)[:FEW]
+        if (ids := few_candidates(word)) is not None and len(theirs) < FEW:
+            return [*ids, *theirs]
     return None
 
 

@@ -13,7 +13,6 @@ from portal.audit import trail
 from portal.core.phrases import Refused
 from portal.horusbi.files import SHORTEST_LINK, Files, UnreadableAnswer
 from portal.jobs.kinds import Kind, Queue
-from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
 from portal.jobs.running import Run
 from portal.upstream import platform
@@ -75,11 +74,6 @@ def request_visibility(file: File, public: bool, actor: trail.Actor, shown_versi
     if enqueue(VISIBILITY, file, actor, public=public, version=file.version).arguments["public"] != public:
         raise Refused(_("The opposite change is still under way. Wait for it to end, then try again."))
     trail.record(actor, PUBLISHED if public else WITHDRAWN, tenant=file.tenant, target=file.name, file=file.platform_id)
-
-
-def changes_under_way() -> JobQuerySet:
-    """The changes of visibility that have been asked for and not yet confirmed."""
-    return Job.objects.active().filter(kind=VISIBILITY.name, queue=VISIBILITY.queue).defer("secret")
 
 
 def _set_visibility(run: Run) -> None:

@@ -6,7 +6,7 @@ from django import template
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import overview, sharing
+from filesrepo import overview
 from filesrepo.models import File, Link, LinkQuerySet, Origin
 from onboarding.models import Tenant
 from portal.jobs.models import Job
@@ -14,6 +14,8 @@ from portal.ui.tags import badge, column_heading
 
 register = template.Library()
 ORIGIN_LABELS = dict(Origin.choices)
+# Where no person is known, the platform repeats the origin in these words.
+NOBODY = ("API", "ETL", "Sistema")
 FIELD_LABELS = {
     "name": _("Name"),
     "size": _("Size"),
@@ -29,12 +31,6 @@ FIELD_LABELS = {
 @register.simple_tag(takes_context=True)
 def files_overview(context: template.Context, tenant: Tenant) -> dict[str, Any]:
     return overview.of_tenant(tenant, context["request"].user.pk)
-
-
-@register.simple_tag
-def visibility_changes() -> dict[int, Job]:
-    """File id -> the job that is changing its visibility."""
-    return {job.subject_id: job for job in sharing.changes_under_way()}
 
 
 @register.filter
@@ -56,6 +52,12 @@ def sort_links(changelist: Any) -> list[dict[str, Any]]:
 @register.filter
 def unreadable_fields(file: File) -> str:
     return ", ".join(str(FIELD_LABELS[name]) for name in file.unreadable)
+
+
+@register.filter
+def sender(file: File) -> str:
+    """The person who uploaded the file, if one is known."""
+    return file.uploaded_by or (file.uploader if file.uploader not in NOBODY else "") or "—"
 
 
 @register.filter

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from filesrepo import mirror, overview, refreshing, sharing
+from filesrepo import mirror, overview, refreshing
 from filesrepo.models import NEWEST_FIRST, File, Link, files_url
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
@@ -78,9 +78,10 @@ def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
 @page(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
     # The work first, and then its results: see the `live` tag.
-    job, changes = refreshing.request_round_if_stale(), list(sharing.changes_under_way().order_by("pk")[:ROWS])
+    job, changes = refreshing.request_round_if_stale(), overview.file_work()["changes"]
     totals = overview.of_everyone()
-    public = _section(request, "public", File.objects.filter(public=True).order_by(*NEWEST_FIRST))
+    exposed = File.objects.filter(public=True).only(*overview.LISTED_FIELDS).order_by(*NEWEST_FIRST)
+    public = _section(request, "public", exposed)
     links = _section(request, "links", Link.objects.for_display())
     prefetch_related_objects(public["rows"], overview.tenant_names())
     prefetch_related_objects(links["rows"], overview.tenant_names())

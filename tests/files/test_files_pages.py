@@ -221,7 +221,8 @@ def test_an_origin_is_told_in_plain_words(admin_client, add, spooled):
     add("export.xlsx", origin="dw")
     for name, words in (("ours.csv", "This portal"), ("export.xlsx", "Export or Cadastro")):
         assert f"<dd>{words}</dd>" in admin_client.get(File.objects.get(name=name).get_absolute_url()).text
-        assert f"<td>{words}</td>" in admin_client.get(FILES).text
+        assert f">{words}</td>" in admin_client.get(FILES).text
+    assert "Sistema" not in admin_client.get(FILES).text
 
 
 def test_a_download_is_an_audited_post_with_a_short_link(admin_client, sandbox, add):
