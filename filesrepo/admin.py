@@ -99,7 +99,7 @@ class RepositoryAdmin(MirrorAdmin[Any]):
 @admin.register(File)
 class FileAdmin(RepositoryAdmin):
     list_display = ["folded_name", "size", "modified_at", "tenant_name", "origin", "visibility", "sender"]
-    ordering = NEWEST_FIRST
+    ordering = [*NEWEST_FIRST]
     list_filter = ["origin", VisibilityFilter]
     empty_title = _("No files yet")
     empty_text = _("Files appear here as they are uploaded, or found on the platform by a refresh.")

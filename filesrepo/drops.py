@@ -37,7 +37,7 @@ class Drop:
         return self.stored + self.cancelled == self.total
 
 
-def latest(tenant_id: int, user_id: int) -> Drop | None:
+def latest(tenant_id: int, user_id: int | None) -> Drop | None:
     """This person's latest drop for the tenant, unless it finished long ago."""
     theirs = Upload.objects.filter(tenant_id=tenant_id, owner_id=user_id).exclude(drop="")
     if not (key := theirs.order_by("-pk").values_list("drop", flat=True).first()):
@@ -61,7 +61,7 @@ def latest(tenant_id: int, user_id: int) -> Drop | None:
     return None if old else drop
 
 
-def note_page(user_id: int, page: str, held: list[int] | None) -> None:
+def note_page(user_id: int | None, page: str, held: list[int] | None) -> None:
     """Record the uploads that one of this person's pages holds, or with None that the page was left."""
     pages = _heard_lately(cache.get(_key(user_id), {}))
     _at, held_before, left = pages.get(page, (0, [], False))

@@ -50,7 +50,7 @@ def of_everyone() -> dict[str, Any]:
     return found
 
 
-def of_tenant(tenant: Tenant, user_id: int) -> dict[str, Any]:
+def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
     """The state of one tenant's files, with this person's latest drop."""
     # The work first, and then its results: see the `live` tag.
     refresh = Job.objects.about(Shelf(tenant=tenant)).active().filter(kind=refreshing.REFRESH.name).first()

@@ -1,5 +1,6 @@
 """One file's page, and what can be done to files."""
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from django.contrib import messages
@@ -107,7 +108,7 @@ def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
             warnings.append(_("Its live links keep working until they expire."))
         if file.origin == Origin.DW:
             warnings.append(_("The platform made this file, and its dashboards or Cadastros may need it to be public."))
-    context = {"text": text, "warnings": warnings, "danger": public, "file": file}
+    context: dict[str, Any] = {"text": text, "warnings": warnings, "danger": public, "file": file}
     return ask(request, title, back=file, submit=title, template="filesrepo/visibility.html", **context)
 
 

@@ -65,6 +65,8 @@ def test_a_file_survives_a_cut_and_a_reload_and_is_then_shared(stack, wire, page
     wait_for(lambda: spooled() > before, what="the upload to resume by itself")
 
     page.reload()
+    expect(page.locator(".upload .badge")).to_have_text("Paused")
+    expect(page.locator("#file-status progress")).to_have_count(0)
     before, wire.carried, wire.rate = spooled(), 0, 1e9
     assert 0 < before < len(content)
     page.set_input_files("#upload-input", path)

@@ -103,7 +103,8 @@ def test_a_drop_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, o
     page.on("dialog", lambda dialog: dialog.accept())
     page.reload()
     page.unroute("**/tus/*/")
-    expect(page.locator("#drop")).to_contain_text("1 of 7 stored; 6 were never sent: choose them again")
+    # Sooner than the page's silence alone would tell.
+    expect(page.locator("#drop")).to_contain_text("1 of 7 stored; 6 were never sent: choose them again", timeout=10_000)
     expect(page.locator("#file-status progress")).to_have_count(1)
     page.set_input_files("#upload-input", paths)
     expect(page.locator("#drop")).to_contain_text("6 have reached the portal")
