@@ -26,7 +26,7 @@ def _files():
         name = f"{draw.choice(WORDS)}-{draw.choice(WORDS)}-{draw.randrange(10**6):06}.parquet".capitalize()
         facts = {"name": name, "size": draw.randrange(10**8), "origin": origin, "public": origin == "dw"}
         when = now - timedelta(seconds=draw.randrange(365 * 86400))
-        yield facts | {"tenant_id": number % BLOCK + 1, "uploader": "API", "created_at": when}
+        yield facts | {"tenant_id": number % BLOCK + 1, "uploader": "API", "created_at": when, "modified_at": when}
 
 
 def _copy(model, blocks, **changes):

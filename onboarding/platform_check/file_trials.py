@@ -35,8 +35,10 @@ class FileTrials:
             files.set_public(file_id, True)
 
         was_public = self._is_public(file_id)
-        replaced = files.get(files.overwrite(self.name, MIME, storage.Content(len(SECOND), [SECOND])))
-        yield "replace_keeps_id", bool(replaced and (replaced.id, replaced.file_name) == (file_id, self.name))
+        files.overwrite(self.name, MIME, storage.Content(len(SECOND), [SECOND]))
+        replaced = files.get(file_id)
+        in_place = replaced and (replaced.file_name, replaced.file_size) == (self.name, len(SECOND))
+        yield "replace_keeps_id", bool(in_place)
         if was_public:
             yield "replace_keeps_public", self._is_public(file_id)
         # A public file opens whatever the link's token.

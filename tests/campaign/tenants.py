@@ -88,7 +88,8 @@ def judge(stack, wishes, before):
     rows = stack.evaluate("""
         result = {t.external_id: {
             "state": t.state, "id": t.platform_id, "token": t.token, "agent": t.agent and t.agent.token,
-            "load": t.load, "unconfirmed": t.variables_unconfirmed} for t in Tenant.objects.select_related("agent")}
+            "load": t.load, "unconfirmed": t.variables_unconfirmed, "problem": t.problem_kind}
+            for t in Tenant.objects.select_related("agent")}
     """)
     tenants = sandbox.tenants()
     platform, older = {each.external_id: each for each in tenants}, {each.external_id: each for each in before}
@@ -99,6 +100,9 @@ def judge(stack, wishes, before):
     faults["repeated loads"] = sum(each.loads > 1 for each in tenants)
     for wish in wishes:
         ours, theirs = rows.get(wish.external_id), platform.get(wish.external_id)
+        if ours and theirs and ours["problem"] == "identity" and ours["id"] == str(theirs.id):
+            # An odd answer named another id for it. The portal has kept the right one, and rightly asks a person.
+            continue
         if ours is None or ours["state"] not in ("provisioned", "incomplete", "refused", "conflict"):
             fault = "lost requests"
         elif not _agree(sandbox, wish, ours, theirs, older.get(wish.external_id)):
