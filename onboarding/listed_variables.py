@@ -48,8 +48,11 @@ def fetch(tenant: Tenant, *, expected_name: str = "") -> Listed:
         raise Refused(
             _("The platform does not list this tenant under its known id and external_id. Sync, and check it in HEC.")
         )
-    entries = []
+    entries, descriptions = [], dict(tenant.variables.filter(agent="").values_list("key", "description"))
     for variable in remote.variables or []:
+        # A listing without descriptions must not erase ours, here or on the platform.
+        if variable.description is None:
+            variable.description = descriptions.get(variable.key)
         entries.append(((variable.key, ""), variable))
         for override in variable.agent_overrides or []:
             entries.append(((variable.key, override.agent_id), variable.model_copy(update={"value": override.value})))

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
 from onboarding import listed_variables
-from onboarding.changes import deciding, recording
+from onboarding.changes import deciding, note_outcome, recording
 from onboarding.listed_variables import Listed, Slot, is_hidden
 from onboarding.models import Tenant
 from onboarding.orders import Value
@@ -207,5 +207,7 @@ def _agree(sent: Value | None, stored: horusbi.Variable | None) -> bool:
     return is_hidden(stored) if sent.secret else stored.value == sent.value
 
 
-READ = Kind("read_variables", _("Read the variables"), Queue.TENANTS, _read, max_setbacks=4)
-CHANGE = Kind("change_variables", _("Change the variables"), Queue.TENANTS, _change, overwrites=True)
+READ = Kind("read_variables", _("Read the variables"), Queue.TENANTS, _read, on_end=note_outcome, max_setbacks=4)
+CHANGE = Kind(
+    "change_variables", _("Change the variables"), Queue.TENANTS, _change, on_end=note_outcome, overwrites=True
+)

@@ -89,6 +89,25 @@ def test_one_odd_listing_is_not_sent_back(sandbox, tenant, change, edits):
     assert (remote.variables, remote.dominio) == ({"DB_HOST": "a", "DB_USER": "new", "DB_PASSWORD": ""}, "bi.example")
 
 
+@pytest.mark.parametrize("option", ["variables_as_object", "empty_as_null"])
+def test_other_forms_of_listing_lose_nothing(sandbox, tenant, change, option):
+    assert change(tenant, Value("DB_HOST", "a", False, "The server")) == ""
+    sandbox.configure(**{option: True})
+
+    assert change(tenant, plain("DB_USER", "new")) == ""
+
+    [remote] = sandbox.tenants()
+    assert remote.variables == {"DB_HOST": "a", "DB_USER": "new", "DB_PASSWORD": ""}
+    assert remote.descriptions["DB_HOST"] == "The server"
+
+
+def test_a_refused_change_stays_on_the_tenant_until_one_succeeds(sandbox, tenant, change):
+    sandbox.fault(PUT, "error_before", status=400)
+
+    assert change(tenant, plain("DB_HOST", "new")) == say(reload(tenant).failures["change_variables"])
+    assert (change(tenant, plain("DB_HOST", "new")), reload(tenant).failures) == ("", {})
+
+
 def test_a_withheld_secret_is_masked_in_a_refusal(sandbox, retail, change):
     tenant = onboard(template=retail)
     sandbox.edit_tenant(tenant.platform_id, variables={"API_KEY": "typed-in-hec"})

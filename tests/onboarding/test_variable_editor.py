@@ -134,6 +134,21 @@ def test_after_a_rescue_the_catalogues_defaults_and_descriptions_are_offered(san
     assert remote.descriptions["DB_HOST"] == "The ERP's server"
 
 
+def test_a_secret_that_a_failed_apply_has_erased_is_asked_for(sandbox, admin_client, operator, shop):
+    sandbox.configure(variables_survive_failure=False)
+    sandbox.fault("POST /tenant/templates/apply", "fail_apply")
+    for _ in range(2):
+        applying.request_apply(shop, Pick.asked_for(shop), operator)
+        drain()
+
+    editor = open_variables(admin_client, shop).press()
+    assert "Type this secret again" in editor.row("API_KEY").text
+    send(editor.set("API_KEY", value=SECRET))
+
+    assert sandbox.tenants()[0].variables == {"API_KEY": DIGEST, "CNPJ_EMPRESA": "1"}
+    assert not reload(shop).variables_unconfirmed
+
+
 def test_two_editors_that_change_different_variables_both_count(sandbox, admin_client, erp):
     first, second = open_variables(admin_client, erp), open_variables(admin_client, erp)
 
