@@ -63,10 +63,9 @@ class VariableEditor:
             if self.read.get(row.slot) == read[row.slot] and not (row.secret and row.key in resent):
                 rows += [mine] if mine else []
             elif mine and self._is_edited(mine):
-                hiding = {"fixed": True, "unreadable": row.unreadable, "withheld": row.withheld}
-                rows.append(
-                    replace(mine, **hiding, secret=mine.secret or row.secret, newer=asdict(row) | {"id": mine.id})
-                )
+                mine.fixed, mine.unreadable, mine.withheld = True, row.unreadable, row.withheld
+                mine.secret, mine.newer = mine.secret or row.secret, asdict(row) | {"id": mine.id}
+                rows.append(mine)
             else:
                 rows.append(row)
         # The platform has none of the remaining rows, or no longer.
