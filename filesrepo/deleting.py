@@ -12,7 +12,7 @@ from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Phrase, phrase
-from portal.horusbi.files import Files
+from portal.horusbi.files import Files, UnreadableAnswer
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -20,6 +20,8 @@ from portal.jobs.running import Run
 from portal.upstream import platform
 
 DELETED = trail.action("file.deleted", _("Deleted a file"))
+# After this many tries, a file whose record cannot be read is kept, so that the others can go.
+UNREADABLE_RETRIES = 3
 WRITEBACK = _(
     "A Cadastro (writeback) record, current or in its history, still uses this image, so the platform keeps it. "
     "Remove that reference first."
@@ -69,6 +71,10 @@ def _delete(run: Run, files: Files, tenant: Tenant, file: File) -> None:
             with run.writing() as job:
                 job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
             files.delete(file.platform_id)
+    except UnreadableAnswer as error:
+        if run.job.setbacks < UNREADABLE_RETRIES:
+            raise
+        return _keep(run, file, platform.explain(error))
     except (horusbi.Unauthorized, horusbi.Redirected):
         raise
     except horusbi.Refusal as refusal:

@@ -231,6 +231,8 @@ class Offers(pydantic.BaseModel):
 @button(UPLOAD)
 def offer(request: HttpRequest, pk: int) -> HttpResponse:
     """One check of the names for a whole drop. Each file gets a tus URL, a refusal or a question."""
+    if request.content_type != "application/json":
+        return HttpResponse(status=415)
     release_connection()
     try:
         offers = [Offer(**dict(each)) for each in Offers.model_validate_json(request.body).files]
@@ -261,6 +263,8 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
 @button(UPLOAD)
 def bundle(request: HttpRequest) -> HttpResponse:
     """Small uploads' whole contents, end to end. On any refusal the browser sends them one by one over tus."""
+    if request.content_type != "application/octet-stream":
+        return HttpResponse(status=415)
     actor, ids = Actor.of(request), [int(each) for each in re.findall("[0-9]{1,18}", request.GET.get("uploads", ""))]
     found = Upload.objects.filter(owner=actor.user, state=Stage.RECEIVING).in_bulk(ids)
     release_connection()

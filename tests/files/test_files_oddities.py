@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from hashlib import sha256
+from urllib.parse import unquote, urlsplit
 
 import pytest
 import requests
@@ -19,7 +20,7 @@ from tests.support.work import drain, reload
 
 pytestmark = pytest.mark.database
 LIST, GET, CONFIRM = "GET /tenant/files", "GET /tenant/files/:id", "POST /tenant/files/confirm"
-FORM, SIGN = "POST /tenant/files/upload", "POST /tenant/files/:id/sign"
+FORM = "POST /tenant/files/upload"
 
 
 @pytest.fixture
@@ -139,6 +140,15 @@ def test_an_answer_about_another_file_is_not_taken_for_this_ones(sandbox, tenant
         Files(tenant.api()).get(reload(upload).file.platform_id)
 
 
+def test_a_file_that_cannot_be_checked_is_kept_and_the_others_are_deleted(tenant, odd_file, on_platform, operator):
+    refreshing.refresh(tenant)
+    deleting.request(list(File.objects.all()), operator)
+    odd_file[1](file_size="big")
+    drain()
+    assert list(on_platform()) == ["odd.csv"]
+    assert "file_size" in say(File.objects.get().problem)
+
+
 def test_a_success_needs_no_data(sandbox, tenant, operator, on_platform):
     file = sandbox.add_file(tenant.platform_id, "a.csv")
     for method in ("PATCH", "DELETE"):
@@ -153,14 +163,11 @@ def test_a_success_needs_no_data(sandbox, tenant, operator, on_platform):
 @pytest.mark.parametrize("name", ["nota #3.pdf", "e agora?.pdf", "100% ação.pdf", "a?token=b"])
 def test_an_address_with_an_unencoded_name_still_leads_to_the_file(sandbox, tenant, name):
     file, files = sandbox.add_file(tenant.platform_id, name, b"content"), Files(tenant.api())
-    signed = files.sign(file.id, 60)
-    unencoded = f"{file.url.rpartition('/')[0]}/{name}"
-    sandbox.fault(SIGN, "edit", edits={"data.url": f"{unencoded}?{signed.partition('?')[2]}"})
-    sandbox.fault(GET, "edit", edits={"data.url": unencoded})
+    assert files.sign(file.id, 60).startswith(f"{file.url}?token=")
+    sandbox.configure(encode_file_urls=False)
 
-    assert signed.startswith(f"{file.url}?token=")
     assert requests.get(files.sign(file.id, 60)).content == b"content"
-    assert requests.Request("GET", files.get(file.id).url).prepare().url.replace("=", "%3D") == file.url
+    assert unquote(urlsplit(files.get(file.id).url).path) == f"/f/{file.id}/{name}"
 
 
 def until_answered(call):

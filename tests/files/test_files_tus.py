@@ -95,6 +95,11 @@ def test_a_malformed_chunk_is_answered_and_the_upload_can_resume(running):
     assert digest(running, "malformed.bin") == sha256(b"0123456789").hexdigest()
 
 
+def test_the_browsers_shortcuts_refuse_a_form(running):
+    for path in (f"tenant/{running.tenant}/offer/", "upload/bundle/"):
+        assert running.sender.http.post(f"{running.url}/admin/filesrepo/{path}", files={"a": b"a"}).status_code == 415
+
+
 def test_the_metadata_come_back_as_they_were_given(running):
     http, metadata = running.sender.http, "filename bWV0YS50eHQ=,is_confidential,mine eA=="
     made = http.post(
