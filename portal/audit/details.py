@@ -33,6 +33,7 @@ PAUSE_CAUSES = {
     "product_line": _("the product line could not be used"),
     "apply": _("the template failed while it was being applied"),
     "conflict": _("the tenants already existed"),
+    "identity": _("the platform answered with another id for a tenant"),
     "edited": _("corrections were not confirmed"),
     "status": _("the platform reported a status that the portal does not know"),
     "gave_up": _("the platform gave no usable answer"),
@@ -43,6 +44,12 @@ LOAD_OUTCOMES = {
     "offline": _("the tenant's agent was not running"),
     "unknown": _("the answer was lost, so it may or may not have started"),
     "failed": _("it did not start"),
+}
+DISMISSED_FAILURES = {
+    "discard_failed": _("Request not discarded"),
+    "apply_failed": _("Problem applying a template"),
+    "variables_change_failed": _("Problem changing the variables"),
+    "variables_read_failed": _("Problem reading the variables"),
 }
 
 
@@ -122,7 +129,6 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
     "reason": (_("cause"), plain),
     "revived": (_("rows that had been cancelled"), plain),
     "rows": (_("rows"), plain),
-    "shared": (_("rows already in another batch"), plain),
     "size": (_("size"), filesizeformat),
     "skipped": (_("rows skipped"), plain),
     "template": (_("template"), template_name),
@@ -134,6 +140,7 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
 SUBJECTS: dict[str, Formatter] = {
     "tenant.template_applied": template_name,
     "tenant.drift_seen": changed_fields,
+    "tenant.failure_dismissed": one_of(DISMISSED_FAILURES),
     "tenant.exported": tenant_filters,
 }
 

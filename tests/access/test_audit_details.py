@@ -4,6 +4,7 @@ from importlib import import_module
 import pytest
 from django.utils import translation
 
+from onboarding.models.needs import FAILED_JOBS
 from portal.audit import details
 from portal.audit.models import Event
 from portal.audit.trail import ACTIONS
@@ -48,6 +49,7 @@ def test_a_stored_detail_is_shown_in_words(db, detail, expected):
         ("tenant.template_applied", "group:7", "Product line 7"),
         ("tenant.drift_seen", "domain, listed", "domain, no longer listed"),
         ("tenant.exported", "q=p%C3%A3o&state__exact=conflict&o=1", "Search: pão, State: Already existed"),
+        *[("tenant.failure_dismissed", need.value, need.label) for need in FAILED_JOBS.values()],
         ("file.uploaded", "default", "default"),
     ],
 )

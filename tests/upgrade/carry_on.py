@@ -142,7 +142,7 @@ seen |= {
     "batches": list(Batch.objects.order_by("pk").values_list("state", flat=True)),
     "uploads": dict(Upload.objects.values_list("name", "state")),
     "files": sorted(File.objects.values_list("name", flat=True)),
-    "finished_page": main_of(finished.get_absolute_url()).text,
+    "pages": {tenant.external_id: main_of(tenant.get_absolute_url()).text for tenant in Tenant.objects.all()},
     "worklist": listed(Tenant, "/admin/"),
 }
 Path("seen.json").write_text(json.dumps(seen))

@@ -171,7 +171,7 @@ def test_search_finds_old_rows(upgraded):
 
 
 def test_a_finished_tenant_stays_finished(upgraded):
-    assert "Nothing more is needed" in upgraded.seen["finished_page"]
+    assert "Nothing more is needed" in upgraded.seen["pages"]["finished"]
     assert "Padaria São João" not in upgraded.seen["worklist"]
     assert "Awaits its agent" in upgraded.seen["worklist"]
 
@@ -195,7 +195,9 @@ def test_every_request_ends_as_one_tenant_or_none(upgraded):
 def test_unfinished_changes_to_tenants_are_made_once(migrated):
     tenants = migrated.tenants
     loads = {name: tenant.loads for name, tenant in tenants.items() if tenant.loads}
-    assert loads == dict.fromkeys(["finished", "load", "load-cut", "create", "create-cut"], 1)
+    assert loads == dict.fromkeys(["finished", "load", "load-cut", "create"], 1)
+    # An old request cannot show that it is not from a backup, so a person decides on this one's first load.
+    assert "first load may have run already" in migrated.seen["pages"]["create-cut"]
     assert (tenants["apply"].template_id, tenants["apply"].applies) == (11, 2)
     assert migrated.calls["POST /tenant/templates/apply"] == migrated.calls["PUT /tenants"] == 1
     assert tenants["change"].variables == {
