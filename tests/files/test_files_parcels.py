@@ -8,7 +8,7 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from filesrepo import forwarding, overview, parcels, spool, uploads
+from filesrepo import forwarding, parcels, progress, spool, uploads
 from filesrepo.admission import Choice
 from filesrepo.models import Shelf, Upload
 from portal.audit.models import Event
@@ -98,7 +98,7 @@ def test_a_pause_that_the_platform_asks_for_holds_them_all_and_is_shown_on_each(
     step()
 
     assert (queued(), len(sandbox.calls(PRESIGN))) == (["upload_parcel"], 1)
-    assert {say(each.setback) for each in overview.with_progress(dropped)} == {
+    assert {say(each.waiting_job.timeline[-1]["what"]) for each in progress.annotate(dropped)} == {
         "The platform asked us to slow down (HTTP 429). Trying again in 90 s."
     }
 
