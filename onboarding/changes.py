@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 # Kinds of job during which the first load must not start. `note_outcome` starts it when they end.
-BEFORE_A_LOAD = ("apply",)
+BEFORE_A_LOAD = ("apply", "change_variables")
 
 
 @contextmanager
@@ -123,7 +123,7 @@ def free_external_id(external_id: str | None, *, keeping: Tenant | None = None) 
     """Take an external_id from the discarded request that has it, so that another tenant can."""
     if external_id:
         discarded = Tenant.objects.filter(external_id=external_id, state=State.DISCARDED)
-        discarded.exclude(pk=keeping.pk if keeping else None).update(external_id=None)
+        discarded.exclude(pk=keeping.pk if keeping else 0).update(external_id=None)
 
 
 def erase_secrets(*tenants: Tenant) -> None:

@@ -218,7 +218,7 @@ def _existed_before(run: Run, tenant: Tenant, theirs: horusbi.Tenant, outcome: h
         text = _(
             "“%(name)s” already had this external_id. It was not touched: your template and variables were not applied."
         )
-    tenant.found = theirs.model_copy(update={"agent": outcome.agent, "variables": None}).model_dump(mode="json")
+    tenant.found = identity.to_store(theirs.model_copy(update={"agent": outcome.agent}))
     tenant.first_sent_at = tenant.last_sent_at = None
     _stop(run, tenant, State.CONFLICT, phrase(text, name=theirs.name or theirs.id), "conflict")
 

@@ -1,5 +1,7 @@
 """Guards who a tenant is: its ids and its tokens. No answer changes one that is known; only a person does."""
 
+from typing import Any
+
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
@@ -37,7 +39,12 @@ def is_same_tenant(tenant: Tenant, remote: horusbi.Tenant) -> bool:
 def offer_new_ids(tenant: Tenant, remote: horusbi.Tenant) -> None:
     """Keep a contradicting answer for a person to accept, or withdraw an offer that this answer does not repeat."""
     tenant.offered_ids = new_ids(tenant, remote)
-    tenant.found = remote.model_copy(update={"variables": None}).model_dump(mode="json") if tenant.offered_ids else None
+    tenant.found = to_store(remote) if tenant.offered_ids else None
+
+
+def to_store(remote: horusbi.Tenant) -> dict[str, Any]:
+    """A record in the form that `Tenant.found` keeps until a person decides."""
+    return remote.model_dump(mode="json", exclude={"variables"}, exclude_defaults=True)
 
 
 def is_free(token: str) -> bool:

@@ -111,7 +111,7 @@ def steps(tenant: Tenant, section: Attention | None = None) -> list[Step]:
         if section in (None, need.section):
             action, alternative = ACTIONS[need]
             found.append(
-                Step(need, _text(tenant, need), _button(tenant, action), alternative and _button(tenant, alternative))
+                Step(need, _text(tenant, need), _button(tenant, action), _button(tenant, alternative) if alternative else None)
             )
     return found
 

@@ -1,5 +1,7 @@
 """Give existing tenants their list of needs, by the rules of `onboarding.needs` as they stood at this migration."""
 
+from typing import Any
+
 from django.db import migrations
 from django.db.models import Max
 from django.utils import timezone
@@ -14,7 +16,7 @@ FAILURES = {
 LOAD_FAILURES = {"offline": "agent_offline", "failed": "load_failed", "unknown": "load_unknown"}
 
 
-def needs_of(tenant):
+def needs_of(tenant: Any) -> list[tuple[str, str]]:
     """Pairs of a need and its section, in order."""
     state, agent = tenant.state, tenant.agent
     in_use, ours = state in ("provisioned", "adopted"), state == "provisioned"
@@ -40,7 +42,7 @@ def needs_of(tenant):
     return [(need, section) for need, section, applies in rules if applies]
 
 
-def fill(apps, schema_editor):
+def fill(apps: Any, schema_editor: Any) -> None:
     tenants, jobs = apps.get_model("onboarding.Tenant").objects, apps.get_model("jobs.Job").objects
     # They were finished without this step, and stay so.
     tenants.filter(load="requested").update(data_confirmed=True)

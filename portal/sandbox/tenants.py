@@ -239,7 +239,7 @@ def _outcome(world: World, db: Connection, tenant: Tenant, tokens: bool = True, 
 
 def _listed(world: World, db: Connection, tenant: Tenant) -> dict[str, Any]:
     tokens = world.options.list_tokens
-    shown = _shown(world, tenant, tokens) | {"agent": _agent(world, db, tenant, tokens)}
+    shown: dict[str, Any] = _shown(world, tenant, tokens) | {"agent": _agent(world, db, tenant, tokens)}
     if world.options.mask_listed_tokens:
         for holder in (shown, shown["agent"] or {}):
             if token := holder.get("token"):

@@ -66,7 +66,7 @@ def add_missing(tenant: Tenant, keys: tuple[str, ...]) -> None:
 
 
 def listed(tenant: Tenant, options: Options) -> list[dict[str, Any]] | dict[str, Any]:
-    items = [
+    items: list[dict[str, Any]] = [
         {
             "key": key,
             "value": None if key in tenant.secret_keys or (value == "" and options.empty_as_null) else value,
