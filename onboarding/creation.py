@@ -36,8 +36,8 @@ SENT = _("Sent the request to the platform.")
 ASKED_AGAIN = _("Asked again with the same external_id, which cannot create a second tenant.")
 REPAIRING = _("Applying the template once more.")
 LOAD_BEFORE_RESTORE = _(
-    "The tenant was created before the database was restored, so its first load may have run already. "
-    "Check in HorusETL before loading again."
+    "This request was open across a restore, an upgrade or a long stop, and had already created its tenant. "
+    "The first load may have run too. Check in HorusETL before loading again."
 )
 
 

@@ -2,7 +2,7 @@ from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Tenant
-from onboarding.next_step import steps
+from onboarding.next_step import Step, steps
 from portal.jobs.kinds import Kind, Queue
 from portal.jobs.mail import send_once
 from portal.jobs.running import Run
@@ -13,8 +13,12 @@ def _tell_owner(run: Run) -> None:
     with translation.override(tenant.mail_language):
         if (todo := steps(tenant)) and tenant.owner:
             subject = f"{tenant.name}: {todo[0].need.label}"
-            text = "\n\n".join(step.text + "\n" + _("Next step: %(step)s") % {"step": step.label} for step in todo)
+            text = "\n\n".join(map(_paragraph, todo))
             send_once(run, to=tenant.owner.email, subject=subject, text=text, path=tenant.get_absolute_url())
+
+
+def _paragraph(step: Step) -> str:
+    return f"{step.need.label}\n{step.text}\n" + _("Next step: %(step)s") % {"step": step.label}
 
 
 TELL_OWNER = Kind("tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _tell_owner)

@@ -110,8 +110,16 @@ def steps(tenant: Tenant, section: Attention | None = None) -> list[Step]:
     for need in tenant.needs:
         if section in (None, need.section):
             action, alternative = ACTIONS[need]
+            if need == Need.VARIABLES_EMPTY and Need.VARIABLES_REQUIRED in tenant.needs:
+                # Leaving these empty would leave the required ones empty too.
+                alternative = None
             found.append(
-                Step(need, _text(tenant, need), _button(tenant, action), _button(tenant, alternative) if alternative else None)
+                Step(
+                    need,
+                    _text(tenant, need),
+                    _button(tenant, action),
+                    _button(tenant, alternative) if alternative else None,
+                )
             )
     return found
 

@@ -47,6 +47,9 @@ def fill(apps: Any, schema_editor: Any) -> None:
     # They were finished without this step, and stay so.
     tenants.filter(load="requested").update(data_confirmed=True)
     own_jobs = jobs.filter(subject_type="onboarding.tenant", queue__in=["tenants", "batches"])
+    reads = own_jobs.filter(kind__in=["read_variables", "change_variables"], state="succeeded")
+    for tenant_id, read_at in reads.values_list("subject_id").annotate(Max("finished_at")):
+        tenants.filter(pk=tenant_id).update(variables_read_at=read_at)
     latest = own_jobs.values("subject_id").annotate(latest=Max("pk")).values("latest")
     failed = jobs.filter(pk__in=latest, state="failed", kind__in=FAILURES).values_list("subject_id", "kind", "error")
     failures = {tenant_id: (kind, error) for tenant_id, kind, error in failed}

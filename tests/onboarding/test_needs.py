@@ -11,7 +11,7 @@ from onboarding import applying, loads, tokens, variables
 from onboarding.models import Agent, Load, Need, State, Tenant
 from onboarding.models.needs import SECTIONS
 from onboarding.next_step import ACTIONS, steps
-from onboarding.orders import Pick
+from onboarding.orders import Pick, Value
 from portal.audit.models import Event
 from portal.horusbi import TemplateRef
 from tests.onboarding.helpers import needs, page_of, synced
@@ -92,6 +92,39 @@ def test_a_failure_outlasts_other_jobs_until_it_is_mended_or_dismissed(
 
     assert ALL_WELL in page_of(admin_client, finished)
     assert Event.objects.filter(action="tenant.failure_dismissed").exists() == (ending == "dismissed")
+
+
+def test_a_refused_variable_change_stays_until_one_succeeds(sandbox, shared_agent, operator, admin_client):
+    tenant = onboard(variables={"A": "1"}, agent=shared_agent, first_load=True)
+    sandbox.fault("PUT /tenants", "answer_before", status=400, body={"message": "Hoje não"})
+
+    variables.request_change(tenant, [Value("A", "2", False)], [], operator)
+    drain()
+    variables.request_read(tenant, operator)
+    drain()
+    assert listed_under(admin_client, "failed") == [tenant] and "Hoje não" in steps(reload(tenant))[0].text
+    variables.request_change(tenant, [Value("A", "2", False)], [], operator)
+    drain()
+
+    assert needs(tenant) == []
+
+
+@pytest.mark.parametrize("sent", [False, True])
+def test_a_request_that_waits_out_an_outage_says_so_and_can_be_discarded(sandbox, admin_client, clock, sent):
+    sandbox.outage()
+    first, second = onboard("Primeira", "1"), onboard("Segunda", "2")
+    tenant = first if sent else second
+    url, page = f"{TENANTS}{tenant.pk}/discard/", page_of(admin_client, tenant)
+    assert "Waiting for the platform" in page and "Running now" not in page and url in page
+
+    admin_client.post(url, {"shown": admin_client.get(url).context["version"]})
+    assert (reload(tenant).state == State.DISCARDED) != sent
+    sandbox.clear_faults()
+    clock.advance(120)
+    drain()
+
+    assert reload(tenant).state == State.DISCARDED
+    assert [each.external_id for each in sandbox.tenants()] == ["2" if sent else "1"]
 
 
 def test_a_failed_load_of_an_adopted_tenant_is_a_need(sandbox, operator):

@@ -82,6 +82,26 @@ def test_put_can_replace_or_merge(platform, caller, replaces, left):
     assert platform.tenants()[0].variables == left
 
 
+@pytest.mark.parametrize(
+    ("replaces", "sent", "left"), [(True, {}, None), (True, {"external_id": "7"}, "7"), (False, {}, "7")]
+)
+def test_a_replacing_put_drops_an_omitted_external_id(platform, caller, replaces, sent, left):
+    platform.configure(put_replaces=replaces)
+    caller().put("/tenants", json={"id": platform.add_tenant("a", "7").id, **sent})
+    assert platform.tenants()[0].external_id == left
+
+
+def test_the_listing_can_show_variables_as_an_object_with_null_for_empty(platform, listed):
+    platform.configure(variables_as_object=True, empty_as_null=True)
+    platform.add_tenant("a", variables={"A": "1", "B": ""})
+    assert listed()[0]["development_variables"] == {"A": "1", "B": None}
+
+
+def test_urls_can_hold_the_name_unencoded(platform, tenant):
+    platform.configure(encode_file_urls=False)
+    assert platform.add_file(tenant.id, "nota #3.pdf").url.endswith("/nota #3.pdf")
+
+
 def test_patch_can_toggle(platform, tenant, api):
     platform.configure(patch_toggles=True)
     file = platform.add_file(tenant.id, "a", public=True)
