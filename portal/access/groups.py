@@ -85,7 +85,7 @@ NEEDS = {
     "filesrepo.delete_file": {_FILES},
     "onboarding.add_template": {_TEMPLATES, *_VARIABLES},
     "onboarding.change_template": {_TEMPLATES, *_VARIABLES},
-    "onboarding.delete_template": {_TEMPLATES, "onboarding.delete_templatevariable"},
+    "onboarding.delete_template": {_TEMPLATES, _TENANTS, "onboarding.delete_templatevariable"},
     "onboarding.add_agent": {_AGENTS},
     "onboarding.change_agent": {_AGENTS},
 }
