@@ -8,7 +8,7 @@ const AT_ONCE = 4;
 const PER_OFFER = 500;
 // Small files travel together: a request for each would cost more than its bytes.
 const BUNDLE = { files: 25, bytes: 1 << 20 };
-const REPORT_EVERY = 4000;
+const [REPORT_EVERY, REPORT_TIMEOUT] = [3000, 15_000];
 const NAMES_SHOWN = 5;
 
 const randomKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16)).join("");
@@ -26,7 +26,7 @@ export function attach(box, changed) {
   const troubles = new Map();
   // A reason -> the names of the files that it stopped.
   const refusals = new Map();
-  let [senders, checking, reportedAt, drop] = [0, 0, 0, ""];
+  let [senders, checking, reportDue, drop] = [0, 0, 0, ""];
 
   const busy = () => senders || checking || questions.anyOpen();
 
@@ -60,15 +60,16 @@ export function attach(box, changed) {
   const whyWaiting = (answer) => sentence(answer) || words.offline;
 
   // Tells the portal which uploads this page holds, or with null that it is being left.
-  function report(ids = [...held]) {
-    reportedAt = performance.now();
+  async function report(ids = [...held]) {
+    reportDue = Infinity;
     const headers = { "X-CSRFToken": document.body.dataset.csrf, "Content-Type": "application/json" };
     const options = { method: "POST", headers, body: JSON.stringify({ page, held: ids }), keepalive: !ids, redirect: "manual" };
-    return fetch(words.report, { ...options, signal: AbortSignal.timeout(REPORT_EVERY) }).catch(() => {});
+    await fetch(words.report, { ...options, signal: AbortSignal.timeout(REPORT_TIMEOUT) }).catch(() => {});
+    reportDue = performance.now() + REPORT_EVERY;
   }
 
   // Progress calls this too, since a hidden tab's timers run only once a minute.
-  const keepReporting = () => held.size && performance.now() - reportedAt > REPORT_EVERY && report();
+  const keepReporting = () => held.size && performance.now() > reportDue && report();
 
   async function verdictsOn(items) {
     const files = items.map(({ file, choice, target }) => (
