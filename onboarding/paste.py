@@ -15,16 +15,10 @@ from portal.core.phrases import Refused
 MAX_LENGTH = MOST_VARIABLES * (VALUE_LENGTH + 1000)
 BLANK_OR_COMMENT = re.compile(r"[\s\u200b\ufeff]+|#.*")
 # Not python-dotenv's grammar, in which a backslash escapes: here it is part of a Windows user name or path.
-ENV_ENTRY = re.compile(
-    r"""
-    (?:export[ \t]+)? '?(?P<key>[^=\#\s']+)'? [ \t]*=(?P<gap>[ \t]*+)
-    (?:
-        (?P<quote>["']) (?P<quoted>(?:(?!(?P=quote))[\s\S]|(?<=\\)(?P=quote))*?) (?P=quote) (?:[ \t]+(?:\#.*)?)?$
-      | (?P<bare>(?!["']).*)
-    )
-    """,
-    re.VERBOSE | re.MULTILINE,
-)
+ASSIGNMENT = re.compile(r"""(?:export[ \t]+)?'?(?P<key>[^=#\s']+)'?[ \t]*=(?P<gap>[ \t]*)(?P<value>["']|.*)""")
+LINE_END = re.compile(r"(?:[ \t]++(?:#.*)?)?$", re.MULTILINE)
+# A quote after a backslash closes the value only at the end of a line, as in "C:\data\".
+CLOSING = {quote: re.compile(rf"(?<!\\){quote}|{quote}(?={LINE_END.pattern})", re.MULTILINE) for quote in "\"'"}
 
 
 @dataclass
@@ -60,19 +54,27 @@ def _from_env(text: str) -> list[Pasted]:
     while position < len(text):
         if skipped := BLANK_OR_COMMENT.match(text, position):
             position = skipped.end()
-            continue
-        # A line with no "=" may be a stray secret, so it must not become a key.
-        if not (entry := ENV_ENTRY.match(text, position)):
+        elif entry := _read_entry(text, position):
+            item, position = entry
+            found.append(item)
+        else:
             line = text.count("\n", 0, position) + 1
             raise Refused(_("Line %(line)s is not KEY=value. Correct it and add again."), line=line)
-        position = entry.end()
-        if entry["quote"]:
-            found.append(Pasted(entry["key"], entry["quoted"]))
-        else:
-            comment = doubts.ONLY_COMMENT if entry["gap"] and entry["bare"].startswith("#") else doubts.COMMENT
-            possible = (doubts.INVISIBLE, comment, doubts.QUOTED)
-            found.append(Pasted(entry["key"], entry["bare"].rstrip(" \t"), possible_doubts=possible))
     return found
+
+
+def _read_entry(text: str, position: int) -> tuple[Pasted, int] | None:
+    """The variable that starts here, and where it ends. A line with no "=" may be a stray secret, so it is no key."""
+    if not (start := ASSIGNMENT.match(text, position)):
+        return None
+    key, value = start["key"], start["value"]
+    if value in CLOSING:
+        closing = CLOSING[value].search(text, start.end())
+        if closing and (end := LINE_END.match(text, closing.end())):
+            return Pasted(key, text[start.end() : closing.start()]), end.end()
+        return None
+    comment = doubts.ONLY_COMMENT if start["gap"] and value.startswith("#") else doubts.COMMENT
+    return Pasted(key, value.rstrip(" \t"), possible_doubts=(doubts.INVISIBLE, comment, doubts.QUOTED)), start.end()
 
 
 def _from_json(text: str) -> list[Pasted]:

@@ -1,13 +1,12 @@
 """The whole path in Chromium, through the real web server, broker and workers."""
 
-import hashlib
-
 import pytest
 from playwright.sync_api import expect
 
 from portal.sandbox import catalogue
 from tests.support import leaks
 from tests.support.browser import new_page, sign_in
+from tests.support.editor import digest
 
 pytestmark = pytest.mark.stack
 
@@ -76,12 +75,14 @@ def test_onboarding_with_each_kind_of_agent_leaks_no_secret(either_stack, page):
         page.get_by_role("button", name="Mark as installed").click()
         expect(page.locator("#comparison")).to_contain_text("Load requested")
 
+    # The page goes on asking for news, which must not outlive the test.
+    page.unroute_all(behavior="wait")
     shared, dedicated = stack.sandbox.tenants()[-2:]
     assert (shared.nome, shared.agent_id, shared.loads) == ("Acme 1042", catalogue.SHARED_AGENT_ID, 1)
     assert (copied, dedicated.loads) == (stack.sandbox.agent_token(dedicated.agent_id), 1)
     assert len([call for call in stack.sandbox.calls("POST /tenants") if call.external_id.startswith("hp-")]) == 3
     received = [shared.variables["API_KEY"], dedicated.variables["DB_PASSWORD"]]
-    assert received == [f"sha256:{hashlib.sha256(marker.encode()).hexdigest()}" for marker in markers[:2]]
+    assert received == [digest(marker) for marker in markers[:2]]
 
     secrets = [*markers, copied, stack.sandbox.tenant_token(shared.id), catalogue.SHARED_AGENT_TOKEN]
     places = leaks.stored(stack) | {"pages": pages, "broker": broker}
