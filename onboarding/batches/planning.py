@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -22,6 +22,8 @@ from portal.core.phrases import Phrase, Refused, phrase, say
 from portal.core.text import fold, tidy
 
 T = TypeVar("T")
+# (column, text, mark) -> what that cell was found to mean. Most columns repeat a few cells on every row.
+Meanings = dict[tuple[str, str, str | None], Any]
 REPLACEABLE = (State.REFUSED, State.DISCARDED)
 CONTENTS: dict[str, Content] = {"name": "name", "external_id": "id"}
 REVIVING = _("This request was cancelled or discarded before. Importing it creates the tenant after all.")
@@ -122,7 +124,8 @@ def same_name(name: str, known: Known) -> bool:
 
 def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
     catalogue, hidden = Catalogue(), set(() if include_hidden else sheet.hidden)
-    every_line = [_read(number, cells, sheet.titles, catalogue) for number, cells in sheet.rows]
+    meanings: Meanings = {}
+    every_line = [_read(number, cells, sheet.titles, catalogue, meanings) for number, cells in sheet.rows]
     for line in every_line:
         if line.number in hidden:
             line.verdict, line.remarks = Verdict.HIDDEN, []
@@ -138,7 +141,7 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
     return Plan(sheet.errors, every_line)
 
 
-def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue) -> Line:
+def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue, meanings: Meanings) -> Line:
     line = Line(number, unread={column for column in REQUIRED if column not in titles})
     if cells is None:
         message = _("This row reaches into a column with no title. Title the column, or look for a stray separator.")
@@ -149,15 +152,22 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
         line.unread.add(column)
 
     def take(column: str, meaning: Callable[[str], T], otherwise: T) -> T:
+        if column not in titles:
+            return otherwise
         text, mark = cells.get(column, ("", None))
+        if (column, text, mark) in meanings:
+            return cast(T, meanings[column, text, mark])
         if lost := loss(text, mark, CONTENTS.get(column, "other")):
             fault(column, lost)
-        elif column in titles:
-            try:
-                return meaning(tidy(text))
-            except Refused as reason:
-                fault(column, reason.phrase)
-        return otherwise
+            return otherwise
+        try:
+            found = meaning(tidy(text))
+        except Refused as reason:
+            fault(column, reason.phrase)
+            return otherwise
+        if column not in CONTENTS:
+            meanings[column, text, mark] = found
+        return found
 
     order = line.order
     order.name, order.external_id = take("name", str, ""), take("external_id", str, "")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.batches.sheets import HEADER, as_csv, customers
+from tests.batches.sheets import HEADER, as_csv, as_xlsx, customers
 from tests.support.browser import sign_in
 from tests.support.servers import wait_for
 from tests.support.stack import ROOT
@@ -68,6 +68,15 @@ def test_a_worker_that_keeps_meeting_the_idle_time_out_still_stores_every_row(st
     stack.manage("createsuperuser", "ana")
 
     assert stack.evaluate(FROZEN_WHILE_STORING, timeout=90) == ["running", 16, True]
+
+
+def test_the_command_takes_accents_under_an_ascii_locale(stack, tmp_path):
+    (sheet := tmp_path / "março.xlsx").write_bytes(as_xlsx([HEADER, ["São Brás", "1", "default", "dedicated"]]))
+    stack.manage("migrate")
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    assert "São Brás (1)" in stack.manage("onboard", sheet, "--dry-run", **ascii_locale).stdout
+    assert "#1 março.xlsx" in stack.manage("onboard", sheet, **ascii_locale).stdout
 
 
 def ours(sandbox):

@@ -4,7 +4,7 @@ import pytest
 
 from onboarding.batches.sheets import reading
 from onboarding.batches.sheets.losses import loss
-from portal.core.phrases import Refused
+from portal.core.phrases import Refused, say
 from tests.batches.sheets import HEADER, as_ods, as_xls, as_xlsx, customers, parts_of, rewritten, texts, zipped
 
 ROW = ["Confeitaria São Brás", "m1", "default", "dedicado"]
@@ -89,6 +89,22 @@ def test_a_numeric_id_is_read_as_it_is_shown_or_refused(write, cell, text):
 )
 def test_a_hidden_row_is_known_in_every_format(write):
     assert reading.read(write([HEADER, *customers(3)])).hidden == [3]
+
+
+@pytest.mark.parametrize("write", [as_xlsx, as_ods, as_xls])
+def test_a_workbook_that_was_cut_short_is_refused(write):
+    with pytest.raises(Refused, match="damaged"):
+        reading.read(write([HEADER, *customers(50)])[:600])
+
+
+def test_an_ods_keeps_its_merged_cells_and_errors():
+    workbook = as_ods([HEADER, ["A", "1", "default", "MERGED"], ["B", "2", "#N/A"]])
+    workbook = rewritten(workbook, b"><text:p>MERGED", b' table:number-rows-spanned="2"><text:p>Nuvem')
+
+    _first, (_number, second) = reading.read(workbook).rows
+
+    assert second["agent"][0] == "Nuvem"
+    assert "formula's error" in say(loss(*second["template"], "other"))
 
 
 def repeated_ods_row():

@@ -18,7 +18,7 @@ from onboarding.batches.sheets import layouts, numbers
 from onboarding.batches.sheets.cells import MOST_COLUMNS, MOST_ROWS, TITLE_ROWS, Mark, too_many_rows
 from onboarding.batches.sheets.columns import is_header
 from onboarding.batches.sheets.workbooks import TOO_HEAVY, ZIP_SIGNATURE
-from portal.core.phrases import Refused
+from portal.core.phrases import Refused, phrase
 
 MAX_MEMORY = 512 * 2**20
 MAX_UNPACKED = 60 * 2**20
@@ -36,18 +36,17 @@ def main() -> None:
     # It fails where the limit is lower already.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-    answer: dict[str, Any]
     try:
-        answer = {"rows": _read(sys.stdin.buffer.read())}
+        answer = json.dumps({"rows": _read(sys.stdin.buffer.read())})
     except Refused as reason:
-        answer = {"refusal": reason.phrase}
+        answer = json.dumps({"refusal": reason.phrase})
     except ImportError:
         raise
     except BaseException as error:
         # Each library has errors of its own, and a panic in calamine is not even an Exception.
         too_heavy = isinstance(error, MemoryError) or "limit exceeded" in str(error)
-        answer = {"refusal": Refused(TOO_HEAVY if too_heavy else DAMAGED).phrase}
-    sys.stdout.write(json.dumps(answer))
+        answer = json.dumps({"refusal": phrase(TOO_HEAVY if too_heavy else DAMAGED)})
+    sys.stdout.write(answer)
 
 
 def _read(data: bytes) -> list[Any]:
@@ -92,8 +91,11 @@ def _has_header(tab: CalamineSheet) -> bool:
 
 def _rows(tab: CalamineSheet) -> Iterator[tuple[int, Values]]:
     """The rows that hold something, with their numbers."""
-    for number, row in enumerate(tab.iter_rows(preserve_errors=True) if tab.start else (), 1):
-        cells = enumerate(row, tab.start[1] if tab.start else 0)
+    if not tab.start:
+        return
+    first_column = tab.start[1]
+    for number, row in enumerate(tab.iter_rows(preserve_errors=True), 1):
+        cells = enumerate(row, first_column)
         if values := {at: value for at, value in cells if not isinstance(value, str) or value.strip()}:
             yield number, values
 
