@@ -37,7 +37,7 @@ ASKED_AGAIN = _("Asked again with the same external_id, which cannot create a se
 REPAIRING = _("Applying the template once more.")
 LOAD_BEFORE_RESTORE = _(
     "This request was open across a restore, an upgrade or a long stop, and had already created its tenant. "
-    "The first load may have run too. Check in HorusETL before loading again."
+    "The first load may have run already. Check in HorusETL before loading again."
 )
 
 

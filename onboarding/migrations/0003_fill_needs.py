@@ -28,7 +28,7 @@ def needs_of(tenant: Any) -> list[tuple[str, str]]:
     rules = [
         (state, "decision", state in ("refused", "conflict", "stalled")),
         *((need, "failed", kind in tenant.failures) for kind, need in FAILURES.items()),
-        (LOAD_FAILURES.get(tenant.load), "failed", in_use and tenant.load in LOAD_FAILURES),
+        (LOAD_FAILURES.get(tenant.load, ""), "failed", in_use and tenant.load in LOAD_FAILURES),
         ("incomplete", "incomplete", state == "incomplete"),
         ("no_agent", "incomplete", no_agent),
         ("no_token", "token", (in_use or state == "incomplete") and not tenant.token_fingerprint),
