@@ -85,7 +85,8 @@ class Catalogue:
         template_id = pick.entry.pk if pick.entry else 0
         known = self._variables.get((template_id, key)) or self._variables.get((template_id, key.casefold()))
         secret = prefix == "secret" or (known.secret if known else key.casefold() in self._secret_keys)
-        text = text if secret else unicodedata.normalize("NFC", without_invisible(text).strip())
+        if not secret:
+            text = (text if text.isascii() else unicodedata.normalize("NFC", without_invisible(text))).strip()
         return Value(known.key, text, secret, known.description) if known else Value(key, text, secret)
 
     def content_of(self, value: Value) -> Content:

@@ -126,10 +126,12 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
     catalogue, hidden = Catalogue(), set(() if include_hidden else sheet.hidden)
     meanings: Meanings = {}
     every_line = [_read(number, cells, sheet.titles, catalogue, meanings) for number, cells in sheet.rows]
+    lines = []
     for line in every_line:
         if line.number in hidden:
             line.verdict, line.remarks = Verdict.HIDDEN, []
-    lines = [line for line in every_line if line.verdict != Verdict.HIDDEN]
+        else:
+            lines.append(line)
     rules = Rules([line.order for line in lines])
     for line in lines:
         _judge(line, rules, sheet.titles)

@@ -56,6 +56,9 @@ HARMLESS = {"secret": HARMLESS_IN_SECRET, "id": HARMLESS_IN_ID, "cnpj": HARMLESS
 
 def loss(text: str, mark: str | None, content: Content) -> Phrase | None:
     """Why the cell cannot be trusted, without quoting it. Few of a CSV's cells have a mark."""
+    if not mark and text.isalnum() and text.isascii() and (len(text) < 9 or not text.isdecimal()):
+        # Most cells, and nothing below could find fault with them.
+        return None
     text = text.strip()
     if mark and mark not in HARMLESS.get(content, HARMLESS_ELSEWHERE):
         return phrase(LOSSES[Mark(mark)])

@@ -93,8 +93,9 @@ def _rows(tab: CalamineSheet) -> Iterator[tuple[int, Values]]:
     """The rows that hold something, with their numbers."""
     if not tab.start:
         return
+    rows: Iterator[list[Any]] = tab.iter_rows(preserve_errors=True)
     first_column = tab.start[1]
-    for number, row in enumerate(tab.iter_rows(preserve_errors=True), 1):
+    for number, row in enumerate(rows, 1):
         cells = enumerate(row, first_column)
         if values := {at: value for at, value in cells if not isinstance(value, str) or value.strip()}:
             yield number, values
