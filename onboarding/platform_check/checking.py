@@ -9,10 +9,10 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.changes import deciding
 from onboarding.models import Tenant
-from onboarding.platform_check.file_trials import FileTrials
+from onboarding.platform_check.file_trials import FileTrials, file_name
 from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import RecordingApi
-from onboarding.platform_check.tenant_trials import Results, TenantTrials, refuse_secrets
+from onboarding.platform_check.tenant_trials import PREFIX, Results, TenantTrials, refuse_secrets
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused
@@ -57,6 +57,17 @@ def latest() -> Job | None:
     return Job.objects.filter(kind=CHECK.name).order_by("-pk").first()
 
 
+def describe_leftovers(job: Job) -> str:
+    """What a check that stopped half-way may have left on its tenant. Empty for any other."""
+    if job.active or job.state == Job.State.SUCCEEDED or not job.progress.get("began"):
+        return ""
+    text = _(
+        "The check may have left the file “%(name)s”, perhaps public, and variables whose keys begin with %(prefix)s. "
+        "Delete them from this tenant in HEC."
+    )
+    return text % {"name": file_name(job.arguments["mark"]), "prefix": PREFIX}
+
+
 def findings() -> list[tuple["StrOrPromise", Finding | None]]:
     """Each point, with its finding if it has been tried."""
     found = Finding.objects.in_bulk()
@@ -81,15 +92,20 @@ def _check(run: Run) -> None:
     tenant, shapes, results = run.job.subject(), dict[str, set[str]](), dict[str, bool]()
     tenant_trials = TenantTrials(horusbi.Tenants(RecordingApi.around(platform.client().api, shapes)), tenant)
     file_trials = FileTrials(Files(RecordingApi.around(tenant.api(), shapes)), run.job.arguments["mark"])
-    with run.writing():
+    with run.writing() as job:
+        job.progress["began"] = True
+        if tenant_trials.original.variables is not None:
+            job.progress["changes_variables"] = True
         run.note(_("Trying the open points on the test tenant."))
     file_trials.clean_up()
     try:
         for trials in (tenant_trials.listing, tenant_trials.variables, file_trials.calls):
             _try(run, trials, results)
     finally:
-        file_trials.clean_up()
-        left = tenant_trials.clean_up()
+        try:
+            file_trials.clean_up()
+        finally:
+            left = tenant_trials.clean_up() if job.progress.get("changes_variables") else []
 
     with run.writing() as job:
         Finding.objects.all().delete()

@@ -10,10 +10,14 @@ MIME = "text/plain"
 FIRST, SECOND = b"A trial by Horus Portal.\n", b"A second trial by Horus Portal.\n"
 
 
+def file_name(mark: str) -> str:
+    return f"verificação #{mark}.txt"
+
+
 class FileTrials:
     def __init__(self, files: Files, mark: str) -> None:
         """`mark` is random, so that no file of the tenant's can have the name."""
-        self.files, self.mark, self.name = files, mark, f"verificação #{mark}.txt"
+        self.files, self.mark, self.name = files, mark, file_name(mark)
 
     def calls(self) -> Results:
         files = self.files
@@ -57,7 +61,7 @@ class FileTrials:
     def clean_up(self) -> None:
         """Delete whatever this check has stored, in this attempt or an earlier one."""
         listed = [file for page, _last in self.files.pages() for file in page.rows]
-        for file_id in {file.id for file in listed if self.mark in (file.file_name or "")}:
+        for file_id in {file.id for file in listed if self.mark in file.likely_name}:
             self.files.delete(file_id)
 
     def _is_public(self, file_id: str) -> bool:

@@ -70,7 +70,7 @@ class TenantTrials:
 
     def clean_up(self) -> list[str]:
         """Remove the check's variables. Where changes merge they can only be emptied; those keys are returned."""
-        left = _ours(self._read()) and self._put()
+        left = self._ours() and self._put()
         if left:
             left = self._put(*(horusbi.Variable(key=key, value="", agent_overrides=[]) for key in left))
         return sorted(left)
@@ -80,19 +80,21 @@ class TenantTrials:
             return listed
         raise Refused(_("The platform does not list this tenant. Check it in HEC, or use another test tenant."))
 
+    def _variables(self) -> list[horusbi.Variable]:
+        """Variables that cannot be read must not pass for none."""
+        if (variables := self._read().variables) is None:
+            raise horusbi.UnknownOutcome("unexpected shape: Tenant development_variables")
+        return variables
+
+    def _ours(self) -> dict[str, horusbi.Variable]:
+        return {variable.key: variable for variable in self._variables() if variable.key.startswith(PREFIX)}
+
     def _put(self, *ours: horusbi.Variable) -> dict[str, horusbi.Variable]:
         """Send these beside the tenant's own, and return the check's variables as the platform then lists them."""
-        now = self._read()
-        if now.variables is None:
-            raise horusbi.UnknownOutcome("unexpected shape: Tenant development_variables")
-        own = [variable for variable in now.variables if not variable.key.startswith(PREFIX)]
+        own = [variable for variable in self._variables() if not variable.key.startswith(PREFIX)]
         refuse_secrets({variable.key for variable in own if _hides_a_value(variable)})
         self.client.put_variables(self.original, [*own, *ours], external_id=self.tenant.external_id)
-        return _ours(self._read())
-
-
-def _ours(listed: horusbi.Tenant) -> dict[str, horusbi.Variable]:
-    return {variable.key: variable for variable in listed.variables or [] if variable.key.startswith(PREFIX)}
+        return self._ours()
 
 
 def _hides_a_value(variable: horusbi.Variable) -> bool:

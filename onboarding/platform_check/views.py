@@ -5,12 +5,11 @@ from django.utils.http import content_disposition_header
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.platform_check import checking
+from portal.access.groups import CHECK_PLATFORM
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
 from portal.ui.forms import NameField
 from portal.ui.pages import ask, page
-
-CHECK_PLATFORM = "upstream.check_platform"
 
 
 class TestTenantForm(forms.Form):
@@ -20,8 +19,14 @@ class TestTenantForm(forms.Form):
 @page(CHECK_PLATFORM)
 def show(request: HttpRequest) -> HttpResponse:
     job = checking.latest()
-    context = {"title": _("Platform check"), "job": job, "findings": checking.findings()}
-    return render(request, "platform_check/findings.html", context | {"has_report": checking.report()})
+    context = {
+        "title": _("Platform check"),
+        "job": job,
+        "leftovers": job and checking.describe_leftovers(job),
+        "findings": checking.findings(),
+        "has_report": checking.report() is not None,
+    }
+    return render(request, "platform_check/findings.html", context)
 
 
 @page(CHECK_PLATFORM)

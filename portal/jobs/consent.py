@@ -4,14 +4,13 @@ A restored database holds requests that have been carried out since, and perhaps
 known by its database id. A disk snapshot keeps that id, and shows only as a long time in which no worker ran.
 """
 
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from django.db import connection
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal.jobs.models import WorkerPresence
+from portal.jobs.presence import LONG_ABSENCE, note_worker
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -24,8 +23,6 @@ UNATTENDED = _(
     "No worker ran for over an hour after this was asked, as when a disk snapshot is restored. It may have been done "
     "or overtaken since, so it was stopped. Check how things stand, then ask again."
 )
-LONG_ABSENCE = timedelta(hours=1)
-NOTE_EVERY = timedelta(seconds=30)
 DATABASE_ID = {
     # `backup` gives each copy a number of its own.
     "sqlite": "PRAGMA user_version",
@@ -47,18 +44,6 @@ def lapsed(stored_stamp: str) -> "StrOrPromise | None":
     returned_at = note_worker().returned_at
     # What was asked in the last hour of an absence is too recent to come from before it.
     return UNATTENDED if returned_at and int(given_at or 0) < (returned_at - LONG_ABSENCE).timestamp() else None
-
-
-def note_worker() -> WorkerPresence:
-    """Record that a worker is running, and notice if none was for a long time."""
-    now = timezone.now()
-    presence = WorkerPresence.objects.get_or_create(pk=1, defaults={"seen_at": now})[0]
-    if now - presence.seen_at > LONG_ABSENCE:
-        presence.seen_at = presence.returned_at = now
-        presence.save()
-    elif abs(now - presence.seen_at) > NOTE_EVERY:
-        WorkerPresence.objects.update(seen_at=now)
-    return presence
 
 
 def _database_id() -> str:

@@ -58,7 +58,8 @@ class Job(models.Model):
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.QUEUED)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
     setbacks = models.PositiveIntegerField(default=0)
-    # While queued, the time of the next attempt; while running, the end of the lease.
+    # While queued, the time of the next attempt; while running, the end of the lease; while held, the
+    # `changed_at` of the outage as the job met it.
     due_at = models.DateTimeField(default=timezone.now)
     # It waits for the end of an outage, and not for a time.
     held = models.BooleanField(default=False)
@@ -123,7 +124,9 @@ class Job(models.Model):
 
 class WorkerQuerySet(models.QuerySet["Worker"]):
     def alive(self) -> Self:
-        return self.filter(seen_at__gte=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
+        now, lease = timezone.now(), timedelta(seconds=settings.JOB_LEASE_SECONDS)
+        # A heartbeat far ahead is left over from before the clock stepped back.
+        return self.filter(seen_at__range=(now - lease, now + timedelta(minutes=1)))
 
     def unserved_queues(self) -> list[Queue]:
         served = set(self.alive().values_list("queue", flat=True))

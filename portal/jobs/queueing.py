@@ -63,7 +63,7 @@ def release_held(queue: str, outage: Outage | None) -> None:
     """Make due the jobs that waited for an outage that has ended, or has changed since they met it."""
     held = Job.objects.filter(queue=queue, held=True)
     if outage:
-        held = held.filter(due_at__lt=outage.changed_at)
+        held = held.exclude(due_at=outage.changed_at)
     # Looking first spares SQLite a write lock twice a second.
     if held.exists():
         held.update(held=False, due_at=timezone.now())

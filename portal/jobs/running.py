@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.db import InterfaceError, InternalError, OperationalError, transaction
@@ -167,11 +167,11 @@ def _attempt(run: Run) -> None:
         if run.job.active:
             _end(run, None)
     except Wait as wait:
-        _requeue(run, wait.why, wait.seconds)
+        _postpone(run, wait.why, wait.seconds)
     except Retry as retry:
         _set_back(run, retry.why, retry.not_before)
     except platform.Unavailable as unavailable:
-        _requeue(run, unavailable.outage.reason, held=True)
+        _hold(run, unavailable.outage)
     except (horusbi.NotSent, horusbi.UnknownOutcome) as error:
         outage = outages.current()
         down = outage if outage and outage.holds_everything else None
@@ -221,15 +221,22 @@ def _set_back(run: Run, why: Phrase, not_before: float | None, outage: Outage | 
     if job.setbacks >= KINDS[job.kind].max_setbacks:
         _end(run, phrase(_("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
     elif outage:
-        _requeue(run, outage.reason, held=True)
+        _hold(run, outage)
     else:
         seconds = max(back_off(job.setbacks), min(not_before or 0, LONGEST_RETRY_AFTER))
-        _requeue(run, phrase(_("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)), seconds)
+        _postpone(run, phrase(_("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)), seconds)
 
 
-def _requeue(run: Run, why: Phrase, seconds: float = 0, *, held: bool = False) -> None:
+def _postpone(run: Run, why: Phrase, seconds: float) -> None:
+    _requeue(run, why, timezone.now() + timedelta(seconds=seconds), held=False)
+
+
+def _hold(run: Run, outage: Outage) -> None:
+    _requeue(run, outage.reason, outage.changed_at, held=True)
+
+
+def _requeue(run: Run, why: Phrase, due_at: datetime, *, held: bool) -> None:
     with run.writing() as job:
         job.add_step(why)
-        job.state, job.lease, job.held = Job.State.QUEUED, None, held
-        job.due_at = timezone.now() + timedelta(seconds=seconds)
+        job.state, job.lease, job.held, job.due_at = Job.State.QUEUED, None, held, due_at
         job.save(update_fields=["state", "lease", "held", "due_at", "setbacks"])

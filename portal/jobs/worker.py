@@ -18,7 +18,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
-from portal.jobs import consent, fairness, leases, queueing, running
+from portal.jobs import fairness, leases, presence, queueing, running
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
 from portal.upstream import outages
@@ -80,7 +80,7 @@ def _watch(name: str, queue: str, threads: int) -> None:
             if time.monotonic() >= next_heartbeat:
                 next_heartbeat = time.monotonic() + settings.JOB_LEASE_SECONDS / 4
                 Worker(name, queue, threads, busy, _latencies(), timezone.now(), keys.current_fingerprint()).save()
-                consent.note_worker()
+                presence.note_worker()
             outage = outages.current()
             if outage and outages.claim_probe(outage):
                 # A probe may hang for longer than a heartbeat can wait.

@@ -48,7 +48,8 @@ class Outage(models.Model):
 
     @property
     def seconds(self) -> float:
-        return ((self.ended_at or timezone.now()) - self.began_at).total_seconds()
+        # Never negative, though the clock may have stepped back.
+        return abs((self.ended_at or timezone.now()) - self.began_at).total_seconds()
 
 
 class Finding(models.Model):

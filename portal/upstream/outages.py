@@ -22,11 +22,12 @@ from portal.upstream.address import unwatched_api
 from portal.upstream.models import Outage
 
 log = logging.getLogger(__name__)
-PROBE_TIMEOUT = 10
-# With the two time-outs of a probe, the longest pause stays within a minute.
+# The first probe keeps a caller waiting. Later ones are as patient as any call, so a slow platform counts as back.
+QUICK_TIMEOUT, PATIENT_TIMEOUT = 10, 30
+# From the start of one probe to the start of the next.
 SHORTEST_PAUSE, LONGEST_PAUSE = 2, 30
 # How long a probe keeps others from starting, should its process die.
-PROBE_LEASE = timedelta(seconds=45)
+PROBE_LEASE = timedelta(seconds=90)
 
 # Gives the Tenant Token of any tenant, if there is one. Set by the app that keeps them.
 find_tenant_token: Callable[[], str | None] = str
@@ -50,9 +51,12 @@ def confirm() -> Outage | None:
     failed_at = time.monotonic()
     release_connection()
     with _probing:
-        if _last_probe_began < failed_at and not current():
+        outage = current()
+        if _last_probe_began < failed_at and not (outage and outage.holds_everything):
             _last_probe_began = time.monotonic()
-            if trouble := _probe():
+            if outage:
+                probe_again(outage)
+            elif trouble := _probe(QUICK_TIMEOUT):
                 _open(trouble)
     return current()
 
@@ -69,14 +73,14 @@ def claim_probe(outage: Outage) -> bool:
 
 def probe_again(outage: Outage) -> Outage | None:
     """End the outage, or set the time of its next probe. Returns it if it goes on."""
-    trouble, now, row = _probe(), timezone.now(), Outage.objects.open().filter(pk=outage.pk)
+    next_probe_at = timezone.now() + timedelta(seconds=min(max(outage.seconds / 2, SHORTEST_PAUSE), LONGEST_PAUSE))
+    trouble, now, row = _probe(PATIENT_TIMEOUT), timezone.now(), Outage.objects.open().filter(pk=outage.pk)
     if trouble is None:
         row.update(ended_at=now)
         log.warning("The platform answers again; the work that waited carries on.")
         return None
-    pause = min(max(outage.seconds / 2, SHORTEST_PAUSE), LONGEST_PAUSE)
     changed_at = outage.changed_at if trouble[:2] == (outage.rejects_token, outage.holds_everything) else now
-    row.update(**trouble._asdict(), changed_at=changed_at, next_probe_at=now + timedelta(seconds=pause))
+    row.update(**trouble._asdict(), changed_at=changed_at, next_probe_at=next_probe_at)
     return current()
 
 
@@ -87,13 +91,13 @@ def _open(trouble: Trouble) -> None:
         log.warning("The platform is unavailable (%s); work waits for it.", trouble.detail)
 
 
-def _probe() -> Trouble | None:
+def _probe(timeout: float) -> Trouble | None:
     """Two different reads must fail, or one broken route would hold all work for ever."""
-    listing = _read("/tenants", settings.HORUSBI_CLIENT_TOKEN)
+    listing = _read("/tenants", settings.HORUSBI_CLIENT_TOKEN, timeout)
     if listing is None:
         return None
     # With no Tenant Token yet, the documented 401 shows as well that the platform is there.
-    files = _read("/tenant/files", find_tenant_token() or settings.HORUSBI_CLIENT_TOKEN)
+    files = _read("/tenant/files", find_tenant_token() or settings.HORUSBI_CLIENT_TOKEN, timeout)
     if isinstance(listing, horusbi.Unauthorized):
         return Trouble(True, files is not None, "HTTP 401")
     if files is None or isinstance(files, horusbi.Unauthorized):
@@ -101,15 +105,13 @@ def _probe() -> Trouble | None:
     return Trouble(False, True, listing.message[:200])
 
 
-def _read(path: str, token: str) -> horusbi.PlatformError | None:
+def _read(path: str, token: str, timeout: float) -> horusbi.PlatformError | None:
     """The error, unless the platform itself answered and took the token."""
     release_connection()
     try:
-        unwatched_api(token).call("GET", path, params={"limit": 1}, timeout=PROBE_TIMEOUT, fresh=True)
-    except (horusbi.Unauthorized, horusbi.Redirected, horusbi.UnknownOutcome) as error:
+        unwatched_api(token).call("GET", path, params={"limit": 1}, timeout=timeout, fresh=True)
+    except (horusbi.Unauthorized, horusbi.Redirected, horusbi.NotSent, horusbi.UnknownOutcome) as error:
         return error
-    except horusbi.NotSent as error:
-        return None if isinstance(error, horusbi.RateLimited) else error
     except horusbi.Refusal:
         pass
     return None

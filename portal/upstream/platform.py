@@ -22,6 +22,8 @@ __all__ = ["Unavailable", "api", "api_url", "client", "explain", "recent_calls",
 TOKEN_REJECTED = _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart.")
 # This process's latest calls, for the status page: the route, and the seconds taken or None for a failure.
 recent_calls: deque[tuple[str, float | None]] = deque(maxlen=200)
+# A 429 asks for fewer calls, so it is followed by a probe only after this many failures.
+FAILURES_IN_A_ROW = 10
 
 
 class Unavailable(horusbi.NotSent):
@@ -51,16 +53,21 @@ def _watch(method: str, path: str) -> Iterator[None]:
     route, began = f"{method} {re.sub('[0-9a-f-]{36}', ':id', path)}", time.monotonic()
     try:
         yield
-    except horusbi.RateLimited:
-        recent_calls.append((route, None))
-        raise
     except (horusbi.NotSent, horusbi.Unauthorized, horusbi.UnknownOutcome) as error:
         recent_calls.append((route, None))
-        outage = outages.confirm()
-        if not isinstance(error, horusbi.UnknownOutcome):
-            _hold_back(path, outage)
+        if not isinstance(error, horusbi.RateLimited) or _nothing_gets_through():
+            outage = outages.confirm()
+            if not isinstance(error, horusbi.UnknownOutcome):
+                _hold_back(path, outage)
+        raise
+    except horusbi.Refusal as refusal:
+        recent_calls.append((route, None if isinstance(refusal, horusbi.Redirected) else time.monotonic() - began))
         raise
     recent_calls.append((route, time.monotonic() - began))
+
+
+def _nothing_gets_through() -> bool:
+    return [seconds for _route, seconds in recent_calls.copy()][-FAILURES_IN_A_ROW:] == [None] * FAILURES_IN_A_ROW
 
 
 def _hold_back(path: str, outage: Outage | None) -> None:
@@ -83,7 +90,10 @@ def explain(error: horusbi.PlatformError) -> Phrase:
         case horusbi.Unauthorized():
             text = TOKEN_REJECTED
         case horusbi.Redirected():
-            text = _("The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL and restart.")
+            text = _(
+                "The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL, run "
+                "`change_platform_url` and restart."
+            )
         case horusbi.Refusal():
             text = _("The platform refused: “%(detail)s”")
         case _:

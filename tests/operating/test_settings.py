@@ -10,6 +10,8 @@ from django.core.management import CommandError, call_command
 from portal import environment
 from portal.audit.models import Event
 from portal.sandbox.catalogue import CLIENT_TOKEN
+from portal.upstream import findings
+from portal.upstream.models import Finding
 from portal.vault import installation
 from portal.vault.models import Installation
 from tests.operating.manual import block
@@ -82,9 +84,11 @@ def test_the_same_platform_is_accepted_at_a_new_address(moved, sandbox):
     with pytest.raises(ImproperlyConfigured, match="run `change_platform_url`"):
         installation.verify()
 
+    Finding.objects.create(point=findings.PUT_MERGES, result="yes")
     call_command("change_platform_url")
 
     installation.verify()
+    assert not findings.put_merges()
     assert Event.objects.get(action="portal.platform_moved").detail == {"former": sandbox.url}
 
 

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from portal.audit.trail import Actor
 from portal.core.phrases import phrase, say
-from portal.jobs import broker, consent, queueing, running
+from portal.jobs import broker, consent, presence, queueing, running
 from portal.jobs.kinds import KINDS, Kind, Queue
 from portal.jobs.models import Job, Worker
 from portal.vault.models import Installation
@@ -158,6 +158,38 @@ def test_consent_lapses_after_an_hour_with_no_worker(enqueue, clock, before, aft
     drain()
 
     assert say(reload(job).error) == ("" if runs else consent.UNATTENDED)
+
+
+def test_consent_holds_after_a_clock_that_jumped_ahead_is_put_right(enqueue, clock):
+    for seconds in (86400, -86400):
+        clock.advance(seconds, workers=False)
+        presence.note_worker()
+
+    job = enqueue(print, overwrites=True)
+    drain()
+
+    assert reload(job).error is None
+
+
+@pytest.mark.parametrize("state", ["queued", "running"])
+def test_waiting_and_orphaned_jobs_do_not_sit_out_a_step_back_of_the_clock(enqueue, clock, settings, state):
+    job = enqueue(print)
+    Job.objects.update(state=state)
+
+    clock.advance(-3600, workers=False)
+    presence.note_worker()
+    clock.advance(settings.JOB_LEASE_SECONDS)
+    running.run_job(job.pk)
+
+    assert reload(job).state == Job.State.SUCCEEDED
+
+
+def test_a_heartbeat_from_before_the_clock_stepped_back_is_no_sign_of_life(clock):
+    beat(Queue.values)
+
+    clock.advance(-3600)
+
+    assert Worker.objects.unserved_queues() == list(Queue)
 
 
 def test_republishing_is_limited_and_not_repeated_at_once(enqueue):

@@ -8,9 +8,12 @@ from onboarding import loads
 from onboarding.models import Load, State, Tenant
 from portal.audit.trail import Actor
 from portal.core.phrases import say
+from portal.jobs import queueing
+from portal.jobs.kinds import KINDS, Kind, Queue
 from portal.jobs.models import Job
+from portal.jobs.running import run_job
 from portal.sandbox.control import ALWAYS
-from portal.upstream import outages
+from portal.upstream import outages, platform
 from portal.upstream.models import Outage
 from tests.support.servers import free_port, wait_for
 from tests.support.uploads import Sender, add_tenants, stored
@@ -142,6 +145,78 @@ def test_probing_goes_on_after_the_clock_steps_back(db, sandbox, clock):
     probe_for(1, clock)
 
     assert outages.current() is None
+
+
+def test_probes_stay_few_after_the_clock_steps_back(db, sandbox, clock):
+    sandbox.outage()
+    onboard()
+
+    clock.advance(-3600)
+    probe_for(7 * 60, clock)
+
+    assert len(sandbox.calls()) <= 60
+
+
+def test_a_rate_limit_that_lets_nothing_through_is_waited_out(db, sandbox, clock):
+    onboard()
+    sandbox.outage("rate_limit")
+    request_many(30)
+
+    drain()
+    probe_for(7 * 60, clock)
+    assert (len(sandbox.calls()) <= 60, Job.objects.filter(held=True).count()) == (True, 30)
+    sandbox.clear_faults()
+    drain()
+
+    assert states() == {State.PROVISIONED}
+
+
+def test_a_platform_that_goes_down_while_it_rejects_the_client_token_holds_files_too(db, sandbox, settings, clock):
+    tenant = onboard()
+    settings.HORUSBI_CLIENT_TOKEN = "revoked-token"
+    onboard("Outra", "2")
+    sandbox.outage()
+
+    job = refreshing.request(tenant, Actor.system())
+    step()
+
+    assert (reload(job).held, outages.current().detail) == (True, "HTTP 503")
+
+
+def test_a_job_is_released_if_the_outage_changed_just_before_it_was_held(db, sandbox, settings):
+    onboard()
+    sandbox.outage()
+    onboard("Outra", "2")
+
+    def work(run):
+        met = outages.current()
+        sandbox.clear_faults()
+        settings.HORUSBI_CLIENT_TOKEN = "revoked-token"
+        outages.probe_again(met)
+        raise platform.Unavailable(met)
+
+    job = queueing.enqueue(Kind("trial", "Trial", Queue.UPLOADS, work), None, Actor.system())
+    run_job(job.pk)
+    del KINDS["trial"]
+    queueing.release_held(Queue.UPLOADS, outages.current())
+
+    assert not reload(job).held
+
+
+def test_an_outage_ends_when_the_platform_returns_slow(db, sandbox):
+    sandbox.outage()
+    onboard()
+    sandbox.clear_faults()
+    sandbox.fault("*", "delay", seconds=outages.QUICK_TIMEOUT + 1, times=2)
+
+    assert outages.probe_again(outages.current()) is None
+
+
+def test_status_counts_a_refusal_as_an_answer_and_a_redirect_as_a_failure(db, sandbox):
+    sandbox.fault("POST /tenants", "redirect")
+    onboard(), onboard("Outra", "2", template=999)
+
+    assert [seconds is None for _route, seconds in list(platform.recent_calls)[-2:]] == [True, False]
 
 
 def test_every_page_status_and_the_waiting_item_say_so(db, sandbox, admin_client):

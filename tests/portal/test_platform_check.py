@@ -8,6 +8,7 @@ from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import shape_of
 from portal.audit.trail import Actor
 from portal.core.phrases import say
+from portal.sandbox.control import ALWAYS
 from portal.upstream import findings
 from portal.upstream.models import Finding
 from tests.support.work import drain, onboard, reload
@@ -116,6 +117,28 @@ def test_it_cleans_up_when_an_answer_is_lost(sandbox, tenant, route, kind):
 
     assert (reload(job).error, findings.put_merges()) == (None, False)
     assert (sandbox.tenants(), sandbox.files(tenant.platform_id)) == before
+
+
+def test_a_file_that_cannot_be_deleted_is_named_and_the_variables_still_go(sandbox, tenant, admin_client):
+    before = sandbox.tenants()
+    sandbox.fault("DELETE /tenant/files/:id", "answer_before", status=403, body={"message": "Não"}, times=ALWAYS)
+
+    with pytest.raises(CommandError, match="may have left") as stopped:
+        check("--yes")
+
+    [left] = {file.file_name for file in sandbox.files(tenant.platform_id)} - {"balanço.pdf"}
+    assert left in str(stopped.value) and left in admin_client.get("/admin/status/platform-check/").text
+    assert sandbox.tenants() == before
+
+
+def test_variables_that_can_no_longer_be_read_are_not_taken_for_removed(sandbox, tenant):
+    sandbox.fault("GET /tenants", "edit", after=3, times=ALWAYS, remove=["data.*.development_variables"])
+
+    job = checking.request_check(tenant, Actor.system())
+    drain()
+
+    assert "HORUS_PORTAL_CHECK_PLAIN" in sandbox.tenants()[0].variables
+    assert ("HORUS_PORTAL_CHECK_" in checking.describe_leftovers(reload(job)), results()) == (True, {})
 
 
 def test_the_report_has_shapes_and_no_values(sandbox, tenant):

@@ -9,7 +9,7 @@ from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit import trail, upkeep
 from portal.core.commands import PortalCommand, needs_migrating
-from portal.upstream import platform
+from portal.upstream import findings, platform
 from portal.vault import installation
 from portal.vault.models import Installation
 
@@ -40,6 +40,8 @@ class Command(PortalCommand):
             self._require_known_tenants()
         with transaction.atomic():
             Installation.objects.update(platform=new)
+            # Another address may be another version of the API.
+            findings.forget(findings.PUT_MERGES)
             trail.record(trail.Actor.command(), upkeep.PLATFORM_MOVED, target=new, former=former)
         self.stdout.write(f"This database now mirrors {new}. Restart the portal on every host.")
 

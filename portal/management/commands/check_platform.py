@@ -27,7 +27,7 @@ class Command(PortalCommand):
             return
         job = run_here(checking.request_check(tenant, Actor.command()))
         if job.error:
-            raise CommandError(say(job.error))
+            raise CommandError(f"{say(job.error)} {checking.describe_leftovers(job)}".strip())
         # The report alone goes to standard output, so that it can be saved and sent as it is.
         for _at, step in job.steps():
             self.stderr.write(say(step), style_func=str)
