@@ -47,7 +47,7 @@ def _apply(run: Run) -> None:
 
     if outcome.unclear:
         raise horusbi.UnknownOutcome("unexpected shape: Outcome status")
-    listed = None if outcome.failed or tenant.in_use else rereading.listed_variables(tenant, tenant.platform_id)
+    listed = None if outcome.failed or tenant.in_use else rereading.filled_keys(tenant, tenant.platform_id)
     with recording(run) as tenant:
         _take_template(run, tenant)
         answers.take_outcome(tenant, outcome)

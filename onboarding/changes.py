@@ -86,12 +86,22 @@ def take_back_note(run: Run, text: "StrOrPromise") -> None:
 
 
 def note_outcome(job: Job) -> None:
-    """A kind's `on_end`: keep the job's failure on its tenant, or clear the earlier one that it has mended."""
+    """A kind's `on_end`: keep the job's failure on its tenant, or clear the earlier one that it has mended.
+
+    A job about some `keys` mends the failure only for those.
+    """
     with editing(job.subject_id, by_worker=True) as tenant:
+        earlier, keys = tenant.failures.get(job.kind, {}), job.arguments.get("keys", [])
+        unmended = set(earlier.get("keys", [])) - set(keys)
         # A failure that has changed the tenant's state is told there.
         if job.error and job.error != tenant.problem:
-            tenant.failures[job.kind] = job.error
-        elif job.state != Job.State.CANCELLED:
+            unmended.update(job.progress.get("differing", keys))
+            tenant.failures[job.kind] = job.error | ({"keys": sorted(unmended)} if unmended else {})
+        elif job.state == Job.State.CANCELLED:
+            return
+        elif unmended:
+            earlier["keys"] = sorted(unmended)
+        else:
             tenant.failures.pop(job.kind, None)
 
 

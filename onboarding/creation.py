@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding import answers, identity, rereading, status_words
 from onboarding.changes import editing, recording, set_state, take_back_note
 from onboarding.models import Load, State, Tenant
+from onboarding.rereading import Filled
 from portal import horusbi
 from portal.core.phrases import Phrase, phrase
 from portal.horusbi import Cause
@@ -131,14 +132,24 @@ def _sent_elsewhere(tenant: Tenant) -> bool:
     return consent.lapsed(tenant.request_stamp) is not None
 
 
-def _read_evidence(run: Run, theirs: horusbi.Tenant, outcome: horusbi.Outcome) -> list[horusbi.Variable] | None:
-    """Read what a replay cannot show. Returns the listed variables, where a failed apply may have lost some."""
+def allow_for_restore(tenant: Tenant) -> None:
+    """Record an open request from a restored database as sent. Call it before discarding or correcting one."""
+    if tenant.state in (State.WAITING, State.STALLED) and not tenant.platform_id and _sent_elsewhere(tenant):
+        tenant.first_sent_at = min(tenant.first_sent_at or tenant.requested_at, tenant.requested_at)
+        tenant.last_sent_at = tenant.last_sent_at or tenant.first_sent_at
+        tenant.sent_names = sorted({*tenant.sent_names, tenant.name})
+
+
+def _read_evidence(run: Run, theirs: horusbi.Tenant, outcome: horusbi.Outcome) -> Filled:
+    """Read what a replay cannot show. Returns the keys that are filled, where a failed apply may have lost some."""
     if outcome.created or theirs.failed:
         return None
     if status_words.awaits_confirmation(theirs):
         status_words.confirm(platform.client().all())
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    return rereading.listed_variables(tenant, theirs.id) if tenant.repair_sent_at or _sent_elsewhere(tenant) else None
+    if tenant.repair_sent_at:
+        return rereading.filled_keys(tenant, theirs.id)
+    return rereading.filled_keys(tenant, theirs.id, restored=True) if _sent_elsewhere(tenant) else None
 
 
 def _claim(
@@ -223,7 +234,7 @@ def _existed_before(run: Run, tenant: Tenant, theirs: horusbi.Tenant, outcome: h
     _stop(run, tenant, State.CONFLICT, phrase(text, name=theirs.name or theirs.id), "conflict")
 
 
-def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, listed: list[horusbi.Variable] | None) -> None:
+def _finish(run: Run, tenant: Tenant, outcome: horusbi.Outcome, listed: Filled) -> None:
     repaired = tenant.repair_sent_at is not None
     if tenant.edited_after_sending and not (repaired and _is_as_asked(tenant)):
         text = _("An earlier attempt had already created this tenant, so your corrections are not confirmed.")
@@ -271,14 +282,14 @@ def _repair(run: Run, tenant: Tenant) -> None:
             _stop(run, tenant, State.INCOMPLETE, explain(refusal), "apply", refusal.message)
         return
 
-    variables = rereading.listed_variables(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
+    filled = rereading.filled_keys(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
     with recording(run) as tenant:
         answers.take_outcome(tenant, outcome)
         run.job.progress["repairing"] = False
         if outcome.failed:
             return _stop(run, tenant, State.INCOMPLETE, answers.apply_failed(tenant), "apply")
         if outcome.agent and not outcome.unclear:
-            return _finish(run, tenant, outcome, variables)
+            return _finish(run, tenant, outcome, filled)
     raise Wait(phrase(_("The template was applied. Asking which agent the tenant has.")), 0)
 
 

@@ -95,6 +95,7 @@ def discard(tenant: Tenant, actor: trail.Actor) -> None:
             cancel(job)
     with deciding(tenant) as tenant:
         require(tenant.discardable)
+        creation.allow_for_restore(tenant)
         if tenant.may_exist:
             enqueue(DISCARD, tenant, actor)
         else:

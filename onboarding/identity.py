@@ -95,4 +95,5 @@ def take_agent(tenant: Tenant, remote: horusbi.Agent | None) -> Phrase | None:
 
 def _serves_others(agent: Agent, tenant: Tenant) -> bool:
     others = Tenant.objects.filter(agent=agent).exclude(pk=tenant.pk)
-    return others.exists() or (not agent.dedicated and Tenant.objects.filter(shared_agent=agent).on_platform().exists())
+    shared = agent.pk == tenant.shared_agent_id or Tenant.objects.filter(shared_agent=agent).on_platform().exists()
+    return others.exists() or (shared and not agent.dedicated)

@@ -153,5 +153,8 @@ def _text(tenant: Tenant, need: Need) -> str:
         return _("The template left these variables empty: %(keys)s.") % {"keys": ", ".join(tenant.optional_empty)}
     if need.section == Attention.FAILED:
         kind = next((kind for kind, failure in FAILED_JOBS.items() if failure == need), loads.LOAD.name)
-        return say(tenant.failures.get(kind)) or str(TEXTS[need])
+        failure = tenant.failures.get(kind, {})
+        text = say(failure) or str(TEXTS[need])
+        keys = ", ".join(failure.get("keys", []))
+        return f"{text} " + _("Still to be put right: %(keys)s.") % {"keys": keys} if keys else text
     return str(TEXTS.get(need) or say(tenant.problem))

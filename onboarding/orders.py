@@ -119,6 +119,7 @@ def store(order: Order, actor: trail.Actor, *, correcting: Tenant | None = None,
             with changes.deciding(row) as tenant:
                 if not (tenant.correctable or tenant.state == State.DISCARDED):
                     raise Refused(_("This request has moved on and can no longer be corrected. Open it to see."))
+                creation.allow_for_restore(tenant)
                 if tenant.may_exist and tenant.external_id != order.external_id:
                     raise Refused(_("A tenant may already exist under this request's external_id, so it is fixed."))
                 order.fill(tenant, actor)

@@ -23,6 +23,7 @@ ID_LENGTH = 100
 VALUE_LENGTH = 20_000
 DESCRIPTION_LENGTH = 255
 MOST_VARIABLES = 200
+FOREIGN_AGENT = _("That agent is not this tenant's. Choose one from the list.")
 DOMAIN = re.compile(r"(?=.{1,253}\Z)(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z][a-z0-9-]{1,62}", re.IGNORECASE)
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # What copying from a web page or a chat brings along. The two joiners mean something in emoji and non-Latin scripts.
@@ -145,9 +146,7 @@ def check_per_agent(values: list[Value], agent_ids: Collection[str]) -> Iterator
     own = {value.key: value for value in values if not value.agent}
     for value in values:
         if value.agent and value.agent not in agent_ids:
-            yield Problem(
-                "variables", phrase(_("That agent is not this tenant's. Choose one from the list.")), value.key
-            )
+            yield Problem("variables", phrase(FOREIGN_AGENT), value.key)
         elif value.agent and (value.key not in own or own[value.key].secret != value.secret):
             message = _("A per-agent value needs a row for all agents with the same key, and the same “Secret” tick.")
             yield Problem("variables", phrase(message), value.key)

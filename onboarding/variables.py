@@ -12,6 +12,7 @@ from onboarding.changes import deciding, note_outcome, recording
 from onboarding.listed_variables import Listed, Slot, is_hidden
 from onboarding.models import Tenant
 from onboarding.orders import Value
+from onboarding.rules import FOREIGN_AGENT
 from portal import horusbi
 from portal.audit import trail
 from portal.core.phrases import Refused, require
@@ -49,9 +50,19 @@ def request_change(
         require(tenant.in_use)
         if shown is not None and shown != version(tenant):
             raise Refused(OVERTAKEN)
+        if {value.agent for value in values} - {"", *agents(tenant)}:
+            raise Refused(FOREIGN_AGENT)
         keys = sorted({value.key for value in values} | dict(removed).keys())
         trail.record(actor, CHANGED, tenant=tenant, target=", ".join(keys))
         enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
+
+
+def agents(tenant: Tenant) -> dict[str, str]:
+    """The names of the tenant's agents by platform id: its own, and any other that it already has values for."""
+    used = set(tenant.variables.exclude(agent="").values_list("agent", flat=True))
+    foreign = Tenant.objects.filter(platform_agent_id__in=used, agent__dedicated=True).exclude(pk=tenant.pk)
+    names = dict.fromkeys(sorted(used - set(foreign.values_list("platform_agent_id", flat=True))), "")
+    return names | ({tenant.platform_agent_id: str(tenant.agent or "")} if tenant.platform_agent_id else {})
 
 
 def version(tenant: Tenant) -> str:
@@ -175,6 +186,7 @@ def _read_back(
         tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
         listed_variables.mirror(tenant, after, given)
     if differing:
+        run.job.progress["differing"] = sorted(differing)
         raise Refused(
             _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
             keys=", ".join(sorted(differing)),

@@ -1,22 +1,31 @@
 """What a person may do with a batch."""
 
-from django.db.models import QuerySet
+from contextlib import suppress
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.flow import PAUSED, steering
+from onboarding.batches.flow import CREATE, PAUSED, steering
 from onboarding.batches.models import Batch, Row
 from onboarding.changes import erase_secrets, move_requests
-from onboarding.decisions import DISCARD
+from onboarding.decisions import DISCARD, discard
 from onboarding.models import State, Tenant
 from portal.audit import trail
-from portal.core.phrases import Phrase, phrase, require
-from portal.jobs.models import Job
+from portal.core.phrases import Phrase, Refused, phrase, require
+from portal.jobs import consent
+from portal.jobs.kinds import Kind, Queue
+from portal.jobs.models import Job, JobQuerySet
+from portal.jobs.queueing import enqueue
+from portal.jobs.running import Run
+from portal.upstream import platform
 
 RESUMED = trail.action("batch.resumed", _("Resumed a batch"))
 CANCELLED = trail.action("batch.cancelled", _("Cancelled the rest of a batch"))
 RETRIED = trail.action("batch.retried", _("Retried a batch's failed rows"))
 RETRYABLE = (State.STALLED, State.REFUSED)
+UNSENT = Q(first_sent_at=None, platform_id=None)
 
 
 def pause(batch: Batch, actor: trail.Actor) -> None:
@@ -53,25 +62,61 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
         require(not batch.over)
         count = call_off(batch, phrase(_("%(who)s cancelled the rows that had not started."), who=actor.name))
         trail.record(actor, CANCELLED, target=batch, rows=count)
+    # Outside `steering`, since a job and its tenant are locked before the batches are.
+    for job in _held_jobs(batch):
+        with suppress(Refused), transaction.atomic():
+            still_held = _held_jobs(batch).select_for_update().filter(pk=job.pk).first()
+            if still_held and not (tenant := job.subject()).may_exist:
+                discard(tenant, actor)
 
 
 def batches_relying_on(batch: Batch) -> QuerySet[Batch]:
-    """The other batches that skipped a row because it waits in this one."""
+    """The other batches that skipped a row which cancelling this one would discard."""
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
-    return Batch.objects.filter(pk__in=Row.objects.filter(stage=Row.Stage.SHARED, tenant__in=waiting).values("batch"))
+    held = Tenant.objects.filter(UNSENT, pk__in=_held_jobs(batch).values("subject_id"))
+    shared = Row.objects.filter(Q(tenant__in=waiting) | Q(tenant__in=held), stage=Row.Stage.SHARED)
+    return Batch.objects.filter(pk__in=shared.values("batch"))
+
+
+def _held_jobs(batch: Batch) -> JobQuerySet:
+    return Job.objects.filter(kind=CREATE.name, held=True, arguments__batch=batch.pk)
 
 
 def call_off(batch: Batch, reason: Phrase | None) -> int:
     """Inside `steering`: discard the rows that wait. Those in flight run to their end."""
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
-    unsent = waiting.filter(first_sent_at=None, platform_id=None)
-    erase_secrets(*unsent.only("pk"))
-    count = move_requests(unsent, State.DISCARDED)
+    unsent = waiting.filter(UNSENT)
+    # In a restored database, only the platform knows which rows were really not sent.
+    lapsed = [stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if consent.lapsed(stamp)]
+    count = _discard_rows(unsent.exclude(request_stamp__in=lapsed))
     doubt = phrase(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
     count += move_requests(waiting, State.STALLED, doubt, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
+    if lapsed:
+        enqueue(DISCARD_UNLISTED, batch, trail.Actor.system(batch.owner))
     return count
+
+
+def _discard_rows(tenants: QuerySet[Tenant]) -> int:
+    erase_secrets(*tenants.select_for_update().only("pk"))
+    return move_requests(tenants, State.DISCARDED)
+
+
+def _discard_unlisted(run: Run) -> None:
+    """Discard those cancelled rows of a restored batch for which the platform lists no tenant."""
+    listing = platform.client().listing()
+    if listing.skipped:
+        raise Refused(_("Part of the platform's listing is unreadable, so no row was discarded. Look at each in HEC."))
+    external_ids = {remote.external_id for remote in listing.tenants}
+    # A tenant that is listed without its external_id can be told only by its name.
+    names = {remote.name for remote in listing.tenants if not remote.external_id}
+    with run.writing() as job, steering(job.subject_id) as batch:
+        cancelled = _tenants(batch, Row.Stage.RELEASED).filter(UNSENT, state=State.STALLED, problem_kind="cancelled")
+        rows = cancelled.values_list("pk", "external_id", "name")
+        absent = [pk for pk, external_id, name in rows if external_id not in external_ids and not names & {name, ""}]
+        _discard_rows(cancelled.filter(pk__in=absent))
+        run.end()
 
 
 def _restart(batch: Batch) -> None:
@@ -81,3 +126,8 @@ def _restart(batch: Batch) -> None:
 
 def _tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
     return Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
+
+
+DISCARD_UNLISTED = Kind(
+    "batch_discard", _("Discard the rows that were not sent"), Queue.HOUSEKEEPING, _discard_unlisted
+)

@@ -112,20 +112,12 @@ class VariableEditor:
             sent_unread = row.unreadable and (self.sends_all or row.key in keys)
             row.must_retype = sent_unread or (row.withheld and row.value is None and self._is_edited(row))
 
-    def agents(self) -> dict[str, str]:
-        """The tenant's agents by platform id: its own, and any other that it already has values for."""
-        tenant = self.tenant
-        used = {agent for _key, agent in self.read if agent}
-        foreign = Tenant.objects.filter(platform_agent_id__in=used, agent__dedicated=True).exclude(pk=tenant.pk)
-        names = dict.fromkeys(sorted(used - set(foreign.values_list("platform_agent_id", flat=True))), "")
-        return names | ({tenant.platform_agent_id: str(tenant.agent or "")} if tenant.platform_agent_id else {})
-
     def check(self) -> list[Problem]:
         """Put errors on the rows, and return the warnings. What the person has left alone is not judged."""
         self.mark_rows()
         values, keys = self.rows.values(), {None, *(change.slot[0] for change in self.changes())}
 
-        found = [*check_values(values, self.expected), *check_per_agent(values, self.agents())]
+        found = [*check_values(values, self.expected), *check_per_agent(values, variables.agents(self.tenant))]
         problems = [problem for problem in found if problem.key in keys]
         self.rows.validate(problems)
         return [problem for problem in problems if not problem.blocking]

@@ -239,7 +239,7 @@ class Tenant(models.Model):
 
     @property
     def discardable(self) -> bool:
-        return self.correctable or self.state == State.WAITING
+        return self.state in (*UNDECIDED, State.WAITING) and self.platform_id is None
 
     @property
     def acceptable(self) -> bool:

@@ -75,7 +75,8 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
             editor.rows.errors.append(_("Nothing has changed, so there is nothing to send."))
     editor.mark_rows()
     context = {"title": _("Change the variables"), "tenant": tenant, "rows": editor.rows, "failed": submitted}
-    context |= {"agents": editor.agents(), "retyping": editor.sends_all and any(r.unreadable for r in editor.rows.rows)}
+    retyping = editor.sends_all and any(row.unreadable for row in editor.rows.rows)
+    context |= {"agents": variables.agents(tenant), "retyping": retyping}
     return render(request, "onboarding/variables.html", context)
 
 

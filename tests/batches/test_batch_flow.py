@@ -190,6 +190,34 @@ def test_cancelling_never_discards_a_request_that_may_have_made_a_tenant(operato
     assert states() == {State.QUEUED: 2, State.STALLED: 1}
 
 
+def test_cancelling_during_an_outage_discards_the_held_rows_that_were_never_sent(sandbox, operator):
+    sandbox.outage("error_before")
+    batch = start(customers(4))
+    drain()
+    overlapping = start([*customers(1, start=1), *customers(1, start=9)])
+    assert list(controls.batches_relying_on(batch)) == [overlapping]
+    controls.cancel(overlapping, operator)
+
+    controls.cancel(batch, operator)
+    sandbox.clear_faults()
+    drain()
+
+    # The first row's call met the outage, and may have arrived.
+    assert [tenant.external_id for tenant in sandbox.tenants()] == ["c0"]
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 1, State.DISCARDED: 4}, Batch.State.CANCELLED)
+
+
+def test_a_row_with_a_known_tenant_cannot_be_discarded_while_it_waits_for_a_retry(sandbox, settings, operator):
+    settings.HORUSBI_APPLY_TIMEOUT = 0.5
+    sandbox.fault("POST /tenants", "edit", times=100, edits={"data.status": {}})
+    batch = start(customers(3))
+    drain()
+    controls.retry_failed(batch, operator)
+
+    with pytest.raises(Refused, match="no longer applies"):
+        decisions.discard(Tenant.objects.get(state=State.WAITING, platform_id__isnull=False), operator)
+
+
 def test_retrying_the_failed_rows_leaves_a_cancelled_batch_cancelled(sandbox, operator):
     sandbox.fault("POST /tenants", "error_before", match="c0", status=400)
     batch = start(customers(4))

@@ -176,10 +176,12 @@ def test_nothing_is_sent_that_could_wipe_a_secret(sandbox, operator, given):
 def test_per_agent_values_are_added_kept_and_removed(sandbox, operator):
     tenant = onboard(template=12, variables={"DB_HOST": "a"})
 
-    assert change(tenant, operator, Value("DB_HOST", "local", False, agent="5")) == ""
+    assert change(tenant, operator, Value("DB_HOST", "local", False, agent=tenant.platform_agent_id)) == ""
     assert change(tenant, operator, Value("DB_USER", "u", False)) == ""
-    assert sandbox.tenants()[0].overrides == {"DB_HOST": [{"agent_id": 5, "value": "local"}]}
-    assert change(tenant, operator, removed=[("DB_HOST", "5")]) == ""
+    assert sandbox.tenants()[0].overrides == {
+        "DB_HOST": [{"agent_id": int(tenant.platform_agent_id), "value": "local"}]
+    }
+    assert change(tenant, operator, removed=[("DB_HOST", tenant.platform_agent_id)]) == ""
 
     assert sandbox.tenants()[0].overrides == {}
 
@@ -187,10 +189,12 @@ def test_per_agent_values_are_added_kept_and_removed(sandbox, operator):
 def test_a_secret_per_agent_value_must_be_typed_again_too(sandbox, operator):
     tenant = onboard(template=11, variables=FULL)
     own = Value("API_KEY", "s3cret", True)
-    assert change(tenant, operator, own, Value("API_KEY", "other", True, agent="5")) == ""
+    assert change(tenant, operator, own, Value("API_KEY", "other", True, agent=tenant.platform_agent_id)) == ""
 
-    assert "would have wiped API_KEY" in change(tenant, operator, own, removed=[("API_KEY", "5")])
-    assert sandbox.tenants()[0].overrides["API_KEY"] == [{"agent_id": 5, "value": digest("other")}]
+    assert "would have wiped API_KEY" in change(tenant, operator, own, removed=[("API_KEY", tenant.platform_agent_id)])
+    assert sandbox.tenants()[0].overrides["API_KEY"] == [
+        {"agent_id": int(tenant.platform_agent_id), "value": digest("other")}
+    ]
 
 
 def test_a_platform_that_lists_no_variables_is_not_written_to(sandbox, operator):

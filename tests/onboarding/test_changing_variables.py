@@ -3,6 +3,7 @@
 import pytest
 
 from onboarding import variables
+from onboarding.next_step import steps
 from onboarding.orders import Value
 from portal.core.phrases import Refused, say
 from portal.jobs.models import Job
@@ -108,6 +109,34 @@ def test_a_refused_change_stays_on_the_tenant_until_one_succeeds(sandbox, tenant
     assert (change(tenant, plain("DB_HOST", "new")), reload(tenant).failures) == ("", {})
 
 
+def test_it_stays_until_every_refused_key_has_been_changed(sandbox, tenant, change):
+    sandbox.fault(PUT, "error_before", status=400, times=2)
+    assert change(tenant, plain("DB_HOST", "new")) and change(tenant, plain("DB_USER", "new"))
+
+    assert change(tenant, plain("OTHER", "new")) == ""
+    assert steps(reload(tenant))[0].text.endswith(": DB_HOST, DB_USER.")
+    assert change(tenant, plain("DB_USER", "new")) == ""
+    assert steps(reload(tenant))[0].text.endswith(": DB_HOST.")
+    assert (change(tenant, plain("DB_HOST", "new")), reload(tenant).failures) == ("", {})
+
+
+def test_a_variable_that_a_change_wiped_stays_a_failure_until_it_is_sent(sandbox, merging, change):
+    tenant = onboard(template=11, variables={"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"})
+    sandbox.configure(put_replaces=True)
+    assert "API_KEY" in change(tenant, plain("CNPJ_EMPRESA", "2"))
+
+    assert change(tenant, plain("CNPJ_EMPRESA", "3")) == ""
+    assert "change_variables" in reload(tenant).failures
+    assert (change(tenant, Value("API_KEY", "s3cret", True)), reload(tenant).failures) == ("", {})
+
+
+def test_a_value_for_another_customers_agent_is_refused(sandbox, tenant, change):
+    other = onboard("Outra", "7")
+
+    with pytest.raises(Refused, match="not this tenant's"):
+        change(tenant, plain("DB_HOST", "local", agent=other.platform_agent_id))
+
+
 def test_a_withheld_secret_is_masked_in_a_refusal(sandbox, retail, change):
     tenant = onboard(template=retail)
     sandbox.edit_tenant(tenant.platform_id, variables={"API_KEY": "typed-in-hec"})
@@ -153,20 +182,23 @@ def test_a_second_read_joins_the_first(tenant, operator):
 
 def test_where_the_call_merges_a_secret_need_not_be_sent_again(sandbox, merging, change):
     tenant = onboard(template=11, variables={"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"})
-    assert change(tenant, plain("CNPJ_EMPRESA", "local", agent="5")) == ""
+    assert change(tenant, plain("CNPJ_EMPRESA", "local", agent=tenant.platform_agent_id)) == ""
 
     assert change(tenant, plain("CNPJ_EMPRESA", "2")) == ""
 
     [remote] = sandbox.tenants()
     assert remote.variables == {"API_KEY": digest("s3cret"), "CNPJ_EMPRESA": "2"}
-    assert remote.overrides == {"CNPJ_EMPRESA": [{"agent_id": 5, "value": "local"}]}
-    assert change(tenant, removed=[("CNPJ_EMPRESA", "5")]) == ""
+    assert remote.overrides == {"CNPJ_EMPRESA": [{"agent_id": remote.agent_id, "value": "local"}]}
+    assert change(tenant, removed=[("CNPJ_EMPRESA", tenant.platform_agent_id)]) == ""
     assert sandbox.tenants()[0].overrides == {}
 
 
 def test_even_then_a_secret_is_not_sent_without_its_per_agent_values(sandbox, merging, change):
     tenant = onboard(template=11)
-    assert change(tenant, Value("API_KEY", "own", True), Value("API_KEY", "local", True, agent="5")) == ""
+    assert (
+        change(tenant, Value("API_KEY", "own", True), Value("API_KEY", "local", True, agent=tenant.platform_agent_id))
+        == ""
+    )
 
     assert "would have wiped API_KEY" in change(tenant, Value("API_KEY", "new", True))
 

@@ -287,3 +287,14 @@ def test_the_upgrade_gives_old_tenants_the_same_needs_and_leaves_finished_ones_f
     drain()
 
     assert {tenant.pk: tenant.needs for tenant in Tenant.objects.all()} == expected
+
+
+def test_all_is_not_well_with_a_tenant_that_the_platform_does_not_list(sandbox, shared_agent, admin_client):
+    tenant = onboard(agent=shared_agent, first_load=True)
+    assert ALL_WELL in page_of(admin_client, tenant)
+    sandbox.reset()
+
+    synced()
+
+    page = page_of(admin_client, tenant)
+    assert "did not list this tenant" in page and ALL_WELL not in page

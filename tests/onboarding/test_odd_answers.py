@@ -318,3 +318,13 @@ def test_no_odd_answer_changes_an_identity_or_loses_a_good_token(sandbox, operat
             assert "error of its own" not in synced()
 
     assert len(truth) == Tenant.objects.count() == Agent.objects.filter(tenants__isnull=False).count() == 3
+
+
+def test_the_shared_agent_that_was_asked_for_never_becomes_the_tenants_own(sandbox, shared_agent):
+    sandbox.configure(echo_shared_token=True)
+    sandbox.fault(CREATE, "edit", edits={"agent.dedicado": True})
+
+    tenant = onboard(agent=shared_agent)
+
+    assert not reload(shared_agent).dedicated
+    assert tenant.oddities and not (tenant.agent.dedicated and tenant.agent.token)

@@ -5,8 +5,11 @@ from contextlib import contextmanager
 import pytest
 from django.db import transaction
 
-from onboarding import loads
-from onboarding.models import Load, Need, State
+from onboarding import decisions, loads
+from onboarding.batches import controls
+from onboarding.models import Load, Need, State, Tenant, Variable
+from portal.core.phrases import Refused
+from tests.batches.sheets import customers, start
 from tests.support.work import drain, onboard, reload, request_tenant
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
@@ -91,6 +94,69 @@ def test_a_load_that_was_queued_is_unknown_rather_than_not_started(sandbox, shar
     drain()
 
     assert (reload(tenant).load, sandbox.tenants()[0].loads) == (Load.UNKNOWN, 1)
+
+
+@pytest.fixture
+def restored_batch(settings, operator, lost_future):
+    """Paused, with c0 provisioned and three rows recorded as unsent. The platform has c1 too."""
+    settings.CREATE_CONCURRENCY = 1
+    batch = start([[*row, "segredo"] for row in customers(4)], "secret:SENHA", trial=True)
+    drain()
+    with lost_future():
+        controls.resume(batch, operator)
+        controls.pause(batch, operator)
+        drain()
+    return batch
+
+
+def states():
+    return list(Tenant.objects.order_by("external_id").values_list("state", flat=True))
+
+
+def test_a_row_recorded_as_unsent_is_discarded_only_if_the_platform_lacks_it(operator, restored_batch):
+    for tenant in Tenant.objects.filter(external_id__in=["c1", "c2"]):
+        decisions.discard(tenant, operator)
+    drain()
+
+    assert states() == [State.PROVISIONED, State.STALLED, State.DISCARDED, State.WAITING]
+
+
+def test_cancelling_its_batch_looks_once_and_keeps_the_rows_that_were_created(sandbox, operator, restored_batch):
+    listings = len(sandbox.calls("GET /tenants"))
+
+    controls.cancel(restored_batch, operator)
+    drain()
+
+    assert states() == [State.PROVISIONED, State.STALLED, State.DISCARDED, State.DISCARDED]
+    assert len(sandbox.calls("GET /tenants")) == listings + 1
+    assert [row.tenant.external_id for row in Variable.objects.filter(value__isnull=False)] == ["c1"]
+    controls.retry_failed(restored_batch, operator)
+    drain()
+    assert states() == [State.PROVISIONED, State.PROVISIONED, State.DISCARDED, State.DISCARDED]
+
+
+def test_correcting_such_a_row_makes_no_second_tenant_and_no_false_conflict(sandbox, operator, restored_batch):
+    controls.cancel(restored_batch, operator)
+    drain()
+    tenant = Tenant.objects.get(external_id="c1")
+
+    with pytest.raises(Refused, match="may already exist"):
+        request_tenant("Cliente Um", "other", correcting=tenant)
+
+    assert onboard("Cliente Um", "c1", correcting=tenant).problem_kind == "edited"
+    assert len(sandbox.tenants()) == 2
+
+
+def test_the_rows_of_a_batch_share_one_listing(sandbox, lost_future):
+    start([[*row, "segredo"] for row in customers(5)], "secret:SENHA")
+    with lost_future():
+        drain()
+    listings = len(sandbox.calls("GET /tenants"))
+
+    drain()
+
+    assert states() == [State.PROVISIONED] * 5
+    assert len(sandbox.calls("GET /tenants")) == listings + 1
 
 
 @pytest.mark.parametrize("ahead", [45, 7200, -45, -3 * 86400])
