@@ -126,7 +126,7 @@ class FileAdmin(RepositoryAdmin):
             now = overview.of_tenant(tenant, request.user.pk)
             return {"now": now, "pace": now["pace"], "changes": now["changes"]}
         job, work = refreshing.request_round_if_stale(), overview.file_work()
-        pace = overview.pace(job.active or work["deletion"] or work["changes"])
+        pace = overview.pace(job.active or work["working"])
         return work | {"round": job, "pace": pace, "totals": overview.of_everyone()}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:

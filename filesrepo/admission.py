@@ -44,8 +44,8 @@ class Offer:
     # Tells one version of a local file from the next; without it, nothing is resumed.
     version: str = ""
     choice: Choice = Choice.ASK
-    # If given, the only `File.version` that REPLACE may overwrite: the one that the person was shown.
-    target: str = ""
+    # The only `File.version` that REPLACE may overwrite: the one that the person was shown. None is for any.
+    target: str | None = None
     drop: str = ""
     metadata: str = ""
 

@@ -111,6 +111,8 @@ def _keep(run: Run, file: File, why: Phrase) -> None:
 
 def _unmark(job: Job) -> None:
     if job.state != Job.State.SUCCEEDED:
+        # Under the lock, or a mark made now would be missed here, and yet count on this job.
+        mirror.lock(Tenant(pk=job.subject_id))
         why = phrase(_("The deletion was not confirmed. %(why)s"), why=job.error or "")
         marked().filter(tenant_id=job.subject_id).update(deleter=None, problem=why)
 

@@ -108,7 +108,7 @@ class Forwarding:
     def clash(self, why: "StrOrPromise" = TAKEN, **values: Any) -> Refused:
         """A refusal after which the person chooses again what to do about the name."""
         self.run.job.progress["clashed"] = True
-        return Refused(why, **values)
+        return Refused(replacing.IN_DOUBT if replacing.SIZE_BEFORE in self.run.job.progress else why, **values)
 
     def change(self, **changes: Any) -> bool:
         """Inside `run.writing`. False if the upload has been cancelled."""

@@ -58,9 +58,9 @@ class Holders:
     def __bool__(self) -> bool:
         return bool(self.files or self.upload or self.unreadable)
 
-    def target(self, size: int, version: str) -> File | None:
-        """The file that content of this size may replace. A `version`, if given, must be that file's."""
-        possible = self.files and not self.obstacle(size) and version in ("", self.files[0].version)
+    def target(self, size: int, version: str | None) -> File | None:
+        """The file that content of this size may replace. It must have this `version`, unless that is None."""
+        possible = self.files and not self.obstacle(size) and version in (None, self.files[0].version)
         return self.files[0] if possible else None
 
     def obstacle(self, size: int) -> Phrase | None:

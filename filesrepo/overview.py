@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.cache import cache
-from django.db.models import Count, Min, Prefetch, Q, QuerySet, Sum
+from django.db.models import Count, Max, Min, Prefetch, Q, QuerySet, Sum
 from django.utils import timezone
 
 from filesrepo import deleting, drops, progress, refreshing, sharing
@@ -69,7 +69,7 @@ def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
         "uploads": shown,
         "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
         "failed": counts.get(Stage.FAILED, 0),
-        "pace": pace(refresh or work["deletion"] or work["changes"] or under_way),
+        "pace": pace(refresh or work["working"] or under_way),
     }
 
 
@@ -84,22 +84,40 @@ def _uploads_to_show(its: QuerySet[Upload]) -> list[Upload]:
 
 
 def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
-    """What is being done to existing files, and what recent deletions left in place.
+    """What is being done to existing files, and what could not be done.
 
-    `changes` maps a file's id to the job that is changing its visibility.
+    `changes` maps a file's id to the job that is changing its visibility, or that failed to.
+    A file that could not be made private stays there until it is private. Other failures are news for a few minutes.
     """
-    failed = Q(kind=deleting.DELETE.name, state=Job.State.FAILED, finished_at__gte=timezone.now() - NEWS_FOR)
-    active = Q(kind__in=(deleting.DELETE.name, sharing.VISIBILITY.name), state__in=ACTIVE)
-    found = Job.objects.filter(failed | active, queue=Queue.HOUSEKEEPING).defer("secret")
+    failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - NEWS_FOR) | Q(arguments__public=False))
+    kinds = (deleting.DELETE.name, sharing.VISIBILITY.name)
+    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=kinds, queue=Queue.HOUSEKEEPING).defer("secret")
     jobs = list(found.filter(group=tenant.pk) if tenant else found)
+    deletions = [job for job in jobs if job.kind == deleting.DELETE.name]
+    changes = [job for job in jobs if job.kind == sharing.VISIBILITY.name]
     kept = File.objects.none()
-    if tenant_ids := {job.subject_id for job in jobs if not job.active}:
+    if tenant_ids := {job.subject_id for job in deletions if not job.active}:
         kept = File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
+    shown = _unmended([job for job in changes if not job.active]) + [job for job in changes if job.active]
     return {
-        "changes": {job.subject_id: job for job in jobs if job.kind == sharing.VISIBILITY.name},
-        "deletion": next((job for job in jobs if job.active and job.kind == deleting.DELETE.name), None),
+        "changes": {job.subject_id: job for job in shown},
+        "deletion": next((job for job in deletions if job.active), None),
         "not_deleted": kept,
+        "working": any(job.active for job in jobs),
     }
+
+
+def _unmended(failed: list[Job]) -> list[Job]:
+    """The failed changes of visibility that are their file's latest, and that the file still contradicts."""
+    if not failed:
+        return []
+    file_ids = {job.subject_id for job in failed}
+    theirs = Job.objects.filter(subject_type=File._meta.label_lower, subject_id__in=file_ids)
+    latest = dict(theirs.values_list("subject_id").annotate(Max("pk")))
+    files = set(File.objects.filter(pk__in=file_ids).values_list("pk", "public"))
+    return [
+        job for job in failed if job.pk in latest.values() and (job.subject_id, not job.arguments["public"]) in files
+    ]
 
 
 def stopped_uploads() -> dict[str, Any]:

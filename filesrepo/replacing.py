@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from filesrepo import mirror, spool, stored
 from filesrepo.models import File, Stage
-from portal.core.phrases import Refused, phrase
+from portal.core.phrases import phrase
 from portal.horusbi import files as remote
 from portal.horusbi import storage
 from portal.jobs import consent
@@ -16,11 +16,13 @@ from portal.jobs.running import Retry
 if TYPE_CHECKING:
     from filesrepo.forwarding import Forwarding
 
-# In the job's progress once the whole content has left, until the outcome is known: the size that the file had.
+# In the job's progress once the whole content has left, until the outcome is known: the size that the file had,
+# or None if that could not be read.
 SIZE_BEFORE = "size_before"
 CHANGED = _("The file has changed since this replacement was asked for, so it was left as it is. Choose again.")
-CHANGED_IN_DOUBT = _(
-    "The answer to this replacement was lost, and the file has changed since. Check the file, then choose again."
+IN_DOUBT = _(
+    "The answer to this replacement was lost, so the file may already have the new content. "
+    "It was not sent again. Check the file, then choose again."
 )
 GONE = _("The file was deleted while its replacement was being sent.")
 CUT_SHORT = _(
@@ -36,11 +38,11 @@ def replace(sending: "Forwarding", target: File) -> remote.File:
         raise sending.clash(why)
     if not mirror.has_changed(target, upload.replaces_version):
         answered_id = _send(sending, target)
-    elif progress.get(SIZE_BEFORE, upload.size) != upload.size == target.size:
+    elif target.size == upload.size and progress.get(SIZE_BEFORE) not in (None, upload.size):
         # The change is the one that an earlier attempt made, whose answer was lost.
         answered_id = None
     else:
-        raise _changed(sending)
+        raise sending.clash(CHANGED)
 
     theirs = sending.check_size(_read_back(sending, target, answered_id))
     if theirs.file_size != upload.size:
@@ -49,10 +51,6 @@ def replace(sending: "Forwarding", target: File) -> remote.File:
             stored.record({upload: theirs}, stored.REPLACED)
         raise sending.clash(CUT_SHORT, stored=theirs.file_size, size=upload.size)
     return theirs
-
-
-def _changed(sending: "Forwarding") -> Refused:
-    return sending.clash(CHANGED_IN_DOUBT if SIZE_BEFORE in sending.run.job.progress else CHANGED)
 
 
 def _send(sending: "Forwarding", target: File) -> str | None:
@@ -69,8 +67,8 @@ def _send(sending: "Forwarding", target: File) -> str | None:
             if (current := mirror.reread_row(sending.files, sending.tenant, target.platform_id)) is None:
                 raise Retry(phrase(GONE))
             if mirror.has_changed(current, upload.replaces_version):
-                raise _changed(sending)
-        sending.run.job.progress[SIZE_BEFORE] = target.size
+                raise sending.clash(CHANGED)
+        sending.run.job.progress[SIZE_BEFORE] = None if "size" in target.unreadable else target.size
         # A worker that has lost its lease must not finish: newer content may be there by now.
         sending.save(sent=upload.size)
 

@@ -66,10 +66,10 @@ def download_url(file: File, actor: trail.Actor) -> str:
 
 
 @transaction.atomic
-def request_visibility(file: File, public: bool, actor: trail.Actor, shown_version: str = "") -> None:
+def request_visibility(file: File, public: bool, actor: trail.Actor, shown_version: str | None = None) -> None:
     """Queue the change. Only the version that the person was shown is made public, however long the job waits."""
     file.tenant.api()
-    if public and not file.public and shown_version not in ("", file.version):
+    if public and not file.public and shown_version not in (None, file.version):
         raise FileChanged(_("The file changed after this page was shown. Check it, then confirm again."))
     if enqueue(VISIBILITY, file, actor, public=public, version=file.version).arguments["public"] != public:
         raise Refused(_("The opposite change is still under way. Wait for it to end, then try again."))

@@ -122,13 +122,13 @@ def delete(request: HttpRequest) -> HttpResponse:
     if not files:
         messages.warning(request, _("No file is selected, or they are already gone. Tick the files to delete."))
         return redirect(back)
-    shown = request.POST.get("versions", "").split()
-    changed = [file for file in files if shown and _pk_and_version(file) not in shown]
+    confirmed, shown = "confirmed" in request.POST, request.POST.get("versions", "").split()
+    changed = [file for file in files if confirmed and _pk_and_version(file) not in shown]
     if changed:
         messages.error(
             request, _("Nothing was deleted: a file changed after this page was shown. Check, then confirm.")
         )
-    elif "confirmed" in request.POST:
+    elif confirmed:
         with reporting(request):
             deleting.request(files, Actor.of(request))
             messages.info(request, _("Deletion requested. Each file leaves the list once the platform has deleted it."))

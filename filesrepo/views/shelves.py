@@ -78,7 +78,7 @@ def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
 @page(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
     # The work first, and then its results: see the `live` tag.
-    job, changes = refreshing.request_round_if_stale(), overview.file_work()["changes"]
+    job, work = refreshing.request_round_if_stale(), overview.file_work()
     totals = overview.of_everyone()
     exposed = File.objects.filter(public=True).only(*overview.LISTED_FIELDS).order_by(*NEWEST_FIRST)
     public = _section(request, "public", exposed)
@@ -88,6 +88,6 @@ def exposure(request: HttpRequest) -> HttpResponse:
     unknown = _section(request, "unknown", totals["uninspected"])
     unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
     context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
-    context |= {"title": _("Exposure"), "totals": totals, "round": job, "changes": changes}
-    context["pace"] = overview.pace(job.active or changes)
+    context |= {"title": _("Exposure"), "totals": totals, "round": job, "changes": work["changes"]}
+    context["pace"] = overview.pace(job.active or work["working"])
     return render(request, "filesrepo/exposure.html", context)

@@ -92,9 +92,7 @@ def _origin(request: HttpRequest) -> str:
 
 @button(UPLOAD, VIEW)
 def retry_all(request: HttpRequest) -> HttpResponse:
-    failed = _listed(request).filter(state=Stage.FAILED)
-    with reporting(request):
-        uploads.retry_all(failed, Actor.of(request))
+    uploads.retry_all(_listed(request).filter(state=Stage.FAILED), Actor.of(request))
     return _back(request, _origin(request))
 
 
@@ -105,10 +103,9 @@ def cancel_all(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         shown = set(request.POST.get("uploads", "").split())
         agreed = [pk for pk in matching.values_list("pk", flat=True) if str(pk) in shown]
-        with reporting(request):
-            count = uploads.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
-            text = ngettext("%(count)s upload was discarded.", "%(count)s uploads were discarded.", count)
-            messages.info(request, text % {"count": count})
+        count = uploads.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
+        text = ngettext("%(count)s upload was discarded.", "%(count)s uploads were discarded.", count)
+        messages.info(request, text % {"count": count})
         return redirect(_origin(request))
     if not (ids := list(matching.values_list("pk", flat=True))):
         messages.info(request, _("There is nothing to discard: these uploads have moved on."))

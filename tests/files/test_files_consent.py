@@ -1,8 +1,10 @@
 """A replacement or a deletion is for the file as it was shown."""
 
+import threading
 from hashlib import sha256
 
 import pytest
+from django.db import connection, transaction
 
 from filesrepo import deleting, forwarding, refreshing, sharing, uploads
 from filesrepo.admission import Choice
@@ -10,6 +12,8 @@ from filesrepo.models import NEWEST_FIRST, File
 from portal.audit.models import Event
 from portal.core.phrases import Refused, say
 from portal.horusbi.files import Files
+from portal.jobs import queueing
+from portal.jobs.models import Job
 from tests.support.work import drain, reload, step
 
 pytestmark = pytest.mark.database
@@ -83,6 +87,34 @@ def test_a_replacement_is_not_put_off_by_its_own_lost_answer(sandbox, file, spoo
     assert (len(sandbox.calls(FORM)), Event.objects.filter(action="file.replaced").count()) == (sent, 1)
 
 
+@pytest.mark.parametrize("size_is_readable", [True, False])
+def test_a_replacement_that_never_arrived_is_not_taken_for_done(
+    sandbox, file, spooled, overwrite, on_platform, size_is_readable
+):
+    theirs = OURS.upper()
+    overwrite("a.csv", theirs)
+    if not size_is_readable:
+        sandbox.fault("GET /tenant/files", "edit", edits={"data.rows.0.file_size": "?"}, times=9)
+        sandbox.fault("GET /tenant/files/:id", "edit", edits={"data.file_size": "?"}, times=9)
+    upload = spooled("a.csv", OURS, Choice.REPLACE)
+    sandbox.fault(FORM, "answer_before", status=502, body="Bad Gateway")
+    step()
+    assert sandbox.calls(FORM)[-1].status == 502 and not ours_is_there(on_platform)
+    sandbox.clear_faults()
+    drain()
+    expected = ("done", True) if size_is_readable else ("clashed", False)
+    assert (reload(upload).state, ours_is_there(on_platform)) == expected
+
+
+def test_a_clash_after_a_lost_replacement_does_not_say_that_nothing_was_overwritten(sandbox, tenant, file, spooled):
+    upload = spooled("a.csv", OURS, Choice.REPLACE)
+    sandbox.drop_next_answer(FORM)
+    step()
+    sandbox.add_file(tenant.platform_id, "a.csv")
+    drain()
+    assert "may already have the new content" in say(reload(upload).problem)
+
+
 def test_a_lost_replacement_is_not_repeated_over_newer_content(sandbox, file, spooled, overwrite, on_platform):
     upload = spooled("a.csv", OURS, Choice.REPLACE)
     sandbox.drop_next_answer(FORM)
@@ -118,6 +150,28 @@ def test_a_deletion_whose_answer_was_lost_is_audited_once(sandbox, tenant, file,
     refreshing.refresh(tenant)
     drain()
     assert (on_platform(), Event.objects.get(action="file.deleted").who) == ({}, "admin")
+
+
+def test_a_deletion_asked_for_while_an_earlier_one_fails_gets_a_job(
+    transactional_db, sandbox, tenant, file, on_platform, operator
+):
+    sandbox.add_file(tenant.platform_id, "b.csv")
+    refreshing.refresh(tenant)
+    later = File.objects.get(name="b.csv")
+    deleting.request([file], operator)
+
+    def ask():
+        deleting.request([later], operator)
+        connection.close()
+
+    asking = threading.Thread(target=ask)
+    with transaction.atomic():
+        queueing.cancel(Job.objects.active().get())
+        asking.start()
+        asking.join(0.5)
+    asking.join()
+    drain()
+    assert list(on_platform()) == ["a.csv"]
 
 
 @pytest.mark.parametrize("by_portal", [True, False])

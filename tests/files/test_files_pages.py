@@ -58,6 +58,10 @@ def hidden_fields(answer):
     return {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="(.*?)"', form)}
 
 
+def confirm(client, address):
+    return client.post(address, hidden_fields(client.get(address)))
+
+
 def listed(client, address=FILES, **query):
     return [file.name for file in client.get(address, query).context["cl"].result_list]
 
@@ -187,6 +191,31 @@ def test_every_list_shows_a_change_of_visibility(admin_client, tenant, add, oper
         assert "Becoming" not in text and '<span class="badge warn">Public</span>' in text
 
 
+@pytest.mark.parametrize("mended_by", ["asking again", "someone else"])
+def test_a_file_that_could_not_be_made_private_is_flagged_until_it_is(
+    admin_client, sandbox, tenant, add, operator, clock, mended_by
+):
+    file = add("a.csv", origin="dw")
+    pages = [FILES, files_url(tenant.pk), EXPOSURE, tenant.get_absolute_url()]
+    sandbox.fault(PATCH, "unauthorized")
+    sharing.request_visibility(file, False, operator)
+    drain()
+    clock.advance(3600)
+    admin_client.force_login(User.objects.get())
+    assert all("Not made private" in admin_client.get(address).text for address in pages)
+    assert "rejected the Tenant Token" in admin_client.get(EXPOSURE).text
+
+    if mended_by == "asking again":
+        sharing.request_visibility(file, False, operator)
+        drain()
+        sharing.request_visibility(reload(file), True, operator)
+        drain()
+    else:
+        Files(tenant.api()).set_public(file.platform_id, False)
+        refreshing.refresh(tenant)
+    assert not any("Not made private" in admin_client.get(address).text for address in pages)
+
+
 def test_a_replaced_file_shows_its_new_date(admin_client, add, spooled, clock):
     file = add("a.csv")
     clock.advance(3 * 86400)
@@ -243,7 +272,7 @@ def test_visibility_is_read_back_and_never_repeated_blindly(admin_client, sandbo
     file = add("a.csv")
     for name, public in (("make_public", True), ("make_public", True), ("make_private", False)):
         sandbox.drop_next_answer(PATCH)
-        admin_client.post(url(name, file.pk))
+        confirm(admin_client, url(name, file.pk))
         drain()
         assert reload(file).public == sandbox.files(tenant.platform_id)[0].public == public
         assert Shelf.objects.get().public_count == public
@@ -253,11 +282,12 @@ def test_visibility_is_read_back_and_never_repeated_blindly(admin_client, sandbo
 def test_a_bulk_delete_explains_each_refusal_and_survives_a_lost_answer(admin_client, sandbox, add, on_platform):
     chosen = [add("a.csv").pk, add("foto.png", origin="dw", referenced=True).pk, add("b.csv").pk]
     add("other.csv")
-    assert "purges the bytes later" in admin_client.post(url("delete"), {"file": chosen}).text
+    asked = admin_client.post(url("delete"), {"file": chosen})
+    assert "purges the bytes later" in asked.text
     assert not Job.objects.active().exists()
 
     sandbox.drop_next_answer("DELETE /tenant/files/:id")
-    back = admin_client.post(url("delete"), {"file": chosen, "confirmed": 1}).url
+    back = admin_client.post(url("delete"), hidden_fields(asked) | {"file": chosen}).url
     drain()
     assert set(on_platform()) == set(listed(admin_client)) == {"foto.png", "other.csv"}
     assert "“foto.png” was not deleted. A Cadastro (writeback)" in admin_client.get(back).text
@@ -292,6 +322,16 @@ def test_a_confirmation_asks_again_about_a_file_that_has_changed(admin_client, a
     assert not File.objects.filter(public=False).exists()
 
 
+def test_a_confirmation_that_names_no_version_asks_again(admin_client, tenant, add):
+    file = add("a.csv")
+    for address in (url("delete"), url("make_public", file.pk)):
+        assert file.version in admin_client.post(address, {"file": file.pk, "confirmed": 1}).text
+    offered = {"files": [{"name": "a.csv", "size": 1, "choice": "replace"}]}
+    [verdict] = admin_client.post(url("offer", tenant.pk), offered, "application/json").json()["files"]
+    assert verdict["target"] == file.version
+    assert not Job.objects.active().exists()
+
+
 def test_a_file_that_changed_while_its_job_waited_is_not_made_public(admin_client, sandbox, tenant, add, operator):
     file = add("a.csv")
     sharing.request_visibility(file, True, operator)
@@ -299,12 +339,13 @@ def test_a_file_that_changed_while_its_job_waited_is_not_made_public(admin_clien
     drain()
     assert sandbox.calls(PATCH) == []
     assert "it was left private" in admin_client.get(file.get_absolute_url()).text
+    assert "Not made public" in admin_client.get(FILES).text
 
 
 def test_a_deletion_that_fails_leaves_no_file_marked(admin_client, sandbox, add):
     file = add("a.csv")
     sandbox.fault("DELETE /tenant/files/:id", "unauthorized")
-    admin_client.post(url("delete"), {"file": file.pk, "confirmed": 1})
+    confirm(admin_client, f"{url('delete')}?file={file.pk}")
     drain()
     assert reload(file).deleter is None
     assert "rejected the Tenant Token" in admin_client.get(file.get_absolute_url()).text
@@ -385,6 +426,6 @@ def test_the_upload_of_a_file_that_was_deleted_no_longer_says_stored(admin_clien
     drain()
     assert "Deleted since" not in admin_client.get(upload.get_absolute_url()).text
 
-    admin_client.post(url("delete"), {"file": reload(upload).file_id, "confirmed": ""})
+    confirm(admin_client, f"{url('delete')}?file={reload(upload).file_id}")
     drain()
     assert "Deleted since" in admin_client.get(upload.get_absolute_url()).text
