@@ -154,7 +154,7 @@ def test_a_refusal_names_its_cause_once_for_the_whole_drop(file_list, admin_user
 def test_a_tenant_that_the_portal_no_longer_has_is_not_blamed_on_the_connection(file_list):
     page = file_list
     page.route("**/*", lambda route: route.abort() if "x-live-version" in route.request.headers else route.fallback())
-    Tenant.objects.update(platform_id=None)
+    Tenant.objects.update(state="discarded")
     choose(page, ["new.txt"])
     expect(page.locator("#upload-refusals li")).to_contain_text(["The portal no longer has this tenant"])
 

@@ -414,7 +414,8 @@ def test_a_bundle_is_split_by_size_and_refused_unless_it_adds_up(admin_client, o
     first, second = offer("a", 1).upload, offer("b", 2).upload
 
     def send(body):
-        return admin_client.post(f"{url('bundle')}?uploads={second.pk},{first.pk}", body, "a/b").status_code
+        address = f"{url('bundle')}?uploads={second.pk},{first.pk}"
+        return admin_client.post(address, body, "application/octet-stream").status_code
 
     assert [send(b"bb"), send(b"bba"), send(b"xxx")] == [409, 204, 409]
     drain()
