@@ -2,12 +2,13 @@ import re
 import unicodedata
 
 INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[@-~]")
 ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 def tidy(text: str) -> str:
     """A name as it was meant: composed accents, no invisible characters, single plain spaces."""
-    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", text)).split())
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", TERMINAL_CODES.sub("", text))).split())
 
 
 def fold(text: str) -> str:
