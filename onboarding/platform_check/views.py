@@ -18,12 +18,13 @@ class TestTenantForm(forms.Form):
 
 @page(CHECK_PLATFORM)
 def show(request: HttpRequest) -> HttpResponse:
-    job = checking.latest()
+    job, findings = checking.latest(), checking.findings()
     context = {
         "title": _("Platform check"),
         "job": job,
         "leftovers": job and checking.describe_leftovers(job),
-        "findings": checking.findings(),
+        "findings": findings,
+        "found_at": next((finding.found_at for _statement, finding in findings if finding), None),
         "has_report": checking.report() is not None,
     }
     return render(request, "platform_check/findings.html", context)

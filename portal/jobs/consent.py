@@ -10,7 +10,7 @@ from django.db import connection
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal.jobs.presence import LONG_ABSENCE, note_worker
+from portal.jobs.presence import LONG_ABSENCE, latest_return
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -37,11 +37,11 @@ def stamp() -> str:
 
 
 def lapsed(stored_stamp: str) -> "StrOrPromise | None":
-    """In a worker: why this request may have been carried out already in another copy of the database, if so."""
+    """Why this request may have been carried out already in another copy of the database, if so."""
     database_id, _at, given_at = stored_stamp.partition("@")
     if database_id != _database_id():
         return RESTORED
-    returned_at = note_worker().returned_at
+    returned_at = latest_return()
     # What was asked in the last hour of an absence is too recent to come from before it.
     return UNATTENDED if returned_at and int(given_at or 0) < (returned_at - LONG_ABSENCE).timestamp() else None
 

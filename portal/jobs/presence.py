@@ -1,6 +1,6 @@
 """Records when any worker last ran, which shows a long time without one, and a clock that has stepped back."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -24,6 +24,14 @@ def note_worker() -> WorkerPresence:
     elif presence.seen_at - now > NOTE_EVERY:
         _follow_clock_back(presence)
     return presence
+
+
+def latest_return() -> datetime | None:
+    """When the latest long time with no worker ended. While one lasts, that is now."""
+    presence, now = WorkerPresence.objects.first(), timezone.now()
+    if presence is None:
+        return None
+    return now if now - presence.seen_at > LONG_ABSENCE else presence.returned_at
 
 
 @transaction.atomic

@@ -19,7 +19,7 @@ from django.utils.translation import gettext_lazy as _
 from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.phrases import Phrase, Refused, phrase
-from portal.jobs import consent, leases, queueing
+from portal.jobs import consent, leases, presence, queueing
 from portal.jobs.kinds import KINDS, Kind
 from portal.jobs.models import Job
 from portal.upstream import outages, platform
@@ -124,6 +124,7 @@ def run_job(job_id: int, log_level: int = logging.INFO) -> None:
 def run_here(job: Job) -> Job:
     """See a job through in this process, or wait for the worker that has it. An outage is not waited out here."""
     while job.active:
+        presence.note_worker()
         # A command says in its own words how the job went.
         run_job(job.pk, logging.DEBUG)
         job.refresh_from_db()

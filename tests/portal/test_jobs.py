@@ -160,6 +160,17 @@ def test_consent_lapses_after_an_hour_with_no_worker(enqueue, clock, before, aft
     assert say(reload(job).error) == ("" if runs else consent.UNATTENDED)
 
 
+def test_asking_whether_consent_holds_does_not_count_as_a_worker(clock):
+    stamp, answers = consent.stamp(), []
+
+    for _ in range(2):
+        clock.advance(2000, workers=False)
+        answers.append(consent.lapsed(stamp))
+    presence.note_worker()
+
+    assert [*answers, consent.lapsed(stamp)] == [None, consent.UNATTENDED, consent.UNATTENDED]
+
+
 def test_consent_holds_after_a_clock_that_jumped_ahead_is_put_right(enqueue, clock):
     for seconds in (86400, -86400):
         clock.advance(seconds, workers=False)
