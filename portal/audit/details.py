@@ -101,7 +101,7 @@ def tenant_filters(query: str) -> str:
         if lookup == "q":
             parts.append(f"{_('Search')}: {value}")
         elif field := fields.get(lookup.partition("__")[0]):
-            parts.append(f"{capfirst(field.verbose_name)}: {dict(field.flatchoices).get(value, value)}")
+            parts.append(f"{capfirst(str(field.verbose_name))}: {dict(field.flatchoices).get(value, value)}")
         elif lookup not in ("o", "p"):
             parts.append(f"{lookup}: {value}")
     return ", ".join(parts)
