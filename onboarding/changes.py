@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding import needs
 from onboarding.likeness import likeness
 from onboarding.models import Attention, Load, State, TemplateVariable, Tenant, Variable
-from onboarding.models.needs import pack
+from onboarding.models.needs import BEFORE_A_LOAD, pack
 from portal.audit.trail import Actor
 from portal.core.phrases import Phrase, Refused, phrase
 from portal.core.text import fold
@@ -26,9 +26,6 @@ from portal.vault.models import Draft
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
-
-# Kinds of job during which the first load must not start. `note_outcome` starts it when they end.
-BEFORE_A_LOAD = ("apply", "change_variables")
 
 
 @contextmanager

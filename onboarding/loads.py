@@ -34,6 +34,8 @@ def doubts(tenant: Tenant) -> list[Phrase]:
         found.append(phrase(_("It is not confirmed that the variables reached the tenant.")))
     if Need.APPLY_FAILED in tenant.needs:
         found.append(phrase(_("The last template may not have been applied.")))
+    if Need.CHANGE_FAILED in tenant.needs:
+        found.append(phrase(_("A change of variables has failed, so the load may use wrong values.")))
     if tenant.agent and tenant.agent.awaits_installation and not tenant.adopted:
         found.append(phrase(_("The agent is not marked as installed, so the load may end with AGENT_OFFLINE.")))
     if tenant.load in (Load.REQUESTED, Load.UNKNOWN):

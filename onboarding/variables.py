@@ -26,6 +26,11 @@ from portal.vault.keys import fingerprint
 CHANGED = trail.action("tenant.variables_changed", _("Changed variables"))
 CONFIRMED = trail.action("tenant.variables_confirmed", _("Accepted the variables as they are"))
 OVERTAKEN = _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again.")
+WOULD_WIPE = _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again.")
+NOT_REPEATED = _(
+    "The change may have been made, but that is not confirmed, and sending it again could wipe %(keys)s. "
+    "Check the variables in HEC."
+)
 
 
 def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
@@ -108,10 +113,7 @@ def _change(run: Run) -> None:
     keys = {key for key, _agent in (*given, *removed, *([] if merges else kept))}
     resent = {slot: variable for slot, variable in kept.items() if slot[0] in keys}
     if wiped := {slot[0] for slot, variable in resent.items() if _would_wipe(variable, given.get(slot))}:
-        raise Refused(
-            _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again."),
-            keys=", ".join(sorted(wiped)),
-        )
+        raise Refused(NOT_REPEATED if "sent_over" in run.job.progress else WOULD_WIPE, keys=", ".join(sorted(wiped)))
     wanted = {slot: Value(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in resent.items()}
     wanted |= given
     _send(run, tenant, before, wanted)

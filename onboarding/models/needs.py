@@ -59,6 +59,8 @@ FAILED_JOBS = {
     "change_variables": Need.CHANGE_FAILED,
     "read_variables": Need.READ_FAILED,
 }
+# The kinds of job that hold the first load while they run, and while their failure stands.
+BEFORE_A_LOAD = {"apply", "change_variables"}
 SECTIONS = {
     Attention.DECISION: (Need.REFUSED, Need.CONFLICT, Need.STALLED, Need.NEW_ID),
     Attention.FAILED: (*FAILED_JOBS.values(), Need.AGENT_OFFLINE, Need.LOAD_FAILED, Need.LOAD_UNKNOWN),

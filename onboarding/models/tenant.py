@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template
-from onboarding.models.needs import SECTIONS, Attention, Need, unpack
+from onboarding.models.needs import BEFORE_A_LOAD, SECTIONS, Attention, Need, unpack
 from portal import horusbi
 from portal.core.phrases import Refused
 from portal.jobs.kinds import Queue
@@ -253,7 +253,7 @@ class Tenant(models.Model):
 
     @property
     def load_held(self) -> bool:
-        return bool(self.missing_required or self.variables_unconfirmed or "apply" in self.failures)
+        return bool(self.missing_required or self.variables_unconfirmed or self.failures.keys() & BEFORE_A_LOAD)
 
 
 class Variable(models.Model):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from onboarding import variables
+from onboarding import decisions, tokens, variables
+from onboarding.models import Load
 from onboarding.next_step import steps
 from onboarding.orders import Value
 from portal.core.phrases import Refused, say
@@ -128,6 +129,25 @@ def test_a_variable_that_a_change_wiped_stays_a_failure_until_it_is_sent(sandbox
     assert change(tenant, plain("CNPJ_EMPRESA", "3")) == ""
     assert "change_variables" in reload(tenant).failures
     assert (change(tenant, Value("API_KEY", "s3cret", True)), reload(tenant).failures) == ("", {})
+
+
+def test_a_change_that_wiped_a_variable_holds_the_first_load(sandbox, merging, retail, operator, change):
+    tenant = onboard(template=retail, variables={"API_KEY": "s3cret"}, first_load=True)
+    sandbox.configure(put_replaces=True)
+
+    assert "API_KEY" in change(tenant, plain("CNPJ_EMPRESA", "2"))
+    tokens.mark_installed(tenant, operator)
+
+    assert reload(tenant).load == Load.NONE
+    decisions.dismiss_failure(tenant, operator, "change_variables")
+    assert reload(tenant).load == Load.QUEUED
+
+
+def test_a_change_whose_answer_was_lost_never_says_that_nothing_was_sent(sandbox, tenant, change):
+    sandbox.drop_next_answer(PUT)
+    sandbox.fault(LIST, "edit", after=1, times=100, edits={f"{FIRST}.description": {}})
+
+    assert "may have been made" in change(tenant, plain("DB_USER", "new"))
 
 
 def test_a_value_for_another_customers_agent_is_refused(sandbox, tenant, change):
