@@ -47,11 +47,6 @@ class BodyLimit(MiddlewareMixin):
         if not length.isdecimal() or int(length) <= DEFAULT_MAX_BODY_SIZE:
             return None
         limit = getattr(view, "max_body_size", DEFAULT_MAX_BODY_SIZE)
-        area = request.resolver_match.namespace if request.resolver_match else ""
-        if limit == DEFAULT_MAX_BODY_SIZE and area == "filesrepo" and request.method == "PATCH":
-            return None
-        if limit == DEFAULT_MAX_BODY_SIZE and area == "batches" and request.user.has_perm("batches.run_batch"):
-            limit = settings.FILE_UPLOAD_MAX_MEMORY_SIZE
         # Any other body stays unread until the view has checked who is asking.
         if request.content_type in FORM_TYPES and (limit is None or not _may_use(request, view)):
             limit = DEFAULT_MAX_BODY_SIZE

@@ -9,10 +9,10 @@ from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.forms import BaseForm
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render, resolve_url
-from django.views.decorators.http import require_POST
+from django.template.loader import render_to_string
 
 from portal.audit.trail import Actor
 from portal.core.phrases import Refused
@@ -43,8 +43,18 @@ def page(*permissions: str) -> Callable[[View], View]:
 
 
 def button(*permissions: str) -> Callable[[View], View]:
-    """A page that only takes a POST."""
-    return lambda view: page(*permissions)(require_POST(view))
+    """A page that only takes a POST. Signing in or changing language on its answer comes back with a GET."""
+
+    def decorate(view: View) -> View:
+        @functools.wraps(view)
+        def post_only(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+            if request.method != "POST":
+                return HttpResponseNotAllowed(["POST"], render_to_string("405.html", request=request))
+            return view(request, **kwargs)
+
+        return page(*permissions)(post_only)
+
+    return decorate
 
 
 def max_body_size(size: int | None) -> Callable[[View], View]:

@@ -1,6 +1,8 @@
 import pytest
 from django.test import Client
 
+from tests.pages.sample_data import seed
+
 
 @pytest.fixture
 def visit(live_server, page, admin_user, sandbox, settings, tmp_path):
@@ -17,3 +19,11 @@ def visit(live_server, page, admin_user, sandbox, settings, tmp_path):
     yield open_page
     # A refresh that is under way would meet the emptying of the database.
     page.goto("about:blank")
+
+
+@pytest.fixture
+def portal_url(django_db_reset_sequences, live_server, admin_user, sandbox, settings, tmp_path):
+    """The address of a portal that holds the sample data."""
+    settings.SPOOL_DIR = tmp_path / "spool"
+    seed(sandbox, admin_user)
+    return live_server.url

@@ -141,3 +141,9 @@ def test_a_confirmation_passes_the_search_on(admin_client):
     done = admin_client.post(url, {"came_from": asked.context["came_from"]}, headers={"Referer": url})
 
     assert asked.context["back"] == done.url == search
+
+
+def test_a_buttons_address_opened_as_a_page_says_what_to_do(admin_client):
+    answer = admin_client.get(f"{TENANTS}sync/")
+
+    assert (answer.status_code, answer["Allow"], "press the button again" in answer.text) == (405, "POST", True)

@@ -30,7 +30,7 @@ addEventListener("submit", (event) => {
     return event.preventDefault();
   }
   pressed = { form, submitter, at: performance.now() };
-  keepInput(changesLanguage);
+  if (changesLanguage || form.closest("main")) keepInput(changesLanguage);
 });
 
 document.addEventListener("htmx:configRequest", ({ detail }) => {
@@ -106,8 +106,7 @@ function restoreInput() {
 // Errors
 
 function showFirstError(within) {
-  const error = [...within.querySelectorAll("[aria-invalid=true], form :is(.errorlist, .errornote, .notice.bad)")].find((each) => each.checkVisibility());
-  const target = within.querySelector("[data-attend]") ?? error;
+  const target = [...within.querySelectorAll("[aria-invalid=true], form :is(.errorlist, .errornote, .notice.bad)")].find((each) => each.checkVisibility());
   if (!target) return;
   if (target.tabIndex < 0) target.tabIndex = -1;
   target.focus({ preventScroll: true });

@@ -50,11 +50,6 @@ document.addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".filter[open]")) menu.open = menu.contains(target);
 });
 
-document.addEventListener("change", ({ target }) => {
-  if (target.dataset.masks) document.getElementById(target.dataset.masks).type = target.checked ? "password" : "text";
-  if ("refreshes" in target.dataset) target.form.requestSubmit(target.form.querySelector("[value=refresh]"));
-});
-
 document.addEventListener("keydown", (event) => {
   const search = document.getElementById("searchbar");
   if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {
