@@ -70,8 +70,8 @@ def live(context: template.Context, active: Any, seconds: int = 1, id: str = "li
 def column_heading(changelist: Any, name: str, css: str = "") -> dict[str, Any]:
     """The <th> for an entry of `list_display`. Pressing it sorts by that column alone, and again reverses the order."""
     index, sortable_by = changelist.list_display.index(name), changelist.sortable_by
-    first_order = next(iter(changelist.get_ordering_field_columns().items()), None)
-    order = {(index, "asc"): "ascending", (index, "desc"): "descending"}.get(first_order or (), "")
+    sorted_index, direction = next(iter(changelist.get_ordering_field_columns().items()), (None, ""))
+    order = f"{direction}ending" if sorted_index == index else ""
     sortable = (sortable_by is None or name in sortable_by) and changelist.get_ordering_field(name)
     url = changelist.get_query_string({"o": f"-{index}" if order == "ascending" else index}) if sortable else ""
     text = label_for_field(name, changelist.model, changelist.model_admin)

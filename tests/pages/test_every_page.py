@@ -25,10 +25,15 @@ OVERFLOWING = """() => [...document.querySelectorAll("body *:not(input, select, 
   .slice(-1).map((each) => `overflow: ${each.outerHTML.slice(0, 150)}`)"""
 # Makes the page differ from the server's, so that the next refresh has something to do.
 MAKE_STALE = """(part) => {
-  for (const box of [part, ...part.querySelectorAll("div:not([hx-preserve], [hx-preserve] *)")]) {
-    box.prepend(Object.assign(document.createElement("ins"), { className: "stale", hidden: true }));
-  }
+  const parts = part.querySelectorAll(":not([hx-preserve], [hx-preserve] *, [name=csrfmiddlewaretoken])");
+  for (const each of [part, ...parts]) each.dataset.stale = "";
 }"""
+# The server would answer 204, since its page has not changed.
+ALWAYS_CHANGED = """const realFetch = fetch;
+window.fetch = (url, options) => {
+  if (options?.headers?.["X-Live-Version"]) options.headers["X-Live-Version"] = "none";
+  return realFetch(url, options);
+};"""
 
 
 def show(browser_page, page):
@@ -70,6 +75,7 @@ def test_every_page_is_accessible_and_fits_a_phone(portal_url, chromium, languag
 
 def test_every_live_page_keeps_a_click_focus_and_typing_across_a_refresh(portal_url, page):
     faults, checked = [], set()
+    page.add_init_script(ALWAYS_CHANGED)
 
     for each in Crawler(portal_url).pages():
         if each.is_live and view_of(each.url) not in checked:
@@ -99,7 +105,7 @@ def disturbances(page):
         page.dispatch_event(selector, "live:refresh")
     page.mouse.up()
     page.mouse.move(0, 0)
-    page.wait_for_selector(".stale", state="detached")
+    page.wait_for_selector("[data-stale]", state="detached")
 
     kept = {
         "click": control.evaluate("control => control.contains(window.clicked ?? null)"),
