@@ -6,6 +6,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.pages.crawler import Crawler, view_of
+from tests.pages.live import ALWAYS_CHANGED, clicking_through_a_refresh
 from tests.support.browser import new_page
 
 PHONE, DESKTOP = {"width": 390, "height": 800}, {"width": 1360, "height": 860}
@@ -28,12 +29,6 @@ MAKE_STALE = """(part) => {
   const parts = part.querySelectorAll(":not([hx-preserve], [hx-preserve] *, [name=csrfmiddlewaretoken])");
   for (const each of [part, ...parts]) each.dataset.stale = "";
 }"""
-# The server would answer 204, since its page has not changed.
-ALWAYS_CHANGED = """const realFetch = fetch;
-window.fetch = (url, options) => {
-  if (options?.headers?.["X-Live-Version"]) options.headers["X-Live-Version"] = "none";
-  return realFetch(url, options);
-};"""
 
 
 def show(browser_page, page):
@@ -98,12 +93,8 @@ def disturbances(page):
     inside = page.locator(f"{selector} :is(a[href], form button):visible")
     control = (inside if inside.count() else page.locator("main a[href]:visible")).first.element_handle()
 
-    control.hover()
-    page.mouse.down()
-    page.locator(selector).first.evaluate(MAKE_STALE)
-    with page.expect_response(lambda answer: "x-live-version" in answer.request.headers):
-        page.dispatch_event(selector, "live:refresh")
-    page.mouse.up()
+    with clicking_through_a_refresh(page, control, selector):
+        page.locator(selector).first.evaluate(MAKE_STALE)
     page.mouse.move(0, 0)
     page.wait_for_selector("[data-stale]", state="detached")
 

@@ -5,13 +5,14 @@ import re
 import pytest
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
+from django.utils import timezone
 from playwright.sync_api import expect
 
 from onboarding.batches import controls
 from onboarding.batches.models import Batch
 from portal.jobs.models import Job, Worker
 from tests.batches.sheets import customers, start
-from tests.pages.live import ask_for_refresh, refresh
+from tests.pages.live import ALWAYS_CHANGED, ask_for_refresh, clicking_through_a_refresh, refresh
 from tests.support.work import reload, request_tenant, step
 
 TENANTS = "/admin/onboarding/tenant/"
@@ -45,14 +46,12 @@ def test_a_refresh_leaves_messages_for_the_page_that_shows_them(admin_client):
     assert "The group is saved." in admin_client.get("/admin/").text
 
 
-def test_a_click_that_meets_a_refresh_is_not_lost(visit, batch):
-    page = visit(batch.get_absolute_url())
-    page.get_by_role("button", name="Pause").hover()
-    page.mouse.down()
-    step()
-    with page.expect_response(lambda answer: answer.url == page.url):
-        ask_for_refresh(page)
-    page.mouse.up()
+def test_a_click_that_meets_a_refresh_is_not_lost(visit, page, batch):
+    page.add_init_script(ALWAYS_CHANGED)
+    visit(batch.get_absolute_url())
+
+    with clicking_through_a_refresh(page, page.get_by_role("button", name="Pause")):
+        step()
 
     expect(page.locator("#state")).to_have_text("Paused")
 
@@ -141,13 +140,15 @@ def test_a_morph_keeps_typing_ticks_open_details_scroll_and_a_revealed_secret(vi
     assert page.evaluate("document.querySelector('.scroll').scrollLeft") == 90
 
 
-def test_the_notices_of_an_idle_page_clear_by_themselves(visit):
-    page = visit("/admin/auth/group/add/")
+def test_the_notices_of_an_idle_page_clear_by_themselves(visit, page):
+    page.clock.install()
+    visit("/admin/auth/group/add/")
     expect(page.locator("#notices")).to_contain_text("No worker is running")
     queues = Job._meta.get_field("queue").choices
     Worker.objects.bulk_create(
-        Worker(name=queue, queue=queue, threads=1, busy=0, seen_at="2999-01-01T00:00Z") for queue, _label in queues
+        Worker(name=queue, queue=queue, threads=1, busy=0, seen_at=timezone.now()) for queue, _label in queues
     )
+    page.clock.fast_forward(10_000)
 
     expect(page.locator("#notices")).to_have_text("")
 
