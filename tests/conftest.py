@@ -4,6 +4,7 @@ import time
 
 import pytest
 import time_machine
+from django.utils import translation
 
 from onboarding import tokens
 from onboarding.models import Agent, Template
@@ -39,6 +40,13 @@ def only_loopback(monkeypatch):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(autouse=True)
+def default_language():
+    """A request leaves its language active in the test's thread."""
+    yield
+    translation.deactivate()
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def tenant_filters(query: str) -> str:
     parts = []
     for lookup, value in parse_qsl(query):
         if lookup == "q":
-            parts.append(f"{_('Search')}: {value}")
+            parts.append(_("Search") + f": {value}")
         elif field := fields.get(lookup.partition("__")[0]):
             parts.append(f"{capfirst(str(field.verbose_name))}: {dict(field.flatchoices).get(value, value)}")
         elif lookup not in ("o", "p"):

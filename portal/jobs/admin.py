@@ -21,15 +21,15 @@ class JobAdmin(MirrorAdmin[Job]):
     empty_title = _("No jobs yet")
     empty_text = _("Whatever the workers do for you is listed here, with its timeline.")
 
-    @admin.display(description=_("job"))
+    @admin.display(description=_("job"), ordering="kind")
     def title(self, job: Job) -> str:
         return str(job)
 
-    @admin.display(description=_("state"))
+    @admin.display(description=_("state"), ordering="state")
     def status(self, job: Job) -> str:
         return badge(job.state_label, job.tone)
 
-    @admin.display(description=_("requested"))
+    @admin.display(description=_("requested"), ordering="pk")
     def requested(self, job: Job) -> str:
         return moment(job.created_at)
 
