@@ -57,8 +57,8 @@ def baseline(tenants):
 def product(tenants):
     from filesrepo.models import File, Link, Shelf
     from onboarding.models import Tenant
+    from portal.audit.actions import ACTIONS
     from portal.audit.models import Event
-    from portal.audit.trail import ACTIONS
     from portal.core.text import fold
     from portal.jobs.models import Job
 

@@ -17,7 +17,7 @@ from tests.support.servers import wait_for
 from tests.support.stack import Stack
 from tests.support.uploads import Sender, add_tenants, stored
 
-MOST_GROWTH_MB = 50
+MAX_GROWTH_MB = 50
 
 
 def make_file(path, size):
@@ -79,4 +79,4 @@ if __name__ == "__main__":
         found = measure(Path(scratch))
     print(json.dumps(found, indent=2))
     passed = found["largest_file_intact"] and found["one_byte_more_refused"]
-    sys.exit(0 if passed and found["memory_growth_mb"] < MOST_GROWTH_MB else 1)
+    sys.exit(0 if passed and found["memory_growth_mb"] < MAX_GROWTH_MB else 1)

@@ -257,10 +257,10 @@ def small_files(rig):
 
 
 REFRESH = """
-from filesrepo import refreshing
+from filesrepo.mirror import refreshing
 from portal.audit.trail import Actor
-from portal.jobs.running import run_here
-job = run_here(refreshing.request(Tenant.objects.get(), Actor.system()))
+from portal.jobs.runner import run_in_process
+job = run_in_process(refreshing.request(Tenant.objects.get(), Actor.system()))
 assert File.objects.count() == 20_000
 result = (job.finished_at - job.created_at).total_seconds()
 """

@@ -10,10 +10,12 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo import mirror, overview, progress, refreshing, search
+from filesrepo import overview, search
+from filesrepo.mirror import records, refreshing
 from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Stage, Upload
+from filesrepo.uploads import progress
 from filesrepo.views import files, uploads
-from filesrepo.views.shelves import VIEW
+from filesrepo.views.overview import VIEW
 from onboarding.models import Tenant
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
@@ -122,7 +124,7 @@ class FileAdmin(RepositoryAdmin):
         if tenant:
             # A list that is left open must not go on calling the platform.
             if "HX-Request" not in request.headers:
-                refreshing.request_if_stale(mirror.shelf_of(tenant))
+                refreshing.request_if_stale(records.shelf_of(tenant))
             now = overview.of_tenant(tenant, request.user.pk)
             return {"now": now, "pace": now["pace"], "changes": now["changes"]}
         job, work = refreshing.request_round_if_stale(), overview.file_work()

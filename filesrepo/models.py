@@ -11,8 +11,8 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
+from portal.crypto.fields import EncryptedField
 from portal.jobs.models import Job
-from portal.vault.fields import EncryptedField
 
 NEWEST_FIRST = ["-modified_at", "-id"]
 

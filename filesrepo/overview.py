@@ -7,11 +7,13 @@ from django.core.cache import cache
 from django.db.models import Count, Max, Min, Prefetch, Q, QuerySet, Sum
 from django.utils import timezone
 
-from filesrepo import deleting, drops, progress, refreshing, sharing
+from filesrepo import deletion, links
+from filesrepo.mirror import refreshing
 from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
+from filesrepo.uploads import drops, progress
 from onboarding.models import Tenant
-from portal.jobs.kinds import Queue
 from portal.jobs.models import ACTIVE, Job
+from portal.jobs.types import Queue
 from portal.ui.admin import CappedPaginator
 
 UPLOADS_SHOWN = 8
@@ -90,11 +92,11 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     A file that could not be made private stays there until it is private. Other failures are news for a few minutes.
     """
     failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - NEWS_FOR) | Q(arguments__public=False))
-    kinds = (deleting.DELETE.name, sharing.VISIBILITY.name)
+    kinds = (deletion.DELETE.name, links.VISIBILITY.name)
     found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=kinds, queue=Queue.HOUSEKEEPING).defer("secret")
     jobs = list(found.filter(group=tenant.pk) if tenant else found)
-    deletions = [job for job in jobs if job.kind == deleting.DELETE.name]
-    changes = [job for job in jobs if job.kind == sharing.VISIBILITY.name]
+    deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
+    changes = [job for job in jobs if job.kind == links.VISIBILITY.name]
     kept = File.objects.none()
     if tenant_ids := {job.subject_id for job in deletions if not job.active}:
         kept = File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]

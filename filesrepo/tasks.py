@@ -1,11 +1,18 @@
-"""Importing these modules declares their kinds of job."""
+"""This app's types of job, and its periodic tasks."""
 
 from django.utils import timezone
 
-from filesrepo import deleting, refreshing, sharing, tombstones, uploads  # noqa: F401
+from filesrepo import deletion, links
+from filesrepo.mirror import refreshing, tombstones
 from filesrepo.models import Link
+from filesrepo.uploads import services, transfer, upload_groups
 from portal.audit.trail import Actor
 from portal.jobs import broker
+from portal.jobs.types import register
+
+register(
+    deletion.DELETE, links.VISIBILITY, refreshing.REFRESH, refreshing.ROUND, transfer.FORWARD, upload_groups.PARCEL
+)
 
 
 def refresh_files() -> None:
@@ -15,7 +22,7 @@ def refresh_files() -> None:
 def clear_up() -> None:
     Link.objects.filter(expires_at__lte=timezone.now()).delete()
     tombstones.clear_up()
-    uploads.clear_up()
+    services.clear_up()
 
 
 broker.every(int(refreshing.ROUND_EVERY.total_seconds()), refresh_files)

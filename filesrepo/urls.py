@@ -1,12 +1,12 @@
 from django.urls import path
 
-from filesrepo.views import files, shelves, tus, uploads
+from filesrepo.views import files, overview, tus, uploads
 
 app_name = "filesrepo"
 
 urlpatterns = [
-    path("exposure/", shelves.exposure, name="exposure"),
-    path("file/refresh/", shelves.refresh_all, name="refresh_all"),
+    path("exposure/", overview.exposure, name="exposure"),
+    path("file/refresh/", overview.refresh_all, name="refresh_all"),
     path("file/delete/", files.delete, name="delete"),
     path("file/<int:pk>/sign/", files.sign, name="sign"),
     path("file/<int:pk>/download/", files.download, name="download"),
@@ -14,10 +14,10 @@ urlpatterns = [
     path("file/<int:pk>/private/", files.set_visibility, {"public": False}, name="make_private"),
     path("file/link/<int:pk>/", files.link, name="link"),
     path("file/link/<int:pk>/reveal/", files.reveal_link, name="reveal_link"),
-    path("tenant/choices/", shelves.tenant_choices, name="tenant_choices"),
-    path("tenant/<int:pk>/links/", shelves.links, name="tenant_links"),
-    path("tenant/<int:pk>/status/", shelves.status, name="status"),
-    path("tenant/<int:pk>/refresh/", shelves.refresh, name="refresh"),
+    path("tenant/choices/", overview.tenant_choices, name="tenant_choices"),
+    path("tenant/<int:pk>/links/", overview.links, name="tenant_links"),
+    path("tenant/<int:pk>/status/", overview.status, name="status"),
+    path("tenant/<int:pk>/refresh/", overview.refresh, name="refresh"),
     path("tenant/<int:pk>/offer/", tus.offer, name="offer"),
     path("tenant/<int:pk>/tus/", tus.create, name="tus"),
     path("tus/<uuid:key>/", tus.transfer, name="tus_upload"),

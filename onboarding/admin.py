@@ -6,18 +6,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import sync
 from onboarding.models import Agent, Attention, State, Template, TemplateVariable, Tenant
 from onboarding.models.tenant import TenantQuerySet
-from onboarding.orders import Pick
+from onboarding.services import sync
+from onboarding.services.tenant_requests import TemplateChoice
 from onboarding.views.tenant import show
 from portal.audit import trail
+from portal.audit.actions import AuditAction
 from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin, PortalAdmin
 from portal.ui.tags import badge, moment
 
-TEMPLATE_SAVED = trail.action("template.saved", _("Saved a template"))
-TEMPLATE_DELETED = trail.action("template.deleted", _("Deleted a template"))
 MAX_TENANTS_NAMED = 20
 
 for position, label, model, icon in [
@@ -78,7 +77,7 @@ class TenantAdmin(MirrorAdmin[Tenant]):
 
     @admin.display(description=_("template"), ordering="template__name")
     def template_name(self, tenant: Tenant) -> str:
-        return "" if tenant.adopted and not tenant.template else str(Pick.asked_for(tenant))
+        return "" if tenant.adopted and not tenant.template else str(TemplateChoice.asked_for(tenant))
 
     @admin.display(description=_("owner"), ordering="owner__username")
     def owner_name(self, tenant: Tenant) -> str:
@@ -165,7 +164,9 @@ class TemplateAdmin(PortalAdmin[Template]):
 
     def save_model(self, request: HttpRequest, obj: Template, form: Any, change: bool) -> None:
         super().save_model(request, obj, form, change)
-        trail.record(trail.Actor.of(request), TEMPLATE_SAVED, target=obj, template=Pick.of(obj).code)
+        trail.record(
+            trail.Actor.of(request), AuditAction.TEMPLATE_SAVED, target=obj, template=TemplateChoice.of(obj).code
+        )
 
     def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> HttpResponse:
         users = Tenant.objects.filter(template=context["object"]).exclude(state=State.DISCARDED)
@@ -177,5 +178,5 @@ class TemplateAdmin(PortalAdmin[Template]):
         return super().render_delete_form(request, context | {"tenants": list(named), "tenant_count": users.count()})
 
     def delete_model(self, request: HttpRequest, obj: Template) -> None:
-        trail.record(trail.Actor.of(request), TEMPLATE_DELETED, target=obj)
+        trail.record(trail.Actor.of(request), AuditAction.TEMPLATE_DELETED, target=obj)
         super().delete_model(request, obj)

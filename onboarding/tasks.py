@@ -1,9 +1,22 @@
-"""Importing these modules declares their kinds of job."""
+"""This app's types of job, and its periodic tasks."""
 
-from onboarding import applying, creation, decisions, loads, mail, sync, variables  # noqa: F401
-from onboarding.platform_check import checking  # noqa: F401
+from onboarding.platform_check import checking
+from onboarding.services import applying, creation, decisions, loads, mail, sync, variables
 from portal.audit.trail import Actor
 from portal.jobs import broker
+from portal.jobs.types import register
+
+register(
+    checking.CHECK,
+    applying.APPLY,
+    creation.CREATE,
+    decisions.DISCARD,
+    loads.LOAD,
+    mail.TELL_OWNER,
+    sync.SYNC,
+    variables.READ,
+    variables.CHANGE,
+)
 
 
 def sync_tenants() -> None:

@@ -1,11 +1,11 @@
 from django.urls import include, path
 
-from onboarding.views import ordering, tenant, tokens, variables
+from onboarding.views import tenant, tenant_request, tokens, variables
 
 app_name = "onboarding"
 
 one_tenant = [
-    path("correct/", ordering.start, name="correct"),
+    path("correct/", tenant_request.start, name="correct"),
     path("retry/", tenant.retry, name="retry"),
     path("discard/", tenant.discard, name="discard"),
     path("adopt/", tenant.adopt, name="adopt"),
@@ -29,9 +29,9 @@ one_tenant = [
 ]
 
 urlpatterns = [
-    path("tenant/add/", ordering.start, name="start"),
-    path("tenant/add/<uuid:draft_id>/", ordering.edit, name="edit"),
-    path("tenant/add/<uuid:draft_id>/review/", ordering.review, name="review"),
+    path("tenant/add/", tenant_request.start, name="start"),
+    path("tenant/add/<uuid:draft_id>/", tenant_request.edit, name="edit"),
+    path("tenant/add/<uuid:draft_id>/review/", tenant_request.review, name="review"),
     path("tenant/sync/", tenant.sync_now, name="sync"),
     path("tenant/<int:pk>/", include(one_tenant)),
     path("agent/add/", tokens.register_agent, name="register_agent"),

@@ -9,8 +9,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, execute_from_command_line
 from django.db import OperationalError
 
-from portal.vault import logs
-from portal.vault.redaction import redact
+from portal.core import logs
+from portal.core.redaction import redact
 
 
 @contextmanager

@@ -58,7 +58,7 @@ if "sqlite" in _database["ENGINE"]:
     }
 else:
     # A server-side cursor outlives its transaction, which PgBouncer's transaction mode does not allow.
-    _database |= {"ENGINE": "portal.postgres", "DISABLE_SERVER_SIDE_CURSORS": True}
+    _database |= {"ENGINE": "portal.core.postgres", "DISABLE_SERVER_SIDE_CURSORS": True}
     _options = {"connect_timeout": 5}
 DATABASES = {"default": _database | {"OPTIONS": _options | _database.get("OPTIONS", {})}}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
@@ -97,16 +97,18 @@ FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler
 FILE_UPLOAD_MAX_MEMORY_SIZE = 24 * 2**20
 
 INSTALLED_APPS = [
-    "portal",
+    # First, so that its commands replace Django's of the same name.
+    "portal.ops",
+    "portal.dashboard",
     "filesrepo",
     "onboarding",
     "onboarding.batches",
     "portal.jobs",
     "portal.upstream",
     "portal.audit",
-    "portal.vault",
+    "portal.crypto",
     "portal.ui",
-    "portal.site_config.PortalAdminConfig",
+    "portal.dashboard.apps.PortalAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -118,16 +120,16 @@ INSTALLED_APPS = [
     "allauth.account",
     "allauth.mfa",
     # Last, so that every permission exists by the time that it fills the groups.
-    "portal.access",
+    "portal.accounts",
 ]
 
 MIDDLEWARE = [
-    "portal.health.HealthCheckFirst",
-    "portal.access.middleware.ClientAddress",
+    "portal.dashboard.health.HealthCheckFirst",
+    "portal.accounts.middleware.ClientAddress",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
-    "portal.access.middleware.BodyLimit",
+    "portal.accounts.middleware.BodyLimit",
     "portal.ui.submissions.SubmitOnce",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
@@ -140,7 +142,7 @@ MIDDLEWARE = [
     "portal.ui.middleware.live_refreshes",
     "portal.ui.middleware.whole_page_redirects",
     "allauth.account.middleware.AccountMiddleware",
-    "portal.access.middleware.SessionGuard",
+    "portal.accounts.middleware.SessionGuard",
 ]
 
 CONTENT_SECURITY_POLICY = {
@@ -157,10 +159,10 @@ CONTENT_SECURITY_POLICY = {
 
 LOGIN_URL = LOGOUT_REDIRECT_URL = "account_login"
 LOGIN_REDIRECT_URL = "admin:index"
-AUTHENTICATION_BACKENDS = ["portal.access.adapters.StaffBackend"]
+AUTHENTICATION_BACKENDS = ["portal.accounts.adapters.StaffBackend"]
 REQUIRE_TOTP = not SANDBOX
 SESSION_COOKIE_AGE = env.number("PORTAL_SESSION_HOURS", 12, 1, 720) * 3600
-SESSION_SERIALIZER = "portal.access.adapters.EncryptedSession"
+SESSION_SERIALIZER = "portal.accounts.adapters.EncryptedSession"
 
 # Attempts are counted in the database, which every host shares and which is there when Redis is not.
 CACHES = {
@@ -171,11 +173,11 @@ CACHES = {
     }
 }
 ACCOUNT_RATE_LIMITS = {"login": "120/m/ip", "login_failed": "20/5m/ip,5/5m/key"}
-ACCOUNT_ADAPTER = "portal.access.adapters.AccountAdapter"
+ACCOUNT_ADAPTER = "portal.accounts.adapters.AccountAdapter"
 ACCOUNT_EMAIL_VERIFICATION = "none"
 ACCOUNT_REAUTHENTICATION_METHODS = ["password"]
 ACCOUNT_SESSION_REMEMBER = False
-MFA_ADAPTER = "portal.access.adapters.MfaAdapter"
+MFA_ADAPTER = "portal.accounts.adapters.MfaAdapter"
 MFA_ALLOW_UNVERIFIED_EMAIL = True
 MFA_RECOVERY_CODES_SHOW_ONCE = True
 MFA_TOTP_ISSUER = "Horus Portal (sandbox)" if SANDBOX else "Horus Portal"
@@ -202,7 +204,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-                "portal.chrome.context",
+                "portal.dashboard.context_processors.context",
             ],
             "builtins": ["django.templatetags.i18n", "django.templatetags.static", "portal.ui.tags"],
         },
@@ -231,7 +233,7 @@ DEFAULT_FROM_EMAIL = env.read("EMAIL_FROM", str, "an address", "Horus Portal <ho
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"json": {"()": "portal.vault.logs.JsonFormatter"}},
+    "formatters": {"json": {"()": "portal.core.logs.JsonFormatter"}},
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     # No handlers of Django's own: its error mails would carry request data.

@@ -3,15 +3,15 @@ from django.urls import include, path
 from django.views.generic import RedirectView
 from django.views.i18n import set_language
 
-from portal import status
-from portal.health import healthz
+from portal.dashboard import status
+from portal.dashboard.health import healthz
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("healthz", healthz, name="healthz"),
     path("language/", set_language, name="set_language"),
-    path("admin/", include("portal.access.urls")),
-    path("admin/audit/", include("portal.audit.urls")),
+    path("admin/", include("portal.accounts.urls")),
+    path("admin/audit/", include("portal.dashboard.audit.urls")),
     path("admin/status/", status.show, name="status"),
     path("admin/status/platform-check/", include("onboarding.platform_check.urls")),
     path("admin/filesrepo/", include("filesrepo.urls")),
@@ -20,4 +20,4 @@ urlpatterns = [
     path("admin/", admin.site.urls),
 ]
 
-handler429 = "portal.access.signing_in.too_many"
+handler429 = "portal.accounts.signing_in.too_many"

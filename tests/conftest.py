@@ -6,8 +6,8 @@ import pytest
 import time_machine
 from django.utils import translation
 
-from onboarding import tokens
 from onboarding.models import Agent, Template
+from onboarding.services import tokens
 from portal.audit.trail import Actor
 from portal.sandbox import catalogue
 from portal.sandbox.control import running

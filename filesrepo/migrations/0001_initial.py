@@ -7,7 +7,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import portal.vault.fields
+import portal.crypto.fields
 
 
 class Migration(migrations.Migration):
@@ -97,7 +97,7 @@ class Migration(migrations.Migration):
             name="Link",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("url", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("url", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 ("for_download", models.BooleanField(default=False)),
                 ("note", models.CharField(blank=True, max_length=200)),
                 ("issued_by", models.CharField(max_length=150)),

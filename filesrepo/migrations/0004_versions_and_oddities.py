@@ -7,7 +7,7 @@ from django.db import migrations, models
 from django.db.models import OuterRef, Subquery
 from django.db.models.functions import Coalesce
 
-import portal.vault.fields
+import portal.crypto.fields
 
 
 def date_contents(apps: Any, editor: Any) -> None:
@@ -91,7 +91,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="tombstone",
             name="kept",
-            field=portal.vault.fields.EncryptedField(editable=False, null=True),
+            field=portal.crypto.fields.EncryptedField(editable=False, null=True),
         ),
         migrations.AddField(
             model_name="upload",

@@ -10,26 +10,27 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from filesrepo import deleting, overview, sharing
+from filesrepo import deletion, links, overview
 from filesrepo.forms import LinkForm
 from filesrepo.models import File, Link, Origin, Shelf, files_url
+from portal.audit.actions import AuditAction
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 from portal.jobs.models import Job
-from portal.ui.pages import ask, button, page, reporting
 from portal.ui.returning import came_from
-from portal.vault.reveal import reveal
+from portal.ui.reveal import reveal
+from portal.ui.views import confirm, reporting_errors, staff_post_view, staff_view
 
-MOST_AT_ONCE = 1000
+MAX_AT_ONCE = 1000
 
 
 def show(request: HttpRequest, file: File) -> HttpResponse:
     job = Job.objects.about(file).order_by("-pk").first()
-    deletion = Job.objects.active().about(Shelf(tenant_id=file.tenant_id)).filter(kind=deleting.DELETE.name).first()
+    deletion_job = Job.objects.active().about(Shelf(tenant_id=file.tenant_id)).filter(kind=deletion.DELETE.name).first()
     # Again, after its job: see the `live` tag.
     file = get_object_or_404(File, pk=file.pk)
     context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
-    context |= {"deletion": file.deleter and deletion, "files_url": files_url(file.tenant_id)}
+    context |= {"deletion": file.deleter and deletion_job, "files_url": files_url(file.tenant_id)}
     context["pace"] = overview.pace(deletion or (job and job.active))
     return render(request, "filesrepo/file.html", context)
 
@@ -40,24 +41,24 @@ def gone(request: HttpRequest, title: str, text: str) -> HttpResponse:
     return render(request, "filesrepo/gone.html", {"title": title, "text": text}, status=status)
 
 
-@page("filesrepo.sign_file")
+@staff_view("filesrepo.sign_file")
 def sign(request: HttpRequest, pk: int) -> HttpResponse:
     file, form = get_object_or_404(File, pk=pk), LinkForm(request.POST or None)
     if form.is_valid():
         try:
-            link = sharing.sign(file, form.cleaned_data["lifetime"], form.cleaned_data["note"], Actor.of(request))
+            link = links.sign(file, form.cleaned_data["lifetime"], form.cleaned_data["note"], Actor.of(request))
             return redirect("filesrepo:link", link.pk)
-        except Refused as reason:
+        except ServiceError as reason:
             messages.error(request, str(reason))
             if not File.objects.filter(pk=pk).exists():
                 return redirect(files_url(file.tenant_id))
     title = _("Make a signed link")
-    return ask(
+    return confirm(
         request, title, back=file, submit=_("Make the link"), template="filesrepo/sign.html", file=file, terms=form
     )
 
 
-@page("filesrepo.sign_file")
+@staff_view("filesrepo.sign_file")
 def link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.for_display().filter(pk=pk, for_download=False).first()) is None:
         text = _("It has expired, or its file was deleted. Make a new one on the file's page.")
@@ -66,35 +67,37 @@ def link(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "filesrepo/link.html", context)
 
 
-@button("filesrepo.sign_file")
+@staff_post_view("filesrepo.sign_file")
 def reveal_link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.live().filter(pk=pk).first()) is None:
         return JsonResponse({"error": _("This link has expired. Make a new one.")}, status=404)
     about = {"tenant": found.tenant, "target": found.file.name, "file": found.file.platform_id, "note": found.note}
-    return reveal(request, found.url, sharing.LINK_REVEALED, **about)
+    return reveal(request, found.url, AuditAction.FILE_LINK_REVEALED, **about)
 
 
-@button("filesrepo.download_file")
+@staff_post_view("filesrepo.download_file")
 def download(request: HttpRequest, pk: int) -> HttpResponse:
     """The page's script follows the link: the CSP lets no form lead to another host."""
     file = get_object_or_404(File, pk=pk)
     try:
-        url = sharing.download_url(file, Actor.of(request))
-    except Refused as reason:
+        url = links.download_url(file, Actor.of(request))
+    except ServiceError as reason:
         return JsonResponse({"error": str(reason)}, status=424)
-    return reveal(request, url, sharing.DOWNLOADED, tenant=file.tenant, target=file.name, file=file.platform_id)
+    return reveal(
+        request, url, AuditAction.FILE_DOWNLOADED, tenant=file.tenant, target=file.name, file=file.platform_id
+    )
 
 
-@page("filesrepo.publish_file")
+@staff_view("filesrepo.publish_file")
 def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
     file = get_object_or_404(File, pk=pk)
     if request.method == "POST":
         try:
-            sharing.request_visibility(file, public, Actor.of(request), request.POST.get("version", ""))
+            links.request_visibility(file, public, Actor.of(request), request.POST.get("version", ""))
             return redirect(file)
-        except Refused as reason:
+        except ServiceError as reason:
             messages.error(request, str(reason))
-            if not isinstance(reason, sharing.FileChanged):
+            if not isinstance(reason, links.FileChanged):
                 return redirect(file)
     warnings = []
     if public:
@@ -109,13 +112,13 @@ def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
         if file.origin == Origin.DW:
             warnings.append(_("The platform made this file, and its dashboards or Cadastros may need it to be public."))
     context: dict[str, Any] = {"text": text, "warnings": warnings, "danger": public, "file": file}
-    return ask(request, title, back=file, submit=title, template="filesrepo/visibility.html", **context)
+    return confirm(request, title, back=file, submit=title, template="filesrepo/visibility.html", **context)
 
 
-@page("filesrepo.delete_file")
+@staff_view("filesrepo.delete_file")
 def delete(request: HttpRequest) -> HttpResponse:
     chosen = (request.POST if request.method == "POST" else request.GET).getlist("file")
-    ids = [int(text) for text in chosen[:MOST_AT_ONCE] if text.isdecimal() and len(text) < 19]
+    ids = [int(text) for text in chosen[:MAX_AT_ONCE] if text.isdecimal() and len(text) < 19]
     files = list(File.objects.filter(pk__in=ids).prefetch_related("tenant"))
     tenants = {file.tenant_id for file in files}
     back = _list_to_return_to(request, tenants)
@@ -129,13 +132,13 @@ def delete(request: HttpRequest) -> HttpResponse:
             request, _("Nothing was deleted: a file changed after this page was shown. Check, then confirm.")
         )
     elif confirmed:
-        with reporting(request):
-            deleting.request(files, Actor.of(request))
+        with reporting_errors(request):
+            deletion.request(files, Actor.of(request))
             messages.info(request, _("Deletion requested. Each file leaves the list once the platform has deleted it."))
         return redirect(back)
     title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
     context = {"files": files, "changed": changed, "versions": " ".join(map(_pk_and_version, files)), "danger": True}
-    return ask(request, title, back=back, submit=title, form=None, template="filesrepo/delete.html", **context)
+    return confirm(request, title, back=back, submit=title, form=None, template="filesrepo/delete.html", **context)
 
 
 def _pk_and_version(file: File) -> str:

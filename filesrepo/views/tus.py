@@ -21,18 +21,20 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from gunicorn.http.errors import ParseException
 
-from filesrepo import admission, refreshing, spool, uploads
-from filesrepo.admission import Choice, Offer
+from filesrepo.links import PAGE_TIMEOUT
+from filesrepo.mirror import refreshing
 from filesrepo.models import Stage, Upload
-from filesrepo.sharing import PAGE_TIMEOUT
+from filesrepo.uploads import admission, services, spool
+from filesrepo.uploads.admission import Choice, UploadRequest
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.db import release_connection
-from portal.core.phrases import Refused, say
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.horusbi.files import LARGEST_FILE, Files
-from portal.ui.pages import View, button, max_body_size, page
 from portal.ui.tags import moment
+from portal.ui.views import View, max_body_size, staff_post_view, staff_view
 
 UPLOAD, REPLACE = "filesrepo.upload_file", "filesrepo.replace_file"
 VERSION = "1.0.0"
@@ -78,7 +80,7 @@ def tus(*methods: str) -> Any:
             response["Tus-Resumable"] = VERSION
             return response
 
-        return page(UPLOAD)(speak)
+        return staff_view(UPLOAD)(speak)
 
     return decorate
 
@@ -119,7 +121,7 @@ def _number(request: HttpRequest, header: str) -> int:
     return int(text)
 
 
-def _admit(request: HttpRequest, pk: int, offers: list[Offer]) -> None:
+def _admit(request: HttpRequest, pk: int, offers: list[UploadRequest]) -> None:
     tenant, actor = get_object_or_404(Tenant.objects.on_platform(), pk=pk), Actor.of(request)
     if any(offer.choice == Choice.REPLACE for offer in offers) and not request.user.has_perm(REPLACE):
         raise PermissionDenied
@@ -134,13 +136,15 @@ def _admit(request: HttpRequest, pk: int, offers: list[Offer]) -> None:
     except TimeoutError:
         refreshing.request(tenant, actor)
         raise Answer(503, _("Reading this tenant's list of files, to check the names…"), Retry_After="2") from None
-    except (horusbi.PlatformError, Refused) as error:
-        text = _("The names could not be checked, so nothing was sent. %(why)s") % {"why": say(refreshing.why(error))}
-        if isinstance(error, horusbi.Refusal | Refused):
+    except (horusbi.PlatformError, ServiceError) as error:
+        text = _("The names could not be checked, so nothing was sent. %(why)s") % {
+            "why": render_message(refreshing.why(error))
+        }
+        if isinstance(error, horusbi.Refusal | ServiceError):
             raise Answer(424, text) from None
         raise Answer(503, text, Retry_After="3") from None
     admission.admit(tenant, offers, actor)
-    uploads.hand_over([offer.upload for offer in offers if offer.upload], actor)
+    services.hand_over([offer.upload for offer in offers if offer.upload], actor)
 
 
 @tus("POST")
@@ -150,7 +154,7 @@ def create(request: HttpRequest, pk: int) -> HttpResponse:
     try:
         pairs = (pair.strip().partition(" ") for pair in header.split(","))
         metadata = {key: base64.b64decode(value, validate=True).decode() for key, _space, value in pairs}
-        offer = Offer(metadata["filename"], size, metadata.get("filetype", ""), metadata=header)
+        offer = UploadRequest(metadata["filename"], size, metadata.get("filetype", ""), metadata=header)
         offer.choice = Choice(metadata.get("choice", ""))
     except (ValueError, KeyError):
         raise Answer(400, "Upload-Metadata needs a base64 filename; choice is replace or keep-both.") from None
@@ -158,7 +162,7 @@ def create(request: HttpRequest, pk: int) -> HttpResponse:
     if offer.refusal:
         raise Answer(413 if isinstance(offer.refusal, admission.TooLarge) else 400, offer.refusal)
     if offer.upload is None:
-        raise Answer(409, say(offer.holders.obstacle(size)) or _("A file with this name already exists."))
+        raise Answer(409, render_message(offer.holders.obstacle(size)) or _("A file with this name already exists."))
     return HttpResponse(status=201, headers={"Location": reverse("filesrepo:tus_upload", args=[offer.upload.key])})
 
 
@@ -171,13 +175,13 @@ def transfer(request: HttpRequest, key: UUID) -> HttpResponse:
         raise Answer(410 if upload else 404)
     if request.method == "DELETE":
         try:
-            uploads.cancel(upload, actor)
-        except Refused as reason:
+            services.cancel(upload, actor)
+        except ServiceError as reason:
             raise Answer(409, reason) from None
         return HttpResponse(status=204)
     if request.method == "PATCH":
         return HttpResponse(status=204, headers={"Upload-Offset": str(_receive(request, upload, actor))})
-    uploads.hand_over([upload], actor)
+    services.hand_over([upload], actor)
     headers = {"Upload-Offset": str(_offset(upload)), "Upload-Length": str(upload.size)}
     return HttpResponse(headers=headers | ({"Upload-Metadata": upload.metadata} if upload.metadata else {}))
 
@@ -201,8 +205,8 @@ def _receive(request: HttpRequest, upload: Upload, actor: Actor) -> int:
     if upload.state != Stage.RECEIVING:
         return offset
     try:
-        offset = uploads.receive(upload, offset, _within(upload.size - offset, _body_reader(request)), actor)
-        uploads.hand_over([upload], actor)
+        offset = services.receive(upload, offset, _within(upload.size - offset, _body_reader(request)), actor)
+        services.hand_over([upload], actor)
         return offset
     except spool.Moved:
         raise Answer(409) from None
@@ -228,14 +232,14 @@ class Offers(pydantic.BaseModel):
     files: list[Offered] = pydantic.Field(max_length=500)
 
 
-@button(UPLOAD)
+@staff_post_view(UPLOAD)
 def offer(request: HttpRequest, pk: int) -> HttpResponse:
     """One check of the names for a whole drop. Each file gets a tus URL, a refusal or a question."""
     if request.content_type != "application/json":
         return HttpResponse(status=415)
     release_connection()
     try:
-        offers = [Offer(**dict(each)) for each in Offers.model_validate_json(request.body).files]
+        offers = [UploadRequest(**dict(each)) for each in Offers.model_validate_json(request.body).files]
         _admit(request, pk, offers)
     except pydantic.ValidationError:
         return HttpResponse(status=400)
@@ -244,7 +248,7 @@ def offer(request: HttpRequest, pk: int) -> HttpResponse:
     return JsonResponse({"files": [_verdict(each, request.user.has_perm(REPLACE)) for each in offers]})
 
 
-def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
+def _verdict(offer: UploadRequest, may_replace: bool) -> dict[str, Any]:
     if offer.refusal:
         return {"refusal": str(offer.refusal)}
     if upload := offer.upload:
@@ -256,11 +260,11 @@ def _verdict(offer: Offer, may_replace: bool) -> dict[str, Any]:
         "existing": "; ".join(f"{filesizeformat(file.size)}, {moment(file.modified_at)}" for file in holders.files),
         "offered": filesizeformat(offer.size),
         "target": holders.files[0].version if replaceable else "",
-        "warnings": [say(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
+        "warnings": [render_message(each) for each in (holders.warnings() if replaceable else [obstacle]) if each],
     }
 
 
-@button(UPLOAD)
+@staff_post_view(UPLOAD)
 def bundle(request: HttpRequest) -> HttpResponse:
     """Small uploads' whole contents, end to end. On any refusal the browser sends them one by one over tus."""
     if request.content_type != "application/octet-stream":
@@ -274,7 +278,7 @@ def bundle(request: HttpRequest) -> HttpResponse:
     try:
         for pk in ids:
             spool.append(found[pk], 0, body.read)
-        uploads.hand_over(found.values(), actor)
+        services.hand_over(found.values(), actor)
     except (spool.Moved, OSError):
         return HttpResponse(status=409)
     return HttpResponse(status=204)

@@ -13,15 +13,16 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from filesrepo import drops, names, overview, progress, uploads
-from filesrepo.admission import Choice
+from filesrepo import overview
 from filesrepo.models import STOPPED, Stage, Upload
-from filesrepo.views.shelves import VIEW, refresh_page
+from filesrepo.uploads import drops, names, progress, services
+from filesrepo.uploads.admission import Choice
+from filesrepo.views.overview import VIEW, refresh_page
 from filesrepo.views.tus import REPLACE, UPLOAD
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
-from portal.ui.pages import ask, button, page, reporting
 from portal.ui.returning import came_from
+from portal.ui.views import confirm, reporting_errors, staff_post_view, staff_view
 
 CANCELLABLE = (Stage.RECEIVING, Stage.SENDING, *STOPPED)
 NAMES_SHOWN = 10
@@ -45,15 +46,15 @@ def _back(request: HttpRequest, to: Upload | str) -> HttpResponse:
     return redirect(to)
 
 
-@button(UPLOAD)
+@staff_post_view(UPLOAD)
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
-    with reporting(request):
-        uploads.cancel(upload, Actor.of(request))
+    with reporting_errors(request):
+        services.cancel(upload, Actor.of(request))
     return _back(request, upload)
 
 
-@button(UPLOAD)
+@staff_post_view(UPLOAD)
 def retry(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     target = request.POST.get("replace", "")
@@ -61,8 +62,8 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
     if target and not request.user.has_perm(REPLACE):
         messages.error(request, _("Your account may not replace files. Keep both, or ask an administrator."))
     else:
-        with reporting(request):
-            uploads.retry(upload, Actor.of(request), choice, target)
+        with reporting_errors(request):
+            services.retry(upload, Actor.of(request), choice, target)
     return _back(request, upload)
 
 
@@ -90,20 +91,20 @@ def _origin(request: HttpRequest) -> str:
     return came_from(request) or f"{reverse('admin:filesrepo_upload_changelist')}?{request.GET.urlencode()}"
 
 
-@button(UPLOAD, VIEW)
+@staff_post_view(UPLOAD, VIEW)
 def retry_all(request: HttpRequest) -> HttpResponse:
-    uploads.retry_all(_listed(request).filter(state=Stage.FAILED), Actor.of(request))
+    services.retry_all(_listed(request).filter(state=Stage.FAILED), Actor.of(request))
     return _back(request, _origin(request))
 
 
-@page(UPLOAD, VIEW)
+@staff_view(UPLOAD, VIEW)
 def cancel_all(request: HttpRequest) -> HttpResponse:
     """Discard the uploads that the confirmation counted, and none that came to match afterwards."""
     matching = _cancellable(request, _listed(request))
     if request.method == "POST":
         shown = set(request.POST.get("uploads", "").split())
         agreed = [pk for pk in matching.values_list("pk", flat=True) if str(pk) in shown]
-        count = uploads.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
+        count = services.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
         text = ngettext("%(count)s upload was discarded.", "%(count)s uploads were discarded.", count)
         messages.info(request, text % {"count": count})
         return redirect(_origin(request))
@@ -114,7 +115,7 @@ def cancel_all(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = matching.aggregate(size=Sum("size"), tenants=Count("tenant", distinct=True))
     context |= {"ids": " ".join(map(str, ids)), "more": max(len(ids) - NAMES_SHOWN, 0), "danger": True}
     context["uploads"] = matching.prefetch_related(overview.tenant_names())[:NAMES_SHOWN]
-    return ask(request, title, back=_origin(request), submit=title, template="filesrepo/discard.html", **context)
+    return confirm(request, title, back=_origin(request), submit=title, template="filesrepo/discard.html", **context)
 
 
 class PageReport(pydantic.BaseModel):
@@ -122,7 +123,7 @@ class PageReport(pydantic.BaseModel):
     held: list[int] | None
 
 
-@button(UPLOAD)
+@staff_post_view(UPLOAD)
 def report_page(request: HttpRequest) -> HttpResponse:
     """The uploader says which uploads its page holds, or that the page is being left."""
     try:

@@ -11,9 +11,9 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets.losses import Content
 from onboarding.models import Agent, Template, TemplateVariable
-from onboarding.orders import Pick, Value
-from onboarding.rules import without_invisible
-from portal.core.phrases import Refused
+from onboarding.services.tenant_requests import TemplateChoice, VariableInput
+from onboarding.services.validation import without_invisible
+from portal.core.errors import ServiceError
 from portal.core.text import fold
 from portal.horusbi import TemplateRef
 
@@ -25,7 +25,7 @@ YES = ("yes", "y", "sim", "s", "true", "verdadeiro", "1")
 NO = ("no", "n", "não", "false", "falso", "0", "")
 CODE = re.compile(r"(id|group) ?: ?([A-Za-z0-9._-]{1,64})", re.IGNORECASE)
 # Finding the nearest word is slow, and past a few mistakes it helps nobody.
-MOST_SUGGESTIONS = 50
+MAX_SUGGESTIONS = 50
 
 
 class Words(Generic[T]):
@@ -44,22 +44,24 @@ class Words(Generic[T]):
         if len(found) == 1:
             return found[0][1]
         if found:
-            raise Refused(_("“%(word)s” has two meanings in the portal. Rename one of them there."), word=text)
-        if text not in self._nearest and len(self._nearest) < MOST_SUGGESTIONS:
+            raise ServiceError(_("“%(word)s” has two meanings in the portal. Rename one of them there."), word=text)
+        if text not in self._nearest and len(self._nearest) < MAX_SUGGESTIONS:
             self._nearest[text] = difflib.get_close_matches(fold(text)[:200], self._meanings, 1, 0.7)
         if nearest := self._nearest.get(text):
-            raise Refused(_("Not recognised. Did you mean “%(nearest)s”?"), nearest=self._meanings[nearest[0]][0][0])
-        raise Refused(self._advice)
+            raise ServiceError(
+                _("Not recognised. Did you mean “%(nearest)s”?"), nearest=self._meanings[nearest[0]][0][0]
+            )
+        raise ServiceError(self._advice)
 
 
 class Catalogue:
     """Read once for a whole sheet."""
 
     def __init__(self) -> None:
-        picks = [Pick.of(entry) for entry in Template.objects.all()]
+        picks = [TemplateChoice.of(entry) for entry in Template.objects.all()]
         self._by_code = {pick.code: pick for pick in reversed(picks)}
         self._templates = Words(
-            [("default", Pick()), *((str(pick), pick) for pick in picks)],
+            [("default", TemplateChoice()), *((str(pick), pick) for pick in picks)],
             _("Write a template's name from the catalogue, id:11, group:7 or default."),
         )
         self.agents: Words[Agent | None] = Words(
@@ -73,13 +75,13 @@ class Catalogue:
         self._variables = {(variable.template_id, variable.key.casefold()): variable for variable in variables}
         self._variables |= {(variable.template_id, variable.key): variable for variable in variables}
 
-    def template(self, text: str) -> Pick:
+    def template(self, text: str) -> TemplateChoice:
         if not (code := CODE.fullmatch(text)):
             return self._templates[text]
-        pick = Pick(TemplateRef(code[2], "") if code[1].lower() == "id" else TemplateRef("", code[2]))
+        pick = TemplateChoice(TemplateRef(code[2], "") if code[1].lower() == "id" else TemplateRef("", code[2]))
         return self._by_code.get(pick.code, pick)
 
-    def value(self, pick: Pick, column: str, text: str) -> Value:
+    def value(self, pick: TemplateChoice, column: str, text: str) -> VariableInput:
         """The row's own template decides a key's spelling and secrecy; failing that, any template makes it secret."""
         prefix, _colon, key = column.partition(":")
         template_id = pick.entry.pk if pick.entry else 0
@@ -87,9 +89,9 @@ class Catalogue:
         secret = prefix == "secret" or (known.secret if known else key.casefold() in self._secret_keys)
         if not secret:
             text = (text if text.isascii() else unicodedata.normalize("NFC", without_invisible(text))).strip()
-        return Value(known.key, text, secret, known.description) if known else Value(key, text, secret)
+        return VariableInput(known.key, text, secret, known.description) if known else VariableInput(key, text, secret)
 
-    def content_of(self, value: Value) -> Content:
+    def content_of(self, value: VariableInput) -> Content:
         if value.secret:
             return "secret"
         return "cnpj" if value.key in self._cnpj_keys or "CNPJ" in value.key.upper() else "other"

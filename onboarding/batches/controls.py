@@ -7,44 +7,44 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.flow import CREATE, PAUSED, steering
 from onboarding.batches.models import Batch, Row
-from onboarding.changes import erase_secrets, move_requests
-from onboarding.decisions import DISCARD, discard
+from onboarding.batches.scheduling import CREATE, lock_batch
 from onboarding.models import State, Tenant
+from onboarding.services.decisions import DISCARD, discard
+from onboarding.services.locks import erase_secrets, move_requests
 from portal.audit import trail
-from portal.core.phrases import Phrase, Refused, phrase, require
-from portal.jobs import consent
-from portal.jobs.kinds import Kind, Queue
+from portal.audit.actions import AuditAction
+from portal.core.errors import ServiceError, require
+from portal.core.messages import Message
+from portal.jobs import restore_guard
 from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
-from portal.jobs.running import Run
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
 from portal.upstream import platform
+from portal.upstream.jobs import PlatformJobType
 
-RESUMED = trail.action("batch.resumed", _("Resumed a batch"))
-CANCELLED = trail.action("batch.cancelled", _("Cancelled the rest of a batch"))
-RETRIED = trail.action("batch.retried", _("Retried a batch's failed rows"))
-RETRYABLE = (State.STALLED, State.REFUSED)
+RETRYABLE = (State.STALLED, State.REJECTED)
 UNSENT = Q(first_sent_at=None, platform_id=None)
 
 
 def pause(batch: Batch, actor: trail.Actor) -> None:
-    with steering(batch.pk) as batch:
+    with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.RUNNING)
-        batch.state, batch.reason = Batch.State.PAUSED, phrase(_("%(who)s paused it."), who=actor.name)
-        trail.record(actor, PAUSED, target=batch)
+        batch.state, batch.reason = Batch.State.PAUSED, Message(_("%(who)s paused it."), who=actor.name)
+        trail.record(actor, AuditAction.BATCH_PAUSED, target=batch)
 
 
 def resume(batch: Batch, actor: trail.Actor) -> None:
-    with steering(batch.pk) as batch:
+    with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.PAUSED)
         _restart(batch)
-        trail.record(actor, RESUMED, target=batch)
+        trail.record(actor, AuditAction.BATCH_RESUMED, target=batch)
 
 
 def retry_failed(batch: Batch, actor: trail.Actor) -> None:
     """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
-    with steering(batch.pk) as batch:
+    with lock_batch(batch.pk) as batch:
         # One that a person has asked to discard is left to that job.
         busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
         failed = _tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE).exclude(pk__in=busy)
@@ -54,17 +54,17 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
         if batch.over:
             batch.was_cancelled = batch.state == Batch.State.CANCELLED
             _restart(batch)
-        trail.record(actor, RETRIED, target=batch, rows=count)
+        trail.record(actor, AuditAction.BATCH_RETRIED, target=batch, rows=count)
 
 
 def cancel(batch: Batch, actor: trail.Actor) -> None:
-    with steering(batch.pk) as batch:
+    with lock_batch(batch.pk) as batch:
         require(not batch.over)
-        count = call_off(batch, phrase(_("%(who)s cancelled the rows that had not started."), who=actor.name))
-        trail.record(actor, CANCELLED, target=batch, rows=count)
-    # Outside `steering`, since a job and its tenant are locked before the batches are.
+        count = call_off(batch, Message(_("%(who)s cancelled the rows that had not started."), who=actor.name))
+        trail.record(actor, AuditAction.BATCH_CANCELLED, target=batch, rows=count)
+    # Outside `lock_batch`, since a job and its tenant are locked before the batches are.
     for job in _held_jobs(batch):
-        with suppress(Refused), transaction.atomic():
+        with suppress(ServiceError), transaction.atomic():
             still_held = _held_jobs(batch).select_for_update().filter(pk=job.pk).first()
             if still_held and not (tenant := job.subject()).may_exist:
                 discard(tenant, actor)
@@ -82,15 +82,17 @@ def _held_jobs(batch: Batch) -> JobQuerySet:
     return Job.objects.filter(kind=CREATE.name, held=True, arguments__batch=batch.pk)
 
 
-def call_off(batch: Batch, reason: Phrase | None) -> int:
-    """Inside `steering`: discard the rows that wait. Those in flight run to their end."""
+def call_off(batch: Batch, reason: Message | None) -> int:
+    """Inside `lock_batch`: discard the rows that wait. Those in flight run to their end."""
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
     unsent = waiting.filter(UNSENT)
     # In a restored database, only the platform knows which rows were really not sent.
-    lapsed = [stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if consent.lapsed(stamp)]
+    lapsed = [
+        stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if restore_guard.lapsed(stamp)
+    ]
     count = _discard_rows(unsent.exclude(request_stamp__in=lapsed))
-    doubt = phrase(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
+    doubt = Message(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
     count += move_requests(waiting, State.STALLED, doubt, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     if lapsed:
@@ -103,15 +105,17 @@ def _discard_rows(tenants: QuerySet[Tenant]) -> int:
     return move_requests(tenants, State.DISCARDED)
 
 
-def _discard_unlisted(run: Run) -> None:
+def _discard_unlisted(run: JobRun) -> None:
     """Discard those cancelled rows of a restored batch for which the platform lists no tenant."""
     listing = platform.client().listing()
     if listing.skipped:
-        raise Refused(_("Part of the platform's listing is unreadable, so no row was discarded. Look at each in HEC."))
+        raise ServiceError(
+            _("Part of the platform's listing is unreadable, so no row was discarded. Look at each in HEC.")
+        )
     external_ids = {remote.external_id for remote in listing.tenants}
     # A tenant that is listed without its external_id can be told only by its name.
     names = {remote.name for remote in listing.tenants if not remote.external_id}
-    with run.writing() as job, steering(job.subject_id) as batch:
+    with run.atomic() as job, lock_batch(job.subject_id) as batch:
         cancelled = _tenants(batch, Row.Stage.RELEASED).filter(UNSENT, state=State.STALLED, problem_kind="cancelled")
         rows = cancelled.values_list("pk", "external_id", "name")
         absent = [pk for pk, external_id, name in rows if external_id not in external_ids and not names & {name, ""}]
@@ -128,6 +132,6 @@ def _tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:
     return Tenant.objects.filter(pk__in=batch.rows.filter(stage=stage).values("tenant"))
 
 
-DISCARD_UNLISTED = Kind(
+DISCARD_UNLISTED = PlatformJobType(
     "batch_discard", _("Discard the rows that were not sent"), Queue.HOUSEKEEPING, _discard_unlisted
 )

@@ -8,28 +8,29 @@ from django.db import IntegrityError, transaction
 from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import changes, orders
 from onboarding.batches import mail
 from onboarding.batches.controls import call_off
-from onboarding.batches.flow import steering
 from onboarding.batches.models import OWN, Batch, Row
 from onboarding.batches.planning import REPLACEABLE, Line, Plan, Verdict, same_name
+from onboarding.batches.scheduling import lock_batch
 from onboarding.models import Agent, State, Template, Tenant, Variable
 from onboarding.models.tenant import IN_USE
-from onboarding.orders import Order, Pick, Value
-from onboarding.rules import Known
+from onboarding.services import locks, tenant_requests
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
+from onboarding.services.validation import Known
 from portal.audit import trail
+from portal.audit.actions import AuditAction
 from portal.audit.models import Event
-from portal.core.phrases import Refused, phrase
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
 from portal.core.text import tidy
 from portal.horusbi import TemplateRef
-from portal.jobs import consent
-from portal.jobs.kinds import Kind, Queue
+from portal.jobs import restore_guard
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
-from portal.jobs.running import Retry, Run
+from portal.jobs.runner import JobRun, Retry
+from portal.jobs.types import JobType, Queue
 
-QUEUED = trail.action("batch.queued", _("Queued a batch"))
 ROWS_AT_ONCE = 100
 SECONDS_AT_ONCE = 0.1
 HAS_ERRORS = _("The sheet has errors, so nothing was queued. Mend them and import it again.")
@@ -43,16 +44,16 @@ def queue(
 ) -> tuple[Batch, Job]:
     """The batch, and the job that stores its rows."""
     if plan.errors or (plan.counts["invalid"] and not valid_only):
-        raise Refused(HAS_ERRORS)
+        raise ServiceError(HAS_ERRORS)
     if not plan.counts["ready"]:
-        raise Refused(NOTHING_NEW)
+        raise ServiceError(NOTHING_NEW)
     lines = [_pack(line) for line in plan.lines]
     language = translation.get_language() or "en"
     with transaction.atomic():
         batch = Batch(name=tidy(name)[:255], size=len(lines), owner=actor.user, trial=trial, mail_language=language)
         batch.save()
-        trail.record(actor, QUEUED, target=batch, **plan.counts)
-        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember(), stamp=consent.stamp())
+        trail.record(actor, AuditAction.BATCH_QUEUED, target=batch, **plan.counts)
+        return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember(), stamp=restore_guard.stamp())
 
 
 def _pack(line: Line) -> dict[str, Any]:
@@ -75,17 +76,19 @@ def _pack(line: Line) -> dict[str, Any]:
     }
 
 
-def _prepare(run: Run) -> None:
+def _prepare(run: JobRun) -> None:
     actor = trail.Actor.recall(run.job.arguments["asker"])
     templates, agents = Template.objects.in_bulk(), Agent.objects.shared().in_bulk()
 
-    def unpack(line: dict[str, Any]) -> Order:
-        pick = Pick(TemplateRef(**line["ref"]), templates.get(line["entry"]))
+    def unpack(line: dict[str, Any]) -> TenantRequest:
+        pick = TemplateChoice(TemplateRef(**line["ref"]), templates.get(line["entry"]))
         agent = agents.get(line["agent"])
         if line["agent"] and not agent:
-            raise Refused(AGENT_GONE)
-        values = [Value(**value) for value in line["variables"]]
-        order = Order(line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"])
+            raise ServiceError(AGENT_GONE)
+        values = [VariableInput(**value) for value in line["variables"]]
+        order = TenantRequest(
+            line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"]
+        )
         # In a restored database, the rows may have been stored and sent since they were asked for.
         order.stamp, order.requested_at = run.job.arguments.get("stamp", ""), run.job.created_at
         return order
@@ -98,7 +101,7 @@ def _prepare(run: Run) -> None:
         chunk = [(line, unpack(line) if "ref" in line else None) for line in lines]
         started = time.monotonic()
         try:
-            with run.writing() as job, steering(job.subject_id) as batch:
+            with run.atomic() as job, lock_batch(job.subject_id) as batch:
                 if batch.state == Batch.State.PREPARING:
                     stored += _store(batch, chunk, actor)
                     batch.state = Batch.State.RUNNING if stored == batch.size else batch.state
@@ -109,12 +112,12 @@ def _prepare(run: Run) -> None:
                     run.end()
         except IntegrityError:
             # The next attempt sees the request that got there first.
-            raise Retry(phrase(TAKEN)) from None
+            raise Retry(Message(TAKEN)) from None
         # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
         time.sleep(min(time.monotonic() - started, SECONDS_AT_ONCE) / 2 if run.job.active else 0)
 
 
-def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor: trail.Actor) -> int:
+def _store(batch: Batch, chunk: list[tuple[dict[str, Any], TenantRequest | None]], actor: trail.Actor) -> int:
     """Store as many of the rows as fit in a short transaction, and return how many."""
     holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _order in chunk])
     known = {each.external_id: each for each in map(Known._make, holders.values_list(*Known._fields))}
@@ -128,7 +131,7 @@ def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor
         elif order and not holder:
             row.tenant = tenant = order.fill(Tenant(), actor)
             tenant.state = State.WAITING
-            changes.derive(tenant)
+            locks.derive(tenant)
             new.append((tenant, order))
         elif order and holder and _may_replace(line, holder):
             row.tenant = _replace(holder, order, actor)
@@ -136,14 +139,16 @@ def _store(batch: Batch, chunk: list[tuple[dict[str, Any], Order | None]], actor
             row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
         if row.tenant_id is None and row.tenant is None:
             row.stage = Row.Stage.HIDDEN if "hidden" in line else Row.Stage.INVALID
-            row.remarks, row.errors = [phrase(TAKEN)] if order else line.get("remarks"), line.get("errors", "")
+            row.remarks, row.errors = [Message(TAKEN)] if order else line.get("remarks"), line.get("errors", "")
         rows.append(row)
         if time.monotonic() > deadline:
             break
     Tenant.objects.bulk_create(tenant for tenant, _order in new)
     Variable.objects.bulk_create(value.row(tenant) for tenant, order in new for value in order.variables)
     Event.objects.bulk_create(
-        trail.event(actor, orders.REQUESTED, tenant=tenant, target=order.external_id, template=order.template.code)
+        trail.event(
+            actor, AuditAction.TENANT_REQUESTED, tenant=tenant, target=order.external_id, template=order.template.code
+        )
         for tenant, order in new
     )
     return len(Row.objects.bulk_create(rows))
@@ -159,10 +164,10 @@ def _may_replace(line: dict[str, Any], holder: Known) -> bool:
     return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
-def _replace(holder: Known, order: Order, actor: trail.Actor) -> Tenant | None:
+def _replace(holder: Known, order: TenantRequest, actor: trail.Actor) -> Tenant | None:
     """None if a person has just acted on the request."""
-    with suppress(Refused):
-        tenant = orders.store(order, actor, correcting=Tenant(pk=holder.pk), waiting=True)
+    with suppress(ServiceError):
+        tenant = tenant_requests.store(order, actor, correcting=Tenant(pk=holder.pk), waiting=True)
         earlier = Row.objects.filter(tenant=tenant, stage__in=OWN)
         earlier.update(stage=Row.Stage.REPLACED)
         return tenant
@@ -170,11 +175,11 @@ def _replace(holder: Known, order: Order, actor: trail.Actor) -> Tenant | None:
 
 
 def _undo_if_unfinished(job: Job) -> None:
-    with steering(job.subject_id) as batch:
+    with lock_batch(job.subject_id) as batch:
         if batch.state == Batch.State.PREPARING:
             text = _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s")
-            call_off(batch, phrase(text, why=job.error or ""))
+            call_off(batch, Message(text, why=job.error or ""))
             mail.tell_owner(batch)
 
 
-PREPARE = Kind("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)
+PREPARE = JobType("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)

@@ -7,11 +7,11 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.batches.models import OWN, Batch
 from onboarding.batches.progress import Progress
 from portal.audit.trail import Actor
-from portal.core.phrases import say
-from portal.jobs.kinds import Kind, Queue
+from portal.core.messages import render_message
 from portal.jobs.mail import send_once
 from portal.jobs.queueing import enqueue
-from portal.jobs.running import Run
+from portal.jobs.runner import JobRun
+from portal.jobs.types import JobType, Queue
 
 NEEDY = _("Tenants that need a person for their next step: %(count)s.")
 NEVER_CREATED = _(
@@ -27,15 +27,15 @@ def tell_owner(batch: Batch) -> None:
         enqueue(TELL_OWNER, batch, Actor.system(batch.owner))
 
 
-def _write(run: Run) -> None:
+def _write(run: JobRun) -> None:
     batch = Batch.objects.get(pk=run.job.subject_id)
     needy = batch.rows.filter(stage__in=OWN).exclude(tenant__need_codes="").count()
     counts = [(NEEDY, needy), (NEVER_CREATED, Progress(batch).discarded_elsewhere)] if batch.over else []
     with translation.override(batch.mail_language):
-        text = say(batch.reason) or " ".join(line % {"count": count} for line, count in counts if count)
+        text = render_message(batch.reason) or " ".join(line % {"count": count} for line, count in counts if count)
         if batch.owner and text:
             subject = f"{batch}: {batch.get_state_display()}"
             send_once(run, to=batch.owner.email, subject=subject, text=text, path=batch.get_absolute_url())
 
 
-TELL_OWNER = Kind("batch_tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _write)
+TELL_OWNER = JobType("batch_tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _write)

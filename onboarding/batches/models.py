@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
-from portal.core.phrases import say
+from portal.core.messages import render_message
 
 
 class Batch(models.Model):
@@ -104,7 +104,7 @@ class Row(models.Model):
 
     @property
     def error_text(self) -> str:
-        return "\n".join(map(say, self.remarks or [])) or self.errors
+        return "\n".join(map(render_message, self.remarks or [])) or self.errors
 
 
 OWN = (Row.Stage.WAITING, Row.Stage.RELEASED)

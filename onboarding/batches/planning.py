@@ -16,15 +16,16 @@ from onboarding.batches.sheets.losses import Content, loss
 from onboarding.batches.sheets.reading import Cells, Sheet
 from onboarding.models import State
 from onboarding.models.tenant import IN_USE
-from onboarding.orders import Order, Pick
-from onboarding.rules import Known, Rules
-from portal.core.phrases import Phrase, Refused, phrase, say
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest
+from onboarding.services.validation import Known, Rules
+from portal.core.errors import ServiceError
+from portal.core.messages import Message, render_message
 from portal.core.text import fold, tidy
 
 T = TypeVar("T")
 # (column, text, mark) -> what that cell was found to mean. Most columns repeat a few cells on every row.
 Meanings = dict[tuple[str, str, str | None], Any]
-REPLACEABLE = (State.REFUSED, State.DISCARDED)
+REPLACEABLE = (State.REJECTED, State.DISCARDED)
 CONTENTS: dict[str, Content] = {"name": "name", "external_id": "id"}
 REVIVING = _("This request was cancelled or discarded before. Importing it creates the tenant after all.")
 SHARING = _("It was requested before, and is not provisioned yet. This row leaves it to that request.")
@@ -48,20 +49,20 @@ class Remark(NamedTuple):
     """`title` is the column's, as the sheet has it. No message quotes a variable's value."""
 
     title: str
-    message: Phrase
+    message: Message
     blocking: bool = True
 
     def __str__(self) -> str:
-        return say(self.with_title())
+        return render_message(self.with_title())
 
-    def with_title(self) -> Phrase:
-        return phrase("%(title)s: %(message)s", title=self.title, message=self.message) if self.title else self.message
+    def with_title(self) -> Message:
+        return Message("%(title)s: %(message)s", title=self.title, message=self.message) if self.title else self.message
 
 
 @dataclass
 class Line:
     number: int
-    order: Order = field(default_factory=lambda: Order("", "", Pick(), None))
+    order: TenantRequest = field(default_factory=lambda: TenantRequest("", "", TemplateChoice(), None))
     verdict: Verdict = Verdict.NEW
     known: Known | None = None
     remarks: list[Remark] = field(default_factory=list)
@@ -147,9 +148,9 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
     line = Line(number, unread={column for column in REQUIRED if column not in titles})
     if cells is None:
         message = _("This row reaches into a column with no title. Title the column, or look for a stray separator.")
-        return Line(number, remarks=[Remark("", phrase(message))], unread=set(TITLES))
+        return Line(number, remarks=[Remark("", Message(message))], unread=set(TITLES))
 
-    def fault(column: str, message: Phrase) -> None:
+    def fault(column: str, message: Message) -> None:
         line.remarks.append(Remark(titles[column], message))
         line.unread.add(column)
 
@@ -164,8 +165,8 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
             return otherwise
         try:
             found = meaning(tidy(text))
-        except Refused as reason:
-            fault(column, reason.phrase)
+        except ServiceError as reason:
+            fault(column, reason.message)
             return otherwise
         if column not in CONTENTS:
             meanings[column, text, mark] = found
@@ -194,12 +195,12 @@ def _judge(line: Line, rules: Rules, titles: dict[str, str]) -> None:
     if known and known.state in REPLACEABLE:
         line.verdict = Verdict.REPLACES
         if line.revives:
-            line.remarks.append(Remark("", phrase(REVIVING), blocking=False))
+            line.remarks.append(Remark("", Message(REVIVING), blocking=False))
     elif known and order.name and same_name(order.name, known):
         # Nothing in the row is applied, so nothing in it can be wrong.
         line.verdict, line.remarks, line.unread = Verdict.SKIPPED, [], set()
         if known.state not in IN_USE:
-            line.remarks.append(Remark("", phrase(SHARING), blocking=False))
+            line.remarks.append(Remark("", Message(SHARING), blocking=False))
         return
     for problem in rules.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
         column = problem.field if problem.key is None else f"var:{problem.key}"
@@ -208,7 +209,7 @@ def _judge(line: Line, rules: Rules, titles: dict[str, str]) -> None:
             line.remarks.append(Remark(title, problem.phrase, problem.blocking))
 
 
-def _flag_repeats(lines: list[Line], title: str, key: Callable[[Order], str]) -> None:
+def _flag_repeats(lines: list[Line], title: str, key: Callable[[TenantRequest], str]) -> None:
     """Every copy is at fault: nothing says which of them is the right one."""
     groups = defaultdict(list)
     for line in lines:
@@ -216,5 +217,5 @@ def _flag_repeats(lines: list[Line], title: str, key: Callable[[Order], str]) ->
     for text, group in groups.items():
         for line in group if text and len(group) > 1 else []:
             other = group[1] if line is group[0] else group[0]
-            message = phrase(_("Row %(row)s has the same value. Each row needs its own."), row=other.number)
+            message = Message(_("Row %(row)s has the same value. Each row needs its own."), row=other.number)
             line.remarks.append(Remark(title, message))

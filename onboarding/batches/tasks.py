@@ -1,6 +1,10 @@
-"""Importing these modules declares their kinds of job."""
+"""This app's types of job, and its periodic tasks."""
 
-from onboarding.batches import controls, flow, intake, mail  # noqa: F401
+from onboarding.batches import controls, intake, mail, scheduling
 from portal.jobs import broker
+from portal.jobs.types import register
 
-broker.every(10, flow.sweep)
+register(controls.DISCARD_UNLISTED, intake.PREPARE, mail.TELL_OWNER, scheduling.CREATE)
+
+
+broker.every(10, scheduling.sweep)

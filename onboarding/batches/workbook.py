@@ -5,7 +5,7 @@ import io
 from django.utils import translation
 from django.utils.translation import gettext as _
 
-from onboarding.batches.sheets.cells import MOST_ROWS
+from onboarding.batches.sheets.cells import MAX_ROWS
 from onboarding.batches.sheets.columns import TITLES
 from onboarding.models import Agent, Template
 from portal.ui.export import text_cell
@@ -38,7 +38,7 @@ def blank(template: Template | None) -> io.BytesIO:
         letter = get_column_letter(number)
         sheet.column_dimensions[letter].width = 36 if column == "name" else 24
         sheet.column_dimensions[letter].number_format = "@"
-        cells = f"{letter}2:{letter}{MOST_ROWS + 1}"
+        cells = f"{letter}2:{letter}{MAX_ROWS + 1}"
         if options := choices.get(column):
             # On a tab of their own, since a list written in place allows neither commas nor many names.
             lists.append([text_cell(lists, option) for option in options])

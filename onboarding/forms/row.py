@@ -8,10 +8,10 @@ from typing import Any, Self
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from onboarding import doubts
+from onboarding.forms.paste import unix_newlines
 from onboarding.models import TemplateVariable, Variable
-from onboarding.orders import Value
-from onboarding.paste import unix_newlines
+from onboarding.services import ambiguous_values
+from onboarding.services.tenant_requests import VariableInput
 from portal.core.text import tidy
 
 # What a text box would drop or alter.
@@ -34,7 +34,7 @@ class Row:
     # Pasted, and secret only because nobody has said whether it is.
     secret_by_default: bool = False
     # The names of the doubts that the person has not yet settled for this value.
-    unsettled: list[str] = field(default_factory=lambda: [doubts.INVISIBLE.name])
+    unsettled: list[str] = field(default_factory=lambda: [ambiguous_values.INVISIBLE.name])
     # The platform has this variable, so the row cannot be renamed or left out.
     fixed: bool = False
     # The platform holds a value here that we cannot read.
@@ -77,17 +77,17 @@ class Row:
         return not self.fixed or bool(self.agent and not (self.unreadable or self.withheld))
 
     @property
-    def doubt(self) -> doubts.Doubt | None:
-        return doubts.first(self.unsettled, self.value or "")
+    def doubt(self) -> ambiguous_values.Doubt | None:
+        return ambiguous_values.first(self.unsettled, self.value or "")
 
     @property
     def asks(self) -> bool:
         return bool(self.newer or self.doubt)
 
-    def as_value(self) -> Value:
-        return Value(self.key, self.value or "", self.secret or self.sealed, self.description, self.agent)
+    def as_value(self) -> VariableInput:
+        return VariableInput(self.key, self.value or "", self.secret or self.sealed, self.description, self.agent)
 
-    def fill(self, value: str | None, *possible_doubts: doubts.Doubt) -> None:
+    def fill(self, value: str | None, *possible_doubts: ambiguous_values.Doubt) -> None:
         self.value, self.null, self.sealed = value, value is None, False
         self.unsettled = [doubt.name for doubt in possible_doubts]
 
@@ -114,8 +114,8 @@ class Row:
         typed = unix_newlines(posted("value"))
         if typed and typed != unix_newlines(self.value or ""):
             # A tick that the page was served with says nothing about what was typed over it.
-            both = [doubts.EMPTIED] if posted("empty") and self.value != "" else []
-            self.fill(typed, *both, doubts.INVISIBLE, doubts.LINE_BREAK)
+            both = [ambiguous_values.EMPTIED] if posted("empty") and self.value != "" else []
+            self.fill(typed, *both, ambiguous_values.INVISIBLE, ambiguous_values.LINE_BREAK)
             self.secret_by_default = False
         elif posted("empty"):
             self.fill("")

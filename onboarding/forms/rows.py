@@ -7,16 +7,16 @@ from typing import Any
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
-from onboarding import paste
+from onboarding.forms import paste
 from onboarding.forms.row import Row
 from onboarding.models import TemplateVariable
-from onboarding.orders import Value
-from onboarding.rules import MOST_VARIABLES, UNSTORABLE, VALUE_LENGTH, Problem
-from portal.core.phrases import Refused
+from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import MAX_VARIABLES, UNSTORABLE, VALUE_LENGTH, Problem
+from portal.core.errors import ServiceError
 from portal.core.text import tidy
 
 # A character takes up to 12 bytes in a form. The rest is for keys, descriptions and pasted text.
-MAX_BODY_SIZE = MOST_VARIABLES * VALUE_LENGTH * 16
+MAX_BODY_SIZE = MAX_VARIABLES * VALUE_LENGTH * 16
 
 
 class Rows:
@@ -43,16 +43,16 @@ class Rows:
         self.rows = [row for row in self.rows if not (row.removable and data.get("action") == f"remove-{row.id}")]
         try:
             self._add_pasted(paste.parse(data.get("paste", "")), expected, plain=bool(data.get("paste_plain")))
-        except Refused as reason:
+        except ServiceError as reason:
             self.paste_error = str(reason)
-        if data.get("action") == "add" and len(self.rows) < MOST_VARIABLES:
+        if data.get("action") == "add" and len(self.rows) < MAX_VARIABLES:
             self.rows.append(Row())
 
     def _add_pasted(self, items: list[paste.Pasted], expected: Sequence[TemplateVariable], *, plain: bool) -> None:
         # Each row is filled once, so that a key pasted twice shows as two rows.
         fillable = {row.key: row for row in self.rows if row.key and not row.agent}
-        if len(self.rows) + len(items) - len(fillable.keys() & {item.key for item in items}) > MOST_VARIABLES:
-            raise Refused(_("A tenant takes at most %(limit)s variables here."), limit=MOST_VARIABLES)
+        if len(self.rows) + len(items) - len(fillable.keys() & {item.key for item in items}) > MAX_VARIABLES:
+            raise ServiceError(_("A tenant takes at most %(limit)s variables here."), limit=MAX_VARIABLES)
         flags = {variable.key: variable.secret for variable in expected}
         for item in items:
             key = tidy(UNSTORABLE.sub("", item.key))
@@ -80,7 +80,7 @@ class Rows:
         for row in self.rows:
             row.required = row.key in required and not row.agent
 
-    def values(self) -> list[Value]:
+    def values(self) -> list[VariableInput]:
         return [row.as_value() for row in self.rows if row.value is not None]
 
     def validate(self, problems: Iterable[Problem]) -> None:

@@ -3,7 +3,7 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.forms.order import PickField
+from onboarding.forms.tenant_request import PickField
 from onboarding.models import Agent, Tenant
 from portal.core.text import fold
 from portal.ui.forms import NameField, TokenField

@@ -3,13 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from onboarding import variables
 from onboarding.forms.row import Row
 from onboarding.forms.rows import Rows
-from onboarding.listed_variables import Slot
 from onboarding.models import Tenant
-from onboarding.orders import Value
-from onboarding.rules import Problem, check_per_agent, check_values
+from onboarding.services import variables
+from onboarding.services.listed_variables import Slot
+from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import Problem, check_per_agent, check_values
 from portal.upstream import findings
 
 Content = dict[str, Any]
@@ -20,7 +20,7 @@ class Change(NamedTuple):
     # None if it is new.
     before: Content | None
     # None if it is removed.
-    after: Value | None
+    after: VariableInput | None
 
 
 def _content(row: Row) -> Content:

@@ -6,7 +6,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import portal.vault.fields
+import portal.crypto.fields
 
 
 class Migration(migrations.Migration):
@@ -23,7 +23,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=300, verbose_name="name")),
                 ("dedicated", models.BooleanField(default=False, verbose_name="dedicated")),
-                ("token", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("token", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 ("token_fingerprint", models.CharField(max_length=64, null=True, unique=True)),
                 ("installed_at", models.DateTimeField(null=True)),
                 ("search_text", models.TextField(editable=False)),
@@ -110,13 +110,13 @@ class Migration(migrations.Migration):
                 ("sent_names", models.JSONField(default=list)),
                 ("edited_after_sending", models.BooleanField(default=False)),
                 ("repair_sent_at", models.DateTimeField(null=True)),
-                ("found", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("found", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 ("platform_id", models.CharField(max_length=64, null=True, unique=True)),
                 ("platform_name", models.CharField(blank=True, max_length=255)),
                 ("platform_domain", models.CharField(blank=True, max_length=253)),
                 ("platform_status", models.CharField(blank=True, max_length=255)),
                 ("failed_step", models.CharField(blank=True, max_length=255)),
-                ("token", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("token", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 ("token_fingerprint", models.CharField(max_length=64, null=True, unique=True)),
                 ("platform_agent_id", models.CharField(blank=True, max_length=64)),
                 ("empty_variables", models.JSONField(null=True)),
@@ -240,7 +240,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(max_length=255)),
                 ("agent", models.CharField(blank=True, max_length=64)),
-                ("value", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("value", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 ("empty", models.BooleanField(default=False)),
                 ("withheld", models.BooleanField(default=False)),
                 ("description", models.TextField(blank=True)),

@@ -1,4 +1,4 @@
-"""Give existing tenants their list of needs, by the rules of `onboarding.needs` as they stood at this migration."""
+"""Give existing tenants their list of needs, by the rules of `onboarding.services.needs` as they stood at this migration."""
 
 from typing import Any
 

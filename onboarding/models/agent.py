@@ -6,8 +6,8 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from portal.core.text import fold
-from portal.vault.fields import EncryptedField
-from portal.vault.keys import fingerprint
+from portal.crypto.fields import EncryptedField
+from portal.crypto.keys import fingerprint
 
 
 class AgentQuerySet(models.QuerySet["Agent"]):

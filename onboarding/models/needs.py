@@ -1,4 +1,4 @@
-"""What a tenant can need from a person. `onboarding.needs` works out which of them it does."""
+"""What a tenant can need from a person. `onboarding.services.needs` works out which of them it does."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _

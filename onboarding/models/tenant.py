@@ -10,11 +10,11 @@ from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template
 from onboarding.models.needs import BEFORE_A_LOAD, SECTIONS, Attention, Need, unpack
 from portal import horusbi
-from portal.core.phrases import Refused
-from portal.jobs.kinds import Queue
+from portal.core.errors import ServiceError
+from portal.crypto.fields import EncryptedField
 from portal.jobs.models import Job, JobQuerySet
+from portal.jobs.types import Queue
 from portal.upstream import platform
-from portal.vault.fields import EncryptedField
 
 
 class State(models.TextChoices):
@@ -24,7 +24,7 @@ class State(models.TextChoices):
     PROVISIONED = "provisioned", _("Provisioned")
     ADOPTED = "adopted", _("Adopted")
     INCOMPLETE = "incomplete", _("Incomplete")
-    REFUSED = "refused", _("Refused")
+    REJECTED = "refused", _("Refused")
     CONFLICT = "conflict", _("Already existed")
     STALLED = "stalled", _("Stalled")
     DISCARDED = "discarded", _("Discarded")
@@ -33,7 +33,7 @@ class State(models.TextChoices):
 UNDER_WAY = (State.QUEUED, State.CREATING)
 IN_USE = (State.PROVISIONED, State.ADOPTED)
 ON_PLATFORM = (*IN_USE, State.INCOMPLETE)
-UNDECIDED = (State.REFUSED, State.CONFLICT, State.STALLED)
+UNDECIDED = (State.REJECTED, State.CONFLICT, State.STALLED)
 TONES = {
     **dict.fromkeys(UNDER_WAY, "busy"),
     **dict.fromkeys(UNDECIDED, "bad"),
@@ -176,7 +176,7 @@ class Tenant(models.Model):
 
     def api(self) -> horusbi.Api:
         if not self.token:
-            raise Refused(
+            raise ServiceError(
                 _("The portal has no Tenant Token for “%(name)s”. Enter it on the tenant's page."), name=self.name
             )
         return platform.api(self.token)

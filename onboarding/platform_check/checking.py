@@ -7,27 +7,28 @@ from typing import TYPE_CHECKING
 from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.changes import deciding
 from onboarding.models import Tenant
 from onboarding.platform_check.file_trials import FileTrials, file_name
 from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import RecordingApi
 from onboarding.platform_check.tenant_trials import PREFIX, Results, TenantTrials, refuse_secrets
+from onboarding.services.locks import lock_idle_tenant
 from portal import horusbi
 from portal.audit import trail
-from portal.core.phrases import Refused
+from portal.audit.actions import AuditAction
+from portal.core.errors import ServiceError
 from portal.horusbi.files import Files
-from portal.jobs.kinds import Kind, Queue
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
-from portal.jobs.running import Run
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
 from portal.upstream import platform
+from portal.upstream.jobs import PlatformJobType
 from portal.upstream.models import Finding
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-REQUESTED = trail.action("platform.check_requested", _("Ran the platform check"))
 WHAT_IT_DOES = [
     _("It reads the list of tenants."),
     _("It adds three variables whose keys begin with HORUS_PORTAL_CHECK_, changes one, and then removes them."),
@@ -41,15 +42,15 @@ def find_test_tenant(external_id: str) -> Tenant:
     tenant = Tenant.objects.filter(external_id=external_id).first()
     if tenant is None or not tenant.in_use:
         text = _("No finished tenant has the external_id “%(id)s”. Check it, or onboard a test tenant first.")
-        raise Refused(text, id=external_id)
+        raise ServiceError(text, id=external_id)
     refuse_secrets(set(tenant.variables.filter(secret=True).values_list("key", flat=True)))
     tenant.api()
     return tenant
 
 
 def request_check(tenant: Tenant, actor: trail.Actor) -> Job:
-    with deciding(tenant) as tenant:
-        trail.record(actor, REQUESTED, tenant=tenant)
+    with lock_idle_tenant(tenant) as tenant:
+        trail.record(actor, AuditAction.PLATFORM_CHECK_REQUESTED, tenant=tenant)
         return enqueue(CHECK, tenant, actor, mark=secrets.token_hex(8))
 
 
@@ -87,12 +88,12 @@ def report() -> str | None:
     return "\n".join(lines) + "\n"
 
 
-def _check(run: Run) -> None:
+def _check(run: JobRun) -> None:
     """It may be cut anywhere: a later attempt first removes what an earlier one left."""
     tenant, shapes, results = run.job.subject(), dict[str, set[str]](), dict[str, bool]()
     tenant_trials = TenantTrials(horusbi.Tenants(RecordingApi.around(platform.client().api, shapes)), tenant)
     file_trials = FileTrials(Files(RecordingApi.around(tenant.api(), shapes)), run.job.arguments["mark"])
-    with run.writing() as job:
+    with run.atomic() as job:
         job.progress["began"] = True
         if tenant_trials.original.variables is not None:
             job.progress["changes_variables"] = True
@@ -107,7 +108,7 @@ def _check(run: Run) -> None:
         finally:
             left = tenant_trials.clean_up() if job.progress.get("changes_variables") else []
 
-    with run.writing() as job:
+    with run.atomic() as job:
         Finding.objects.all().delete()
         Finding.objects.bulk_create(Finding(point, "yes" if true else "no") for point, true in results.items())
         job.progress["shapes"] = {route: sorted(lines) for route, lines in shapes.items()}
@@ -118,7 +119,7 @@ def _check(run: Run) -> None:
         run.end()
 
 
-def _try(run: Run, trials: Callable[[], Results], results: dict[str, bool]) -> None:
+def _try(run: JobRun, trials: Callable[[], Results], results: dict[str, bool]) -> None:
     """An answer that the portal did not expect is what the check is for: it ends these trials, and not the others."""
     try:
         for point, true in trials():
@@ -128,4 +129,6 @@ def _try(run: Run, trials: Callable[[], Results], results: dict[str, bool]) -> N
         run.note(_("Some points could not be tried. %(why)s"), why=platform.explain(error))
 
 
-CHECK = Kind("check_platform", _("Check the platform"), Queue.TENANTS, _check, max_setbacks=4, overwrites=True)
+CHECK = PlatformJobType(
+    "check_platform", _("Check the platform"), Queue.TENANTS, _check, max_failures=4, overwrites=True
+)

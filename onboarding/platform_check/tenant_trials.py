@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Tenant
 from portal import horusbi
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 from portal.horusbi.shapes import CLOCK_TOLERANCE_SECONDS
 from portal.upstream.findings import PUT_MERGES
 
@@ -17,7 +17,7 @@ Results = Iterator[tuple[str, bool]]
 
 def refuse_secrets(keys: set[str]) -> None:
     if foreign := sorted(key for key in keys if not key.startswith(PREFIX)):
-        raise Refused(
+        raise ServiceError(
             _("This tenant holds secrets (%(keys)s), which the check could wipe. Use a test tenant that has none."),
             keys=", ".join(foreign),
         )
@@ -78,7 +78,7 @@ class TenantTrials:
     def _read(self) -> horusbi.Tenant:
         if listed := self.client.find(self.tenant.platform_id, self.tenant.external_id):
             return listed
-        raise Refused(_("The platform does not list this tenant. Check it in HEC, or use another test tenant."))
+        raise ServiceError(_("The platform does not list this tenant. Check it in HEC, or use another test tenant."))
 
     def _variables(self) -> list[horusbi.Variable]:
         """Variables that cannot be read must not pass for none."""

@@ -5,18 +5,18 @@ from django.utils.http import content_disposition_header
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.platform_check import checking
-from portal.access.groups import CHECK_PLATFORM
+from portal.accounts.groups import CHECK_PLATFORM
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 from portal.ui.forms import NameField
-from portal.ui.pages import ask, page
+from portal.ui.views import confirm, staff_view
 
 
 class TestTenantForm(forms.Form):
     external_id = NameField(label=_("The test tenant's external_id"), max_length=255)
 
 
-@page(CHECK_PLATFORM)
+@staff_view(CHECK_PLATFORM)
 def show(request: HttpRequest) -> HttpResponse:
     job, findings = checking.latest(), checking.findings()
     context = {
@@ -30,7 +30,7 @@ def show(request: HttpRequest) -> HttpResponse:
     return render(request, "platform_check/findings.html", context)
 
 
-@page(CHECK_PLATFORM)
+@staff_view(CHECK_PLATFORM)
 def start(request: HttpRequest) -> HttpResponse:
     """Asks for the test tenant's id, and then for a confirmation that shows its name."""
     form, tenant = TestTenantForm(request.POST or None), None
@@ -40,10 +40,10 @@ def start(request: HttpRequest) -> HttpResponse:
             if request.POST.get("shown") == str(tenant.pk):
                 checking.request_check(tenant, Actor.of(request))
                 return redirect("platform_check:show")
-        except Refused as reason:
+        except ServiceError as reason:
             tenant = None
             form.add_error("external_id", str(reason))
-    return ask(
+    return confirm(
         request,
         _("Run the platform check"),
         back="platform_check:show",
@@ -55,7 +55,7 @@ def start(request: HttpRequest) -> HttpResponse:
     )
 
 
-@page(CHECK_PLATFORM)
+@staff_view(CHECK_PLATFORM)
 def download_report(request: HttpRequest) -> HttpResponse:
     if (text := checking.report()) is None:
         raise Http404

@@ -7,15 +7,15 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import applying, changes, decisions, identity, loads, sync, variables
 from onboarding.forms.small import ApplyForm
 from onboarding.models import Tenant
 from onboarding.models.needs import FAILED_JOBS
-from onboarding.next_step import CHANGE_VARIABLES, ONBOARD, progress_text, steps
-from onboarding.orders import Pick
+from onboarding.services import applying, decisions, identity, loads, locks, sync, variables
+from onboarding.services.next_step import CHANGE_VARIABLES, ONBOARD, progress_text, steps
+from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.trail import Actor
-from portal.core.phrases import say
-from portal.ui.pages import View, Workflow, ask, button, page, reporting
+from portal.core.messages import render_message
+from portal.ui.views import Service, View, confirm, reporting_errors, staff_post_view, staff_view
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -31,7 +31,7 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "tenant": tenant,
         "steps": steps(tenant),
         "progress": progress_text(tenant),
-        "pick": Pick.asked_for(tenant),
+        "pick": TemplateChoice.asked_for(tenant),
         "jobs": jobs,
         "working": working,
         "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
@@ -42,32 +42,34 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     return render(request, "onboarding/tenant.html", context)
 
 
-def _perform(request: HttpRequest, tenant: Tenant, workflow: Workflow) -> HttpResponse:
+def _perform(request: HttpRequest, tenant: Tenant, workflow: Service) -> HttpResponse:
     """Run a workflow, provided that the tenant is still as the page showed it, and go to the tenant's page."""
     shown = request.POST.get("shown") or request.GET.get("shown") or tenant.version
-    with reporting(request), changes.as_shown(tenant, shown):
+    with reporting_errors(request), locks.as_shown(tenant, shown):
         workflow(tenant, Actor.of(request))
     return redirect(tenant)
 
 
 def _confirm(request: HttpRequest, tenant: Tenant, title: "StrOrPromise", **context: Any) -> HttpResponse:
     context = {"submit": title, "version": tenant.version, **context}
-    return ask(request, title, back=tenant, template="onboarding/confirm.html", **context)
+    return confirm(request, title, back=tenant, template="onboarding/confirm.html", **context)
 
 
-def button_view(workflow: Workflow, permission: str = ONBOARD) -> View:
-    return button(permission)(lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), workflow))
+def button_view(workflow: Service, permission: str = ONBOARD) -> View:
+    return staff_post_view(permission)(
+        lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), workflow)
+    )
 
 
-def after_asking(workflow: Workflow, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
-    @page(ONBOARD)
+def after_asking(workflow: Service, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
+    @staff_view(ONBOARD)
     def view(request: HttpRequest, pk: int) -> HttpResponse:
         tenant = get_object_or_404(Tenant, pk=pk)
         if request.method == "POST":
             return _perform(request, tenant, workflow)
         known = identity.known_ids(tenant)
         new_ids = [(identity.LABELS[name], known[name], new) for name, new in tenant.offered_ids.items()]
-        warnings = [say(tenant.problem)] if tenant.problem else []
+        warnings = [render_message(tenant.problem)] if tenant.problem else []
         return _confirm(
             request, tenant, title, text=text, warnings=warnings, danger=danger, found=tenant.found, new_ids=new_ids
         )
@@ -113,7 +115,7 @@ discard = after_asking(
 )
 
 
-@page(ONBOARD)
+@staff_view(ONBOARD)
 def load(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     doubts, confirmed = loads.doubts(tenant), "confirmed" in request.POST
@@ -121,11 +123,11 @@ def load(request: HttpRequest, pk: int) -> HttpResponse:
         return _perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
     text = _("This asks the platform to run the tenant's schedules now.")
     return _confirm(
-        request, tenant, _("Run a load"), submit=_("Run it now"), text=text, warnings=list(map(say, doubts))
+        request, tenant, _("Run a load"), submit=_("Run it now"), text=text, warnings=list(map(render_message, doubts))
     )
 
 
-@page(ONBOARD)
+@staff_view(ONBOARD)
 def apply(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     form = ApplyForm(request.POST or None, tenant=tenant)
@@ -139,7 +141,7 @@ def apply(request: HttpRequest, pk: int) -> HttpResponse:
     return _confirm(request, tenant, _("Apply a template"), submit=_("Apply it"), form=form, warnings=[warning])
 
 
-@button(ONBOARD)
+@staff_post_view(ONBOARD)
 def sync_now(request: HttpRequest) -> HttpResponse:
     sync.request_sync(Actor.of(request))
     return redirect("admin:onboarding_tenant_changelist")

@@ -7,59 +7,61 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from onboarding import tokens
 from onboarding.forms.small import SharedAgentForm, TokenForm
 from onboarding.models import Agent, Tenant
+from onboarding.services import tokens
 from portal import horusbi
+from portal.audit.actions import AuditAction
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused, say
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
+from portal.crypto import drafts
 from portal.horusbi.files import Files
-from portal.ui.pages import ask, button, page, reporting
+from portal.ui.reveal import reveal
+from portal.ui.views import confirm, reporting_errors, staff_post_view, staff_view
 from portal.upstream import platform
-from portal.vault import drafts
-from portal.vault.reveal import reveal
 
 
 def _with_dedicated_agent(pk: int) -> Tenant:
     return get_object_or_404(Tenant.objects.select_related("agent__installed_by"), pk=pk, agent__dedicated=True)
 
 
-@page("onboarding.view_tenant")
+@staff_view("onboarding.view_tenant")
 def handover(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
     context = {"title": _("Agent hand-over"), "tenant": tenant, "agent": tenant.agent}
     return render(request, "onboarding/handover.html", context)
 
 
-@button("onboarding.onboard_tenant")
+@staff_post_view("onboarding.onboard_tenant")
 def mark_installed(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
-    with reporting(request, _("The agent is marked as installed.")):
+    with reporting_errors(request, _("The agent is marked as installed.")):
         tokens.mark_installed(tenant, Actor.of(request))
     return redirect(tenant)
 
 
-@button("onboarding.reveal_agent_token")
+@staff_post_view("onboarding.reveal_agent_token")
 def reveal_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
     token = tenant.agent.token if tenant.agent else None
-    return reveal(request, token, tokens.AGENT_TOKEN_REVEALED, tenant=tenant, target=tenant.agent)
+    return reveal(request, token, AuditAction.AGENT_TOKEN_REVEALED, tenant=tenant, target=tenant.agent)
 
 
-@button("onboarding.reveal_tenant_token")
+@staff_post_view("onboarding.reveal_tenant_token")
 def reveal_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
-    return reveal(request, tenant.token, tokens.TENANT_TOKEN_REVEALED, tenant=tenant)
+    return reveal(request, tenant.token, AuditAction.TENANT_TOKEN_REVEALED, tenant=tenant)
 
 
-@page("onboarding.onboard_tenant")
+@staff_view("onboarding.onboard_tenant")
 def enter_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant, form = get_object_or_404(Tenant, pk=pk), TokenForm(request.POST or None)
     if form.is_valid():
         try:
             tokens.enter_agent_token(tenant, form.cleaned_data["token"], Actor.of(request))
             return redirect("onboarding:handover", pk)
-        except Refused as reason:
+        except ServiceError as reason:
             form.add_error("token", str(reason))
     text = _("Copy the token of this tenant's own agent from HorusETL › Agentes.")
     warning = _(
@@ -68,15 +70,15 @@ def enter_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     )
     warnings = [warning] if tenant.agent and tenant.agent.token_fingerprint else []
     title = _("Enter the agent's token")
-    return ask(request, title, back=tenant, submit=_("Save the token"), form=form, text=text, warnings=warnings)
+    return confirm(request, title, back=tenant, submit=_("Save the token"), form=form, text=text, warnings=warnings)
 
 
-@page("onboarding.onboard_tenant")
+@staff_view("onboarding.onboard_tenant")
 def enter_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
     """Nothing names a token's tenant, so a person looks at the files that it opens before it is saved."""
     tenant, title, purpose = get_object_or_404(Tenant, pk=pk), _("Enter the Tenant Token"), f"token:{pk}"
     if "draft" in request.POST:
-        with reporting(request, _("The Tenant Token is saved.")):
+        with reporting_errors(request, _("The Tenant Token is saved.")):
             draft = drafts.fetch(request, purpose, request.POST["draft"])
             tokens.enter_tenant_token(tenant, draft.content["token"], Actor.of(request))
             draft.delete()
@@ -88,19 +90,19 @@ def enter_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
         try:
             tokens.refuse_known_tenant_token(token, tenant)
             files = Files(platform.api(token)).page(limit=10, timeout=10)
-        except Refused as reason:
+        except ServiceError as reason:
             form.add_error("token", str(reason))
         except horusbi.Unauthorized:
             form.add_error("token", _("The platform does not accept this token. Copy it again from HEC."))
         except horusbi.PlatformError as error:
-            form.add_error("token", say(platform.explain(error)) + " " + _("Try again in a moment."))
+            form.add_error("token", render_message(platform.explain(error)) + " " + _("Try again in a moment."))
         else:
             shown: dict[str, Any] = {"files": files, "draft_id": drafts.start(request, purpose, token=token).pk}
-            return ask(
+            return confirm(
                 request, title, back=tenant, submit=_("Save the token"), template="onboarding/token_files.html", **shown
             )
     text = _("Before saving, the portal shows the files that the token opens.")
-    return ask(request, title, back=tenant, submit=_("Check the token"), form=form, text=text)
+    return confirm(request, title, back=tenant, submit=_("Check the token"), form=form, text=text)
 
 
 def _edit_shared(request: HttpRequest, agent: Agent, title: str) -> HttpResponse:
@@ -110,17 +112,17 @@ def _edit_shared(request: HttpRequest, agent: Agent, title: str) -> HttpResponse
             tokens.save_shared_agent(agent, form.cleaned_data["name"], form.cleaned_data["token"], Actor.of(request))
             messages.success(request, _("The shared agent is saved."))
             return redirect("admin:onboarding_agent_changelist")
-        except Refused as reason:
+        except ServiceError as reason:
             form.add_error("token", str(reason))
     text = _("A shared agent is already installed, and runs the loads of many tenants.")
-    return ask(request, title, back="admin:onboarding_agent_changelist", submit=_("Save"), form=form, text=text)
+    return confirm(request, title, back="admin:onboarding_agent_changelist", submit=_("Save"), form=form, text=text)
 
 
-@page("onboarding.add_agent")
+@staff_view("onboarding.add_agent")
 def register_agent(request: HttpRequest) -> HttpResponse:
     return _edit_shared(request, Agent(), _("Register a shared agent"))
 
 
-@page("onboarding.change_agent")
+@staff_view("onboarding.change_agent")
 def change_agent(request: HttpRequest, pk: int) -> HttpResponse:
     return _edit_shared(request, get_object_or_404(Agent.objects.shared(), pk=pk), _("Change the shared agent"))

@@ -8,32 +8,33 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from onboarding import variables
 from onboarding.forms.rows import MAX_BODY_SIZE
 from onboarding.forms.variables import VariableEditor
 from onboarding.models import Tenant
+from onboarding.services import variables
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused, say
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
+from portal.crypto import drafts
+from portal.crypto.models import Draft
 from portal.jobs.models import Job
-from portal.ui.pages import button, max_body_size, page, reporting
-from portal.vault import drafts
-from portal.vault.models import Draft
+from portal.ui.views import max_body_size, reporting_errors, staff_post_view, staff_view
 
 
-@button("onboarding.change_variables")
+@staff_post_view("onboarding.change_variables")
 def read(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
-    with reporting(request):
+    with reporting_errors(request):
         job = variables.request_read(tenant, Actor.of(request))
         return redirect("onboarding:variables", pk, drafts.start(request, f"variables:{pk}", job=job.pk).pk)
     return redirect(tenant)
 
 
 @max_body_size(MAX_BODY_SIZE)
-@page("onboarding.change_variables")
+@staff_view("onboarding.change_variables")
 def edit(request: HttpRequest, pk: int, draft_id: UUID) -> HttpResponse:
     # The lock makes the second of two clicks wait for the first, and then find the change sent.
-    with reporting(request), transaction.atomic():
+    with reporting_errors(request), transaction.atomic():
         draft = drafts.fetch(request, f"variables:{pk}", draft_id, lock=True)
         if not draft.content.get("sent"):
             step = _review if request.GET.get("step") == "review" else _edit
@@ -47,7 +48,7 @@ def _wait(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
         context = {"title": _("Change the variables"), "tenant": tenant, "reading": job}
         return render(request, "onboarding/variables.html", context)
     if job.error:
-        raise Refused("%(why)s", why=say(job.error))
+        raise ServiceError("%(why)s", why=render_message(job.error))
     # The job may have ended since the tenant was read.
     tenant.refresh_from_db()
     editor = VariableEditor(tenant, draft.content)
@@ -94,7 +95,7 @@ def _review(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
     elif request.method == "POST":
         values = [change.after for change in changes if change.after]
         removed = [change.slot for change in changes if not change.after]
-        with reporting(request):
+        with reporting_errors(request):
             variables.request_change(tenant, values, removed, Actor.of(request), shown=editor.shown)
             draft.content = {"sent": True}
             draft.save()

@@ -1,11 +1,11 @@
 from django.apps import AppConfig
 from django.db.models.signals import post_migrate
 
-from portal.audit import guard
+from portal.audit import triggers
 
 
 class AuditConfig(AppConfig):
     name = "portal.audit"
 
     def ready(self) -> None:
-        post_migrate.connect(guard.install, sender=self)
+        post_migrate.connect(triggers.install, sender=self)

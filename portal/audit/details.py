@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from portal.audit.models import Event
-from portal.core.phrases import say
+from portal.core.messages import render_message
 from portal.ui.tags import moment
 
 Formatter = Callable[[Any], object]
@@ -58,7 +58,7 @@ def plain(value: Any) -> object:
     if isinstance(value, list):
         return ", ".join(str(plain(item)) for item in value)
     if isinstance(value, dict) and "text" in value:
-        return say(value)  # type: ignore[arg-type]
+        return render_message(value)
     return yesno(value) if isinstance(value, bool) else value
 
 

@@ -3,17 +3,17 @@
 import getpass
 import socket
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from django.contrib.auth.models import User
 from django.db.models import Model
 from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
 
+from portal.audit.actions import AuditAction
 from portal.audit.models import Event, Via
-from portal.vault.redaction import redact
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
+from portal.core.errors import ServiceError
+from portal.core.redaction import redact
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Actor:
     def system(cls, on_behalf_of: User | None = None) -> Self:
         return cls(Via.SYSTEM, on_behalf_of, on_behalf_of.username if on_behalf_of else "")
 
+    def require(self, *permissions: str) -> None:
+        """Refuse a person who lacks any of these. Commands and the portal itself may do everything."""
+        if self.via == Via.BROWSER and not (self.user and self.user.has_perms(permissions)):
+            raise ServiceError("permission_denied", _("Your account may not do this. Ask an administrator."))
+
     def remember(self) -> dict[str, Any]:
         """To keep on a row until a worker has done the work, and can write the event in this name."""
         return vars(self) | {"user": self.user and self.user.pk}
@@ -47,30 +52,16 @@ class Actor:
         return cls(stored["via"], user, stored["name"], stored["address"])
 
 
-@dataclass(frozen=True)
-class Action:
-    code: str
-    label: "StrOrPromise"
-    exposes: bool
-
-
-ACTIONS: dict[str, Action] = {}
-
-
-def action(code: str, label: "StrOrPromise", *, exposes: bool = False) -> Action:
-    """Declare an action. `exposes` marks those by which a person saw or shared something."""
-    ACTIONS[code] = Action(code, label, exposes)
-    return ACTIONS[code]
-
-
-def event(actor: Actor, action: Action, *, tenant: Model | None = None, target: object = "", **detail: Any) -> Event:
+def event(
+    actor: Actor, action: AuditAction, *, tenant: Model | None = None, target: object = "", **detail: Any
+) -> Event:
     """An unsaved event, for `bulk_create`."""
     return Event(
         user=actor.user,
         who=actor.name,
         via=actor.via,
         address=actor.address,
-        action=action.code,
+        action=action.value,
         tenant_id=tenant.pk if tenant else None,
         tenant_name=str(tenant or ""),
         target=redact(str(target)),
@@ -78,5 +69,5 @@ def event(actor: Actor, action: Action, *, tenant: Model | None = None, target: 
     )
 
 
-def record(actor: Actor, action: Action, **about: Any) -> None:
+def record(actor: Actor, action: AuditAction, **about: Any) -> None:
     event(actor, action, **about).save()

@@ -9,7 +9,7 @@ from celery import Celery
 from django.conf import settings
 from kombu import Connection
 
-from portal.jobs.kinds import Queue
+from portal.jobs.types import Queue
 
 log = logging.getLogger(__name__)
 RUN_JOB = "portal.run_job"
@@ -42,7 +42,7 @@ else:
     options = {"data_folder_in": folder, "control_folder": folder / "control", "polling_interval": 0.025}
     app.conf.update(
         broker_url="filesystem://localhost",
-        broker_transport="portal.jobs.folder:Transport",
+        broker_transport="portal.jobs.filesystem_transport:Transport",
         worker_prefetch_multiplier=0,
     )
 app.conf.broker_transport_options = options

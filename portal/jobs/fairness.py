@@ -15,9 +15,9 @@ from django.conf import settings
 from django.db import close_old_connections
 from django.db.models import Q
 
-from portal.jobs import running
-from portal.jobs.kinds import Queue
+from portal.jobs import runner
 from portal.jobs.models import Job
+from portal.jobs.types import Queue
 
 log = logging.getLogger(__name__)
 # These carry unlike work, so there one kind of job may not take all the threads either.
@@ -106,7 +106,7 @@ def run_in_turn(job_id: int) -> None:
     ticket = first if threads.enter(first) else None
     while ticket:
         try:
-            running.run_job(ticket.job_id)
+            runner.run_job(ticket.job_id)
         except Exception:
             # The thread must still be given back. The job stays due, and is published again.
             log.exception("A job could not be claimed")

@@ -3,11 +3,12 @@ from django.core.mail import EmailMessage, get_connection
 from django.utils.translation import gettext_lazy as _
 
 from portal.core.db import release_connection
-from portal.core.phrases import Refused, phrase
-from portal.jobs.running import Retry, Run
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
+from portal.jobs.runner import JobRun, Retry
 
 
-def send_once(run: Run, *, to: str, subject: str, text: str, path: str) -> None:
+def send_once(run: JobRun, *, to: str, subject: str, text: str, path: str) -> None:
     """Retries until the mail server answers; a message that may have left is never sent again."""
     if run.job.progress.get("sent"):
         return
@@ -18,14 +19,14 @@ def send_once(run: Run, *, to: str, subject: str, text: str, path: str) -> None:
         server.open()
     except OSError as error:
         why = _("The mail server could not be reached (%(detail)s). Check EMAIL_URL.")
-        raise Retry(phrase(why, detail=type(error).__name__)) from None
+        raise Retry(Message(why, detail=type(error).__name__)) from None
     try:
-        with run.writing() as job:
+        with run.atomic() as job:
             job.progress["sent"] = True
         release_connection()
         EmailMessage(subject, body, to=[to], connection=server).send()
     except OSError as error:
         why = _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM.")
-        raise Refused(why, detail=type(error).__name__) from None
+        raise ServiceError(why, detail=type(error).__name__) from None
     finally:
         server.close()

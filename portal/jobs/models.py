@@ -8,9 +8,9 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal.core.phrases import Phrase
-from portal.jobs.kinds import KINDS, Queue
-from portal.vault.fields import EncryptedField
+from portal.core.messages import Message
+from portal.crypto.fields import EncryptedField
+from portal.jobs.types import JOB_TYPES, Queue
 
 ACTIVE = ("queued", "running")
 
@@ -91,7 +91,7 @@ class Job(models.Model):
         ]
 
     def __str__(self) -> str:
-        return str(KINDS[self.kind].label) if self.kind in KINDS else self.kind
+        return str(JOB_TYPES[self.kind].label) if self.kind in JOB_TYPES else self.kind
 
     def get_absolute_url(self) -> str:
         return reverse("admin:jobs_job_change", args=[self.pk])
@@ -113,12 +113,12 @@ class Job(models.Model):
     def subject(self) -> Any:
         return apps.get_model(self.subject_type).objects.filter(pk=self.subject_id).first() if self.subject_id else None
 
-    def add_step(self, what: Phrase) -> None:
+    def add_step(self, what: Message) -> None:
         # A long wait repeats itself; the first time says it all.
         if not self.timeline or self.timeline[-1]["what"] != what:
             self.timeline.append({"at": timezone.now().isoformat(), "what": what})
 
-    def steps(self) -> list[tuple[datetime, Phrase]]:
+    def steps(self) -> list[tuple[datetime, Message]]:
         return [(datetime.fromisoformat(step["at"]), step["what"]) for step in self.timeline]
 
 

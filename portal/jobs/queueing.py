@@ -9,22 +9,22 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from portal.audit.trail import Actor
-from portal.core.phrases import Phrase, phrase
-from portal.jobs import broker, consent
-from portal.jobs.kinds import KINDS, Kind
+from portal.core.messages import Message
+from portal.jobs import broker, restore_guard
 from portal.jobs.models import Job, subject_columns
+from portal.jobs.types import JOB_TYPES, JobType
 from portal.upstream.models import Outage
 
 REPUBLISH_AFTER = timedelta(seconds=5)
 
 
-def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = None, **arguments: Any) -> Job:
+def enqueue(kind: JobType, subject: Model | None, actor: Actor, *, secret: Any = None, **arguments: Any) -> Job:
     """Return the active job of this kind and subject, making one if there is none."""
     same = Job.objects.active().about(subject).filter(kind=kind.name)
     if job := same.first():
         return job
     if kind.overwrites:
-        arguments["agreed_in"] = consent.stamp()
+        arguments["agreed_in"] = restore_guard.stamp()
     job = Job(kind=kind.name, queue=kind.queue, requester=actor.user, arguments=arguments, secret=secret)
     job.subject_type, job.subject_id = subject_columns(subject).values()
     job.subject_name, job.group = str(subject or ""), getattr(subject, "job_group", None)
@@ -38,14 +38,14 @@ def enqueue(kind: Kind, subject: Model | None, actor: Actor, *, secret: Any = No
     return job
 
 
-def close(job: Job, state: Job.State, error: Phrase | None = None, *, notify: bool = True) -> None:
+def close(job: Job, state: Job.State, error: Message | None = None, *, notify: bool = True) -> None:
     """End a job whose row the caller's transaction has locked, and call its kind's `on_end`."""
     job.state, job.error, job.finished_at = state, error, timezone.now()
     job.lease, job.secret, job.held = None, None, False
     if error:
         job.add_step(error)
     job.save(update_fields=["state", "error", "finished_at", "lease", "secret", "held", "timeline", "progress"])
-    if on_end := notify and job.kind in KINDS and KINDS[job.kind].on_end:
+    if on_end := notify and job.kind in JOB_TYPES and JOB_TYPES[job.kind].on_end:
         on_end(job)
 
 
@@ -54,7 +54,7 @@ def cancel(job: Job) -> bool:
     """A worker that is running the job loses its lease, and so writes nothing more."""
     current = Job.objects.active().select_for_update().filter(pk=job.pk).first()
     if current:
-        current.add_step(phrase(_("Cancelled.")))
+        current.add_step(Message(_("Cancelled.")))
         close(current, Job.State.CANCELLED)
     return current is not None
 

@@ -4,10 +4,10 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.db import close_old_connections
 from django.utils import timezone
 
+from portal.crypto.models import Draft
 from portal.jobs import broker, fairness
 from portal.jobs.models import Job, Worker
 from portal.upstream.models import Outage
-from portal.vault.models import Draft
 
 
 @broker.app.task(name=broker.RUN_JOB)

@@ -18,13 +18,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
-from portal.jobs import fairness, leases, presence, queueing, running
+from portal.crypto import keys
+from portal.jobs import fairness, leases, presence, queueing, runner
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
 from portal.upstream import outages
 from portal.upstream.models import Outage
 from portal.upstream.platform import recent_calls
-from portal.vault import keys
 
 log = logging.getLogger(__name__)
 TICK = 0.5
@@ -37,7 +37,7 @@ def keep_our_logging(**kwargs: Any) -> None:
 
 @signals.worker_shutting_down.connect
 def wind_down(**kwargs: Any) -> None:
-    running.stopping.set()
+    runner.stopping.set()
 
 
 def preload() -> None:
@@ -74,7 +74,7 @@ def beat() -> None:
 
 def _watch(name: str, queue: str, threads: int) -> None:
     next_heartbeat = 0.0
-    while not running.stopping.is_set():
+    while not runner.stopping.is_set():
         try:
             busy = len(leases.held)
             if time.monotonic() >= next_heartbeat:

@@ -10,15 +10,15 @@ from urllib.parse import quote
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
 from . import storage
+from .state import SandboxState, digest
 from .wire import Refusal, Reply, Request, success, whole_number
-from .world import World, digest
 
 UPLOADERS = {"api": "API", "etl": "ETL", "dw": "Sistema", "hec": "Sistema"}
 NOT_FOUND = "Arquivo não encontrado"
 NO_FILE = "Nenhum arquivo enviado"
 
 
-def listing(world: World, request: Request, tenant_id: int) -> Reply:
+def listing(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     where, values = "tenant_id = ? AND state = 'live'", list[Any]([tenant_id])
     if origin := request.query.get("origin"):
         if origin not in UPLOADERS:
@@ -33,12 +33,12 @@ def listing(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"rows": [_shown(world, row) for row in rows], "total": total})
 
 
-def detail(world: World, request: Request, tenant_id: int) -> Reply:
+def detail(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     with world.transaction() as db:
         return success(_shown(world, _find(db, tenant_id, request.file_id, status=404)))
 
 
-def upload(world: World, request: Request, tenant_id: int) -> Reply:
+def upload(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     with storage.new_blob(world) as blob:
         name, mime = _receive_form(world, request, blob)
         with world.transaction() as db:
@@ -48,7 +48,7 @@ def upload(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"url": url(world, file_id, name), "id": file_id})
 
 
-def presign(world: World, request: Request, tenant_id: int) -> Reply:
+def presign(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     name, mime = request.json.get("file_name"), str(request.json.get("mime") or storage.DEFAULT_MIME)
     if not name or not isinstance(name, str):
         raise Refusal("file_name é obrigatório")
@@ -59,7 +59,7 @@ def presign(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"id": file_id, "key": key, "uploadUrl": storage.upload_url(world, key, mime)})
 
 
-def confirm(world: World, request: Request, tenant_id: int) -> Reply:
+def confirm(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     if not request.json.get("id"):
         raise Refusal("id é obrigatório")
     with world.transaction() as db:
@@ -73,7 +73,7 @@ def confirm(world: World, request: Request, tenant_id: int) -> Reply:
         return success(_shown(world, _find(db, tenant_id, row["id"])))
 
 
-def set_visibility(world: World, request: Request, tenant_id: int) -> Reply:
+def set_visibility(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     public = request.json.get("public")
     if not isinstance(public, bool):
         raise Refusal("public deve ser booleano")
@@ -85,7 +85,7 @@ def set_visibility(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"ok": True})
 
 
-def sign(world: World, request: Request, tenant_id: int) -> Reply:
+def sign(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     asked = whole_number(request.json.get("ttl"))
     ttl = 3600 if asked is None else min(max(asked, 60), 604_800)
     token = secrets.token_hex(16)
@@ -95,7 +95,7 @@ def sign(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"token": token, "url": f"{url(world, row['id'], row['file_name'])}?token={token}"})
 
 
-def delete(world: World, request: Request, tenant_id: int) -> Reply:
+def delete(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     with world.transaction() as db:
         row = _find(db, tenant_id, request.file_id)
         if row["origin"] == "dw" and row["referenced"]:
@@ -104,7 +104,7 @@ def delete(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"ok": True})
 
 
-def reap(world: World, spare_seconds: float = 0) -> None:
+def reap(world: SandboxState, spare_seconds: float = 0) -> None:
     """Purge deleted files, expired links, and the reservations older than `spare_seconds`."""
     doomed = "FROM files WHERE state = 'deleted' OR (state = 'reserved' AND criado_em <= ?)"
     cutoff = [world.timestamp(spare_seconds)]
@@ -116,7 +116,7 @@ def reap(world: World, spare_seconds: float = 0) -> None:
         (world.blobs / blob).unlink(missing_ok=True)
 
 
-def insert(world: World, db: Connection, tenant_id: int, name: str, mime: str, origin: str) -> str:
+def insert(world: SandboxState, db: Connection, tenant_id: int, name: str, mime: str, origin: str) -> str:
     file_id = str(uuid.uuid4())
     db.execute(
         "INSERT INTO files (id, tenant_id, state, file_name, mime, origin, criado_em)"
@@ -126,7 +126,7 @@ def insert(world: World, db: Connection, tenant_id: int, name: str, mime: str, o
     return file_id
 
 
-def url(world: World, file_id: str, name: str) -> str:
+def url(world: SandboxState, file_id: str, name: str) -> str:
     return f"{world.origin}/f/{file_id}/{quote(name, safe='') if world.options.encode_file_urls else name}"
 
 
@@ -149,7 +149,7 @@ def _named(db: Connection, tenant_id: int, name: str) -> str | None:
     return row["id"] if row else None
 
 
-def _shown(world: World, row: Row) -> dict[str, Any]:
+def _shown(world: SandboxState, row: Row) -> dict[str, Any]:
     return {
         "id": row["id"],
         "file_name": row["file_name"],
@@ -164,7 +164,7 @@ def _shown(world: World, row: Row) -> dict[str, Any]:
     }
 
 
-def _receive_form(world: World, request: Request, blob: Path) -> tuple[str, str]:
+def _receive_form(world: SandboxState, request: Request, blob: Path) -> tuple[str, str]:
     """Stream the `file` part into `blob`, and return its name and type.
 
     Copies three habits of busboy, Node's usual parser: headers are latin1, a field

@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from . import faults, files, storage, tenants
 from .catalogue import CLIENT_TOKEN
+from .state import SandboxState
 from .wire import Refusal, Reply, Request, failure
-from .world import World
 
-FOR_THE_CLIENT: dict[str, Callable[[World, Request], Reply]] = {
+FOR_THE_CLIENT: dict[str, Callable[[SandboxState, Request], Reply]] = {
     "POST /tenants": tenants.create,
     "GET /tenants": tenants.listing,
     "PUT /tenants": tenants.update,
 }
-FOR_A_TENANT: dict[str, Callable[[World, Request, int], Reply]] = {
+FOR_A_TENANT: dict[str, Callable[[SandboxState, Request, int], Reply]] = {
     "POST /tenant/templates/apply": tenants.apply_template,
     "POST /tenant/etl-schedules/run": tenants.run_schedules,
     "GET /tenant/files": files.listing,
@@ -25,7 +25,7 @@ FOR_A_TENANT: dict[str, Callable[[World, Request, int], Reply]] = {
     "POST /tenant/files/:id/sign": files.sign,
     "DELETE /tenant/files/:id": files.delete,
 }
-FOR_ANYONE: dict[str, Callable[[World, Request], Reply]] = {
+FOR_ANYONE: dict[str, Callable[[SandboxState, Request], Reply]] = {
     "PUT storage": storage.put,
     "GET storage": storage.download,
 }
@@ -46,7 +46,7 @@ def resolve(method: str, path: str) -> tuple[str, str]:
     return route if route in ROUTES else "", file_id
 
 
-def answer(world: World, request: Request) -> Reply:
+def answer(world: SandboxState, request: Request) -> Reply:
     request.tenant_id = world.owner("tenant", request.bearer) if request.route in FOR_A_TENANT else None
     fault = world.script.pick(request)
     request.fault = fault.kind if fault else None
@@ -65,7 +65,7 @@ def answer(world: World, request: Request) -> Reply:
         world.journal.end(call)
 
 
-def _work(world: World, request: Request) -> Reply:
+def _work(world: SandboxState, request: Request) -> Reply:
     route = request.route
     try:
         if route in FOR_ANYONE:

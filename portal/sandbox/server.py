@@ -15,11 +15,11 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from . import files, routes, tenants
-from .backstage import Backstage, perform
 from .catalogue import CLIENT_TOKEN
+from .control_api import ControlApi, perform
 from .options import Options
+from .state import SandboxState, connect
 from .wire import BLOCK, Body, Hangup, Reply, Request, failure
-from .world import World, connect
 
 CONTROL = "/_sandbox/"
 DAY = 86_400
@@ -29,7 +29,7 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 1024
-    backstage: Backstage
+    backstage: ControlApi
     next_reaping = 0.0
 
     def service_actions(self) -> None:
@@ -119,9 +119,9 @@ def serve(directory: Path, port: int = 0, apply_seconds: float = 3.0) -> None:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.default_int_handler)
         origin = f"http://127.0.0.1:{server.server_address[1]}"
-        world = World(connect(directory), directory / "blobs", origin, Options(apply_seconds=apply_seconds))
+        world = SandboxState(connect(directory), directory / "blobs", origin, Options(apply_seconds=apply_seconds))
         tenants.fail_interrupted_applies(world)
-        server.backstage = Backstage(world)
+        server.backstage = ControlApi(world)
         (directory / "port").write_text(str(server.server_address[1]))
         draft = directory / "url.new"
         draft.write_text(f"{origin}/v1")

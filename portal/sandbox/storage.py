@@ -9,18 +9,18 @@ from pathlib import Path
 from sqlite3 import Connection, Row
 from urllib.parse import quote
 
+from .state import SandboxState, digest
 from .wire import Refusal, Reply, Request, block_size, paced, storage_failure
-from .world import World, digest
 
 DEFAULT_MIME = "application/octet-stream"
 
 
-def upload_url(world: World, key: str, mime: str) -> str:
+def upload_url(world: SandboxState, key: str, mime: str) -> str:
     path, expires = f"/storage/{key}", f"{world.now() + world.options.presign_seconds:.3f}"
     return f"{world.origin}{path}?Expires={expires}&X-Amz-Signature={world.sign(path, expires, mime)}"
 
 
-def put(world: World, request: Request) -> Reply:
+def put(world: SandboxState, request: Request) -> Reply:
     if refusal := _refusal(world, request):
         return refusal
     options = world.options
@@ -36,7 +36,7 @@ def put(world: World, request: Request) -> Reply:
     return Reply(headers={"ETag": f'"{blob.name}"'})
 
 
-def _refusal(world: World, request: Request) -> Reply | None:
+def _refusal(world: SandboxState, request: Request) -> Reply | None:
     expires, signature = request.query.get("Expires", ""), request.query.get("X-Amz-Signature")
     if request.body.chunked:
         return storage_failure(501, "NotImplemented", "Transfer-Encoding is not supported.")
@@ -53,7 +53,7 @@ def _refusal(world: World, request: Request) -> Reply | None:
     return None
 
 
-def download(world: World, request: Request) -> Reply:
+def download(world: SandboxState, request: Request) -> Reply:
     with world.transaction() as db:
         row = db.execute("SELECT * FROM files WHERE id = ? AND state = 'live'", [request.file_id]).fetchone()
         if row is None:
@@ -78,7 +78,7 @@ def download(world: World, request: Request) -> Reply:
     return Reply(content_type=mime, headers=headers, blocks=paced(_blocks(content, block_size(rate)), rate))
 
 
-def open_content(world: World, row: Row) -> io.BufferedIOBase:
+def open_content(world: SandboxState, row: Row) -> io.BufferedIOBase:
     # Files added in bulk have no blob, and read as zeros.
     return (world.blobs / row["blob"]).open("rb") if row["blob"] else io.BytesIO(bytes(row["file_size"]))
 
@@ -90,7 +90,7 @@ def _blocks(content: io.BufferedIOBase, size: int) -> Iterator[bytes]:
 
 
 @contextmanager
-def new_blob(world: World) -> Iterator[Path]:
+def new_blob(world: SandboxState) -> Iterator[Path]:
     """A place for incoming bytes, removed again if they never become a file's content."""
     blob = world.blobs / secrets.token_hex(16)
     try:
@@ -100,7 +100,7 @@ def new_blob(world: World) -> Iterator[Path]:
         raise
 
 
-def attach(world: World, db: Connection, file_id: str, blob: Path) -> None:
+def attach(world: SandboxState, db: Connection, file_id: str, blob: Path) -> None:
     row = db.execute("SELECT blob FROM files WHERE id = ?", [file_id]).fetchone()
     db.execute("UPDATE files SET blob = ?, writes = writes + 1 WHERE id = ?", [blob.name, file_id])
     # Storage accepts a PUT for a reservation that has been reaped, but nothing can read it.

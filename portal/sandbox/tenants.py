@@ -6,13 +6,13 @@ from typing import Any
 
 from . import catalogue, variables
 from .records import Tenant
+from .state import SandboxState
 from .wire import Refusal, Reply, Request, failure, success, whole_number
-from .world import World
 
 FAILING_STEP = "dataflows"
 
 
-def create(world: World, request: Request) -> Reply:
+def create(world: SandboxState, request: Request) -> Reply:
     body = request.json
     external_id = _external_id(body)
     with world.transaction() as db:
@@ -42,7 +42,7 @@ def create(world: World, request: Request) -> Reply:
     return _finish_apply(world, request, tenant, template_id, created=True)
 
 
-def apply_template(world: World, request: Request, tenant_id: int) -> Reply:
+def apply_template(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     _refuse_two_templates(request.json)
     template_id = _template_of(world, request.json)
     if template_id is None:
@@ -53,7 +53,7 @@ def apply_template(world: World, request: Request, tenant_id: int) -> Reply:
     return _finish_apply(world, request, tenant, template_id)
 
 
-def run_schedules(world: World, request: Request, tenant_id: int) -> Reply:
+def run_schedules(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     with world.transaction() as db:
         tenant = load(db, tenant_id)
         tenant.loads += 1
@@ -66,7 +66,7 @@ def run_schedules(world: World, request: Request, tenant_id: int) -> Reply:
     return success({"runs": [run]})
 
 
-def listing(world: World, request: Request) -> Reply:
+def listing(world: SandboxState, request: Request) -> Reply:
     paged = world.options.list_paged
     with world.transaction() as db:
         rows = [_listed(world, db, tenant) for tenant in (ours(db, *request.page()) if paged else ours(db))]
@@ -74,7 +74,7 @@ def listing(world: World, request: Request) -> Reply:
     return success({"rows": rows, "total": total} if paged else rows)
 
 
-def update(world: World, request: Request) -> Reply:
+def update(world: SandboxState, request: Request) -> Reply:
     body = request.json
     items = variables.parse(body.get("development_variables"))
     with world.transaction() as db:
@@ -94,7 +94,7 @@ def update(world: World, request: Request) -> Reply:
         return success(_listed(world, db, tenant))
 
 
-def insert(world: World, db: Connection, nome: Any, external_id: str | None, dominio: Any) -> Tenant:
+def insert(world: SandboxState, db: Connection, nome: Any, external_id: str | None, dominio: Any) -> Tenant:
     cursor = db.execute("INSERT INTO tenants (nome) VALUES (?)", [_free_name(db, nome)])
     return Tenant(cursor.lastrowid or 0, nome, external_id, _domain(world, dominio), world.timestamp())
 
@@ -127,7 +127,7 @@ def furnish(db: Connection, tenant: Tenant, template_id: int) -> None:
         tenant.dedicated = True
 
 
-def fail_interrupted_applies(world: World) -> None:
+def fail_interrupted_applies(world: SandboxState) -> None:
     """Nothing else would ever finish an apply that a restart cut short."""
     with world.transaction() as db:
         for row in db.execute("SELECT id FROM tenants WHERE json_extract(record, '$.status') = 'applying'").fetchall():
@@ -142,7 +142,7 @@ def _begin_apply(db: Connection, tenant: Tenant) -> None:
     save(db, tenant)
 
 
-def _finish_apply(world: World, request: Request, tenant: Tenant, template_id: int, **extras: bool) -> Reply:
+def _finish_apply(world: SandboxState, request: Request, tenant: Tenant, template_id: int, **extras: bool) -> Reply:
     fails = (
         request.fault == "fail_apply"
         or template_id == catalogue.BROKEN_TEMPLATE
@@ -174,11 +174,11 @@ def _free_name(db: Connection, nome: Any) -> str:
     return nome
 
 
-def _domain(world: World, asked: Any) -> str:
+def _domain(world: SandboxState, asked: Any) -> str:
     return world.options.main_domain or str(asked or catalogue.DEFAULT_DOMAIN)
 
 
-def _agent_of(world: World, token: Any) -> int | None:
+def _agent_of(world: SandboxState, token: Any) -> int | None:
     if token is None:
         return None
     agent_id = world.owner("agent", str(token))
@@ -192,7 +192,7 @@ def _refuse_two_templates(body: dict[str, Any]) -> None:
         raise Refusal("Envie templateId ou templateGroupId, não os dois.")
 
 
-def _template_of(world: World, body: dict[str, Any]) -> int | None:
+def _template_of(world: SandboxState, body: dict[str, Any]) -> int | None:
     if body.get("templateId") is not None:
         template_id = whole_number(body["templateId"])
         if template_id not in catalogue.TEMPLATES:
@@ -206,7 +206,7 @@ def _template_of(world: World, body: dict[str, Any]) -> int | None:
     return world.options.default_template
 
 
-def _shown(world: World, tenant: Tenant, tokens: bool) -> dict[str, Any]:
+def _shown(world: SandboxState, tenant: Tenant, tokens: bool) -> dict[str, Any]:
     options = world.options
     shown: dict[str, Any] = {key: getattr(tenant, key) for key in ("id", "nome", "external_id", "dominio")}
     if tokens:
@@ -219,7 +219,7 @@ def _shown(world: World, tenant: Tenant, tokens: bool) -> dict[str, Any]:
     return shown
 
 
-def _agent(world: World, db: Connection, tenant: Tenant, tokens: bool) -> dict[str, Any] | None:
+def _agent(world: SandboxState, db: Connection, tenant: Tenant, tokens: bool) -> dict[str, Any] | None:
     row = db.execute("SELECT id, nome FROM agents WHERE id = ?", [tenant.agent_id]).fetchone()
     if row is None:
         return None
@@ -229,7 +229,7 @@ def _agent(world: World, db: Connection, tenant: Tenant, tokens: bool) -> dict[s
     return agent
 
 
-def _outcome(world: World, db: Connection, tenant: Tenant, tokens: bool = True, **more: bool) -> Reply:
+def _outcome(world: SandboxState, db: Connection, tenant: Tenant, tokens: bool = True, **more: bool) -> Reply:
     data = _shown(world, tenant, tokens)
     if world.options.omit_extras:
         return success(data)
@@ -237,7 +237,7 @@ def _outcome(world: World, db: Connection, tenant: Tenant, tokens: bool = True, 
     return success(data | extras) if world.options.extras_inside_data else success(data, **extras)
 
 
-def _listed(world: World, db: Connection, tenant: Tenant) -> dict[str, Any]:
+def _listed(world: SandboxState, db: Connection, tenant: Tenant) -> dict[str, Any]:
     tokens = world.options.list_tokens
     shown: dict[str, Any] = _shown(world, tenant, tokens) | {"agent": _agent(world, db, tenant, tokens)}
     if world.options.mask_listed_tokens:

@@ -4,8 +4,8 @@ from typing import Any
 
 from .options import Options
 from .records import Tenant
+from .state import digest
 from .wire import Refusal
-from .world import digest
 
 INVALID = "Invalid development_variables format. Expected an object or a list of {key, value}."
 

@@ -12,10 +12,10 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
-from portal.core import phrases
+from portal.core.messages import render_message
 
 register = template.Library()
-register.filter(phrases.say)
+register.filter(render_message)
 
 
 @register.simple_tag

@@ -1,7 +1,7 @@
 from django.conf import settings
 
 from portal import horusbi
-from portal.vault.redaction import redact
+from portal.core.redaction import redact
 
 
 def api_url() -> str:

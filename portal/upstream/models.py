@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal.core.phrases import Phrase, phrase
+from portal.core.messages import Message
 
 
 class OutageQuerySet(models.QuerySet["Outage"]):
@@ -35,7 +35,7 @@ class Outage(models.Model):
         ]
 
     @property
-    def reason(self) -> Phrase:
+    def reason(self) -> Message:
         """Why something is waiting."""
         if self.rejects_token:
             text = _(
@@ -44,7 +44,7 @@ class Outage(models.Model):
             )
         else:
             text = _("The platform is not answering. This carries on by itself when it is back.")
-        return phrase(text)
+        return Message(text)
 
     @property
     def seconds(self) -> float:

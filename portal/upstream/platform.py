@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from portal import horusbi
 from portal.core.db import release_connection
-from portal.core.phrases import Phrase, phrase
+from portal.core.messages import Message
 from portal.upstream import outages
 from portal.upstream.address import api_url, unwatched_api
 from portal.upstream.models import Outage
@@ -75,7 +75,7 @@ def _hold_back(path: str, outage: Outage | None) -> None:
         raise Unavailable(outage) from None
 
 
-def explain(error: horusbi.PlatformError) -> Phrase:
+def explain(error: horusbi.PlatformError) -> Message:
     match error:
         case Unavailable() if error.outage.rejects_token:
             text = TOKEN_REJECTED
@@ -98,4 +98,4 @@ def explain(error: horusbi.PlatformError) -> Phrase:
             text = _("The platform refused: “%(detail)s”")
         case _:
             text = _("No readable answer came from the platform (%(detail)s).")
-    return phrase(text, detail=error.message)
+    return Message(text, detail=error.message)

@@ -23,14 +23,14 @@ from tests.support.servers import wait_for
 
 OUTAGE_CALLS, RESUME_SECONDS = 150, 60
 SET_UP = f"""
-from onboarding import tokens
+from onboarding.services import tokens
 from portal.audit.trail import Actor
 tokens.save_shared_agent(Agent(), "Nuvem", {catalogue.SHARED_AGENT_TOKEN!r}, Actor.system())
 """
 RETRY = """
-from filesrepo import uploads
+from filesrepo.uploads import services
 from portal.audit.trail import Actor
-result = uploads.retry_all(Upload.objects.filter(tenant__in={}), Actor.system()).done
+result = services.retry_all(Upload.objects.filter(tenant__in={}), Actor.system()).done
 """
 
 

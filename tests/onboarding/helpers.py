@@ -1,13 +1,13 @@
-from onboarding import sync
+from onboarding.services import sync
 from portal.audit.trail import Actor
-from portal.core.phrases import say
-from portal.jobs.running import run_here
+from portal.core.messages import render_message
+from portal.jobs.runner import run_in_process
 from tests.support.work import reload
 
 
 def synced():
     """Run a sync, and return its report or its error."""
-    return say(run_here(sync.request_sync(Actor.system())).timeline[-1]["what"])
+    return render_message(run_in_process(sync.request_sync(Actor.system())).timeline[-1]["what"])
 
 
 def page_of(client, tenant):

@@ -4,11 +4,12 @@ import pytest
 from django.core import mail
 from django.utils import translation
 
-from onboarding import applying, loads, tokens, variables
 from onboarding.models import Attention, Load, State
-from onboarding.next_step import next_step
-from onboarding.orders import Pick, Value
-from portal.core.phrases import Refused, say
+from onboarding.services import applying, loads, tokens, variables
+from onboarding.services.next_step import next_step
+from onboarding.services.tenant_requests import TemplateChoice, VariableInput
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.horusbi import TemplateRef
 from tests.support.work import drain, onboard, reload
 
@@ -24,7 +25,7 @@ def digest(text):
 def change(tenant, actor, *values, removed=()):
     variables.request_change(tenant, list(values), list(removed), actor)
     drain()
-    return say(tenant.jobs().filter(kind="change_variables").latest("pk").error)
+    return render_message(tenant.jobs().filter(kind="change_variables").latest("pk").error)
 
 
 def test_with_a_shared_agent_the_first_load_follows_at_once(sandbox, shared_agent):
@@ -60,7 +61,7 @@ def test_an_empty_required_variable_holds_the_load_until_it_is_filled_in(sandbox
     tenant = onboard(template=retail, agent=shared_agent, variables=FULL | {"API_KEY": ""}, first_load=True)
     assert (tenant.missing_required, tenant.attention, sandbox.calls(RUN)) == (["API_KEY"], Attention.VARIABLES, [])
 
-    assert change(tenant, operator, Value("API_KEY", "now", True)) == ""
+    assert change(tenant, operator, VariableInput("API_KEY", "now", True)) == ""
 
     assert (reload(tenant).load, sandbox.tenants()[0].loads) == (Load.REQUESTED, 1)
 
@@ -113,10 +114,10 @@ def test_with_no_template_there_is_no_agent_and_applying_one_makes_it(sandbox, o
     sandbox.configure(default_template=None)
     tenant = onboard(template=None, first_load=True)
     assert (tenant.agent, next_step(tenant).label) == (None, "Apply a template")
-    with pytest.raises(Refused, match="no agent"):
+    with pytest.raises(ServiceError, match="no agent"):
         loads.request_load(tenant, operator)
 
-    applying.request_apply(tenant, Pick(TemplateRef("13")), operator)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("13")), operator)
     drain()
 
     assert reload(tenant).agent.token == sandbox.agent_token(sandbox.tenants()[0].agent_id)
@@ -129,7 +130,7 @@ def test_an_incomplete_tenant_is_finished_by_applying_a_template(sandbox, operat
     if lost:
         sandbox.drop_next_answer(APPLY)
 
-    applying.request_apply(tenant, Pick(TemplateRef("13")), operator)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("13")), operator)
     drain()
 
     assert (reload(tenant).state, reload(tenant).platform_template) == (State.PROVISIONED, "13")
@@ -143,7 +144,7 @@ def test_an_apply_whose_outcome_cannot_be_learned_says_so_and_is_not_repeated(
     settings.HORUSBI_APPLY_TIMEOUT = 0.3
     sandbox.fault(APPLY, "drop_before")
 
-    applying.request_apply(tenant, Pick(TemplateRef("11")), operator)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("11")), operator)
     drain()
 
     assert "never said whether" in admin_client.get(tenant.get_absolute_url()).text
@@ -156,18 +157,18 @@ def test_changing_one_variable_keeps_the_rest_and_the_domain(sandbox, operator, 
     tenant = onboard(template=12, domain="bi.example", variables={"DB_HOST": "a", "DB_USER": "b"})
     sandbox.edit_tenant(tenant.platform_id, variables={"DB_USER": "changed in HEC"})
 
-    assert change(tenant, operator, Value("DB_HOST", "0", False)) == ""
+    assert change(tenant, operator, VariableInput("DB_HOST", "0", False)) == ""
 
     [theirs] = sandbox.tenants()
     assert theirs.variables == {"DB_HOST": "0", "DB_USER": "changed in HEC", "DB_PASSWORD": ""}
     assert theirs.dominio == "bi.example"
 
 
-@pytest.mark.parametrize("given", [[], [Value("API_KEY", "", True)]])
+@pytest.mark.parametrize("given", [[], [VariableInput("API_KEY", "", True)]])
 def test_nothing_is_sent_that_could_wipe_a_secret(sandbox, operator, given):
     tenant = onboard(template=11, variables=FULL)
 
-    error = change(tenant, operator, Value("CNPJ_EMPRESA", "2", False), *given)
+    error = change(tenant, operator, VariableInput("CNPJ_EMPRESA", "2", False), *given)
 
     assert "would have wiped API_KEY" in error
     assert sandbox.calls(PUT) == []
@@ -176,8 +177,8 @@ def test_nothing_is_sent_that_could_wipe_a_secret(sandbox, operator, given):
 def test_per_agent_values_are_added_kept_and_removed(sandbox, operator):
     tenant = onboard(template=12, variables={"DB_HOST": "a"})
 
-    assert change(tenant, operator, Value("DB_HOST", "local", False, agent=tenant.platform_agent_id)) == ""
-    assert change(tenant, operator, Value("DB_USER", "u", False)) == ""
+    assert change(tenant, operator, VariableInput("DB_HOST", "local", False, agent=tenant.platform_agent_id)) == ""
+    assert change(tenant, operator, VariableInput("DB_USER", "u", False)) == ""
     assert sandbox.tenants()[0].overrides == {
         "DB_HOST": [{"agent_id": int(tenant.platform_agent_id), "value": "local"}]
     }
@@ -188,8 +189,8 @@ def test_per_agent_values_are_added_kept_and_removed(sandbox, operator):
 
 def test_a_secret_per_agent_value_must_be_typed_again_too(sandbox, operator):
     tenant = onboard(template=11, variables=FULL)
-    own = Value("API_KEY", "s3cret", True)
-    assert change(tenant, operator, own, Value("API_KEY", "other", True, agent=tenant.platform_agent_id)) == ""
+    own = VariableInput("API_KEY", "s3cret", True)
+    assert change(tenant, operator, own, VariableInput("API_KEY", "other", True, agent=tenant.platform_agent_id)) == ""
 
     assert "would have wiped API_KEY" in change(tenant, operator, own, removed=[("API_KEY", tenant.platform_agent_id)])
     assert sandbox.tenants()[0].overrides["API_KEY"] == [
@@ -201,7 +202,7 @@ def test_a_platform_that_lists_no_variables_is_not_written_to(sandbox, operator)
     tenant = onboard()
     sandbox.configure(list_variables=False)
 
-    assert "Use HEC" in change(tenant, operator, Value("A", "1", False))
+    assert "Use HEC" in change(tenant, operator, VariableInput("A", "1", False))
     assert sandbox.calls(PUT) == []
 
 
@@ -209,7 +210,7 @@ def test_a_lost_put_ends_well_and_leaves_no_secret_in_the_job(sandbox, operator)
     tenant = onboard(template=11)
     sandbox.drop_next_answer(PUT)
 
-    assert change(tenant, operator, Value("API_KEY", "new", True)) == ""
+    assert change(tenant, operator, VariableInput("API_KEY", "new", True)) == ""
 
     assert sandbox.tenants()[0].variables["API_KEY"] == digest("new")
     assert not tenant.jobs().filter(secret__isnull=False).exists()

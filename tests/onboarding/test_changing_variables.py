@@ -2,11 +2,12 @@
 
 import pytest
 
-from onboarding import decisions, tokens, variables
 from onboarding.models import Load
-from onboarding.next_step import steps
-from onboarding.orders import Value
-from portal.core.phrases import Refused, say
+from onboarding.services import decisions, tokens, variables
+from onboarding.services.next_step import steps
+from onboarding.services.tenant_requests import VariableInput
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.jobs.models import Job
 from portal.upstream import findings
 from portal.upstream.models import Finding
@@ -34,13 +35,13 @@ def change(operator):
     def run(tenant, *values, removed=()):
         variables.request_change(tenant, list(values), list(removed), operator)
         drain()
-        return say(tenant.jobs().filter(kind="change_variables").latest("pk").error)
+        return render_message(tenant.jobs().filter(kind="change_variables").latest("pk").error)
 
     return run
 
 
 def plain(key, value, agent=""):
-    return Value(key, value, False, agent=agent)
+    return VariableInput(key, value, False, agent=agent)
 
 
 def test_the_external_id_survives_a_change(sandbox, tenant, change):
@@ -93,7 +94,7 @@ def test_one_odd_listing_is_not_sent_back(sandbox, tenant, change, edits):
 
 @pytest.mark.parametrize("option", ["variables_as_object", "empty_as_null"])
 def test_other_forms_of_listing_lose_nothing(sandbox, tenant, change, option):
-    assert change(tenant, Value("DB_HOST", "a", False, "The server")) == ""
+    assert change(tenant, VariableInput("DB_HOST", "a", False, "The server")) == ""
     sandbox.configure(**{option: True})
 
     assert change(tenant, plain("DB_USER", "new")) == ""
@@ -106,7 +107,7 @@ def test_other_forms_of_listing_lose_nothing(sandbox, tenant, change, option):
 def test_a_refused_change_stays_on_the_tenant_until_one_succeeds(sandbox, tenant, change):
     sandbox.fault(PUT, "error_before", status=400)
 
-    assert change(tenant, plain("DB_HOST", "new")) == say(reload(tenant).failures["change_variables"])
+    assert change(tenant, plain("DB_HOST", "new")) == render_message(reload(tenant).failures["change_variables"])
     assert (change(tenant, plain("DB_HOST", "new")), reload(tenant).failures) == ("", {})
 
 
@@ -128,7 +129,7 @@ def test_a_variable_that_a_change_wiped_stays_a_failure_until_it_is_sent(sandbox
 
     assert change(tenant, plain("CNPJ_EMPRESA", "3")) == ""
     assert "change_variables" in reload(tenant).failures
-    assert (change(tenant, Value("API_KEY", "s3cret", True)), reload(tenant).failures) == ("", {})
+    assert (change(tenant, VariableInput("API_KEY", "s3cret", True)), reload(tenant).failures) == ("", {})
 
 
 def test_a_change_that_wiped_a_variable_holds_the_first_load(sandbox, merging, retail, operator, change):
@@ -153,7 +154,7 @@ def test_a_change_whose_answer_was_lost_never_says_that_nothing_was_sent(sandbox
 def test_a_value_for_another_customers_agent_is_refused(sandbox, tenant, change):
     other = onboard("Outra", "7")
 
-    with pytest.raises(Refused, match="not this tenant's"):
+    with pytest.raises(ServiceError, match="not this tenant's"):
         change(tenant, plain("DB_HOST", "local", agent=other.platform_agent_id))
 
 
@@ -171,7 +172,7 @@ def test_a_withheld_secret_is_masked_in_a_refusal(sandbox, retail, change):
         ({"key": "DB_HOST", "value": "theirs"}, plain("DB_HOST", "mine")),
         ({"key": "DB_HOST", "value": ""}, plain("DB_HOST", "mine")),
         ({"key": "NEW", "value": "theirs"}, plain("NEW", "mine")),
-        ({"key": "DB_PASSWORD", "value": "theirs", "is_secret": True}, Value("DB_PASSWORD", "mine", True)),
+        ({"key": "DB_PASSWORD", "value": "theirs", "is_secret": True}, VariableInput("DB_PASSWORD", "mine", True)),
     ],
 )
 def test_a_change_that_waited_does_not_overwrite_a_newer_value(sandbox, tenant, operator, meanwhile, mine):
@@ -182,17 +183,17 @@ def test_a_change_that_waited_does_not_overwrite_a_newer_value(sandbox, tenant, 
 
     drain()
 
-    assert f"someone changed {mine.key}" in say(reload(job).error)
+    assert f"someone changed {mine.key}" in render_message(reload(job).error)
     assert sandbox.tenants()[0].variables == theirs
 
 
 def test_a_change_is_for_the_version_that_was_shown(sandbox, retail, operator, change):
     tenant = onboard(template=retail, variables={"API_KEY": "old", "CNPJ_EMPRESA": "1"})
     shown = variables.version(tenant)
-    assert change(tenant, Value("API_KEY", "new", True)) == ""
+    assert change(tenant, VariableInput("API_KEY", "new", True)) == ""
 
-    with pytest.raises(Refused, match="changed elsewhere"):
-        variables.request_change(tenant, [Value("API_KEY", "old", True)], [], operator, shown=shown)
+    with pytest.raises(ServiceError, match="changed elsewhere"):
+        variables.request_change(tenant, [VariableInput("API_KEY", "old", True)], [], operator, shown=shown)
 
 
 def test_a_second_read_joins_the_first(tenant, operator):
@@ -216,11 +217,15 @@ def test_where_the_call_merges_a_secret_need_not_be_sent_again(sandbox, merging,
 def test_even_then_a_secret_is_not_sent_without_its_per_agent_values(sandbox, merging, change):
     tenant = onboard(template=11)
     assert (
-        change(tenant, Value("API_KEY", "own", True), Value("API_KEY", "local", True, agent=tenant.platform_agent_id))
+        change(
+            tenant,
+            VariableInput("API_KEY", "own", True),
+            VariableInput("API_KEY", "local", True, agent=tenant.platform_agent_id),
+        )
         == ""
     )
 
-    assert "would have wiped API_KEY" in change(tenant, Value("API_KEY", "new", True))
+    assert "would have wiped API_KEY" in change(tenant, VariableInput("API_KEY", "new", True))
 
 
 @pytest.mark.parametrize("answer_is_lost", [False, True])

@@ -3,7 +3,7 @@
 import pytest
 
 from onboarding.models import Agent, State, Template
-from onboarding.orders import Pick
+from onboarding.services.tenant_requests import TemplateChoice
 from portal.horusbi import TemplateRef
 from portal.sandbox import catalogue
 from tests.support.work import drain, onboard, reload, request_tenant
@@ -35,7 +35,7 @@ def test_external_id_goes_as_text(sandbox):
     ],
 )
 def test_a_template_a_product_line_or_the_default_is_asked_for(sandbox, ref, sent, applied):
-    onboard(template=Pick(ref))
+    onboard(template=TemplateChoice(ref))
 
     assert sandbox.calls("POST /tenants")[0].template == sent
     assert [each.template_id for each in sandbox.tenants()] == ([applied] if applied else [])
@@ -111,8 +111,16 @@ def test_the_effective_domain_is_shown_beside_the_one_asked(sandbox, admin_clien
     [
         ({"name": "Acme"}, "Nome do Tenant indisponível para uso", "has this name"),
         ({"template": 99}, "Template not found", "another client&#x27;s"),
-        ({"template": Pick(TemplateRef(group_id="8"))}, "Linha de Produto não encontrada", "no current version"),
-        ({"template": Pick(TemplateRef("11", "7"))}, "Envie templateId ou templateGroupId", "Choose only one"),
+        (
+            {"template": TemplateChoice(TemplateRef(group_id="8"))},
+            "Linha de Produto não encontrada",
+            "no current version",
+        ),
+        (
+            {"template": TemplateChoice(TemplateRef("11", "7"))},
+            "Envie templateId ou templateGroupId",
+            "Choose only one",
+        ),
         ({"variables": {"": "x"}}, "Invalid development_variables format", "a key and a value"),
         ({"agent": "wrong"}, "Token inválido!", "Replace it under Agents"),
     ],
@@ -125,7 +133,7 @@ def test_a_refusal_is_put_in_plain_words_beside_the_platforms(sandbox, admin_cli
     tenant = onboard(**asked)
 
     page = admin_client.get(tenant.get_absolute_url()).text
-    assert tenant.state == State.REFUSED
+    assert tenant.state == State.REJECTED
     assert theirs in page and ours in page and "Correct and resend" in page
     assert len(sandbox.calls("POST /tenants")) == 1
 

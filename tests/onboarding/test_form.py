@@ -6,8 +6,8 @@ import pytest
 from django.utils import timezone
 
 from onboarding.models import Agent, State, Template, Tenant
+from portal.crypto.models import Draft
 from portal.jobs.models import Job
-from portal.vault.models import Draft
 from tests.support.editor import Editor, digest
 from tests.support.work import drain, onboard, reload
 

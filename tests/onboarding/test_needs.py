@@ -7,11 +7,11 @@ from django.apps import apps
 from django.core import mail
 from django.utils.html import strip_tags
 
-from onboarding import applying, loads, tokens, variables
 from onboarding.models import Agent, Load, Need, State, Tenant
 from onboarding.models.needs import SECTIONS
-from onboarding.next_step import ACTIONS, steps
-from onboarding.orders import Pick, Value
+from onboarding.services import applying, loads, tokens, variables
+from onboarding.services.next_step import ACTIONS, steps
+from onboarding.services.tenant_requests import TemplateChoice, VariableInput
 from portal.audit.models import Event
 from portal.horusbi import TemplateRef
 from tests.onboarding.helpers import needs, page_of, synced
@@ -24,7 +24,7 @@ FULL = {"API_KEY": "s3cret", "CNPJ_EMPRESA": "1"}
 
 
 def apply(tenant, actor, template="13"):
-    applying.request_apply(tenant, Pick(TemplateRef(template)), actor)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef(template)), actor)
     drain()
 
 
@@ -98,12 +98,12 @@ def test_a_refused_variable_change_stays_until_one_succeeds(sandbox, shared_agen
     tenant = onboard(variables={"A": "1"}, agent=shared_agent, first_load=True)
     sandbox.fault("PUT /tenants", "answer_before", status=400, body={"message": "Hoje não"})
 
-    variables.request_change(tenant, [Value("A", "2", False)], [], operator)
+    variables.request_change(tenant, [VariableInput("A", "2", False)], [], operator)
     drain()
     variables.request_read(tenant, operator)
     drain()
     assert listed_under(admin_client, "failed") == [tenant] and "Hoje não" in steps(reload(tenant))[0].text
-    variables.request_change(tenant, [Value("A", "2", False)], [], operator)
+    variables.request_change(tenant, [VariableInput("A", "2", False)], [], operator)
     drain()
 
     assert needs(tenant) == []
@@ -172,7 +172,7 @@ def test_nor_does_the_repair_of_a_tenant_in_use(sandbox, finished, operator, sur
 
 def test_the_first_load_waits_for_the_end_of_an_apply(sandbox, operator):
     tenant = onboard(first_load=True)
-    applying.request_apply(tenant, Pick(TemplateRef("13")), operator)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("13")), operator)
 
     tokens.mark_installed(tenant, operator)
     assert reload(tenant).load == Load.NONE
@@ -184,7 +184,7 @@ def test_the_first_load_waits_for_the_end_of_an_apply(sandbox, operator):
 def test_an_apply_that_waited_is_not_sent_to_a_tenant_repaired_meanwhile(sandbox, operator):
     tenant = onboard(template=66)
     sandbox.fault(APPLY, "rate_limit")
-    applying.request_apply(tenant, Pick(TemplateRef("11")), operator)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("11")), operator)
     step()
 
     sandbox.edit_tenant(tenant.platform_id, status="ready")

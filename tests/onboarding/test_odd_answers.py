@@ -4,10 +4,11 @@ import random
 
 import pytest
 
-from onboarding import applying, decisions, loads, tokens
 from onboarding.models import Agent, Load, Need, State, Tenant
-from onboarding.orders import Pick
-from portal.core.phrases import Refused, say
+from onboarding.services import applying, decisions, loads, tokens
+from onboarding.services.tenant_requests import TemplateChoice
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.horusbi import TemplateRef
 from tests.onboarding.helpers import needs, page_of, synced
 from tests.support.work import drain, onboard, reload, request_tenant, step
@@ -28,7 +29,7 @@ def identity(tenant):
 
 
 def apply(tenant, actor, template="13"):
-    applying.request_apply(tenant, Pick(TemplateRef(template)), actor)
+    applying.request_apply(tenant, TemplateChoice(TemplateRef(template)), actor)
     drain()
 
 
@@ -220,7 +221,7 @@ def test_a_listing_without_status_keeps_a_known_failure(sandbox, operator):
     synced()
 
     assert (reload(tenant).apply_failed, reload(tenant).failed_step) == (True, "dataflows")
-    with pytest.raises(Refused):
+    with pytest.raises(ServiceError):
         decisions.accept(tenant, operator)
 
 
@@ -239,7 +240,7 @@ def test_a_refusal_is_known_by_its_message(sandbox, shared_agent, status, messag
 
     tenant = onboard(agent=shared_agent)
 
-    assert (tenant.state, tenant.problem_kind, len(sandbox.calls(CREATE))) == (State.REFUSED, kind, 1)
+    assert (tenant.state, tenant.problem_kind, len(sandbox.calls(CREATE))) == (State.REJECTED, kind, 1)
 
 
 def test_what_looks_like_a_secret_in_a_refusal_reaches_no_page(sandbox, admin_client):
@@ -308,7 +309,7 @@ def test_no_odd_answer_changes_an_identity_or_loses_a_good_token(sandbox, operat
         for tenant in Tenant.objects.all():
             held = (tenant.platform_id, tenant.token, tenant.platform_agent_id, tenant.agent and tenant.agent.token)
             present = {value for value in held if value}
-            assert tenant.state == State.PROVISIONED, say(tenant.problem)
+            assert tenant.state == State.PROVISIONED, render_message(tenant.problem)
             assert known[tenant.pk] <= present <= set(truth[tenant.external_id])
             known[tenant.pk] = present
         tenant = reload(draw.choice(tenants))

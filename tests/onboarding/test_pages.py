@@ -2,8 +2,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from onboarding import decisions
 from onboarding.models import Tenant
+from onboarding.services import decisions
 from onboarding.views.tenant import show
 from portal.audit.models import Event
 from tests.support.work import drain, onboard, reload, request_tenant

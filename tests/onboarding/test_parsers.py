@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onboarding import cnpj, paste
-from onboarding.likeness import likeness
-from portal.core.phrases import Refused
+from onboarding.forms import paste
+from onboarding.services import cnpj
+from onboarding.services.similarity import likeness
+from portal.core.errors import ServiceError
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 keys = st.from_regex(r"[A-Z][A-Z0-9_]{0,8}", fullmatch=True)
@@ -55,7 +56,7 @@ def test_pasted_text_is_read_as_written(text, expected):
     ids=range(10),
 )
 def test_what_cannot_be_read_is_located_and_not_quoted(text, message):
-    with pytest.raises(Refused, match=message) as refusal:
+    with pytest.raises(ServiceError, match=message) as refusal:
         paste.parse(text)
     assert "hunter2" not in str(refusal.value)
 
@@ -81,7 +82,7 @@ def test_what_stands_between_quotes_is_kept_as_typed(variables, quote):
 def test_any_text_is_read_or_refused(text):
     try:
         assert all(isinstance(key, str) and isinstance(value, str | None) for key, value in pairs(text))
-    except Refused as refusal:
+    except ServiceError as refusal:
         assert str(refusal)
 
 

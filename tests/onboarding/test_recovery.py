@@ -4,10 +4,11 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from onboarding import decisions
 from onboarding.models import Attention, State, Tenant
+from onboarding.services import decisions
 from portal.audit.models import Event
-from portal.core.phrases import Refused, say
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.jobs.models import Job
 from tests.onboarding.helpers import synced
 from tests.support.servers import free_port
@@ -76,7 +77,7 @@ def test_after_the_time_out_no_status_means_done_and_a_strange_one_goes_to_a_per
     drain()
 
     assert reload(tenant).state == state
-    assert (word or "") in say(reload(tenant).problem)
+    assert (word or "") in render_message(reload(tenant).problem)
 
 
 def test_a_strange_status_can_be_accepted(sandbox, operator):
@@ -160,7 +161,7 @@ def test_a_tenant_that_existed_before_is_never_touched_or_called_a_success(sandb
     tenant = onboard(template=11, variables=SECRETS, first_load=True)
 
     assert (tenant.state, tenant.platform_id, tenant.token) == (State.CONFLICT, None, None)
-    assert "were not applied" in say(tenant.problem)
+    assert "were not applied" in render_message(tenant.problem)
     assert sandbox.tenants() == [before]
 
 
@@ -195,7 +196,7 @@ def test_retries_are_bounded_and_can_be_started_again(sandbox, operator):
     sandbox.fault(CREATE, "drop_after", times=12)
 
     tenant = onboard()
-    assert tenant.state == State.STALLED and "Gave up after 12 attempts" in say(tenant.problem)
+    assert tenant.state == State.STALLED and "Gave up after 12 attempts" in render_message(tenant.problem)
     decisions.retry(tenant, operator)
     drain()
 
@@ -207,7 +208,7 @@ def test_a_request_that_never_left_is_discarded_at_once(sandbox, settings, opera
     tenant = onboard(variables=SECRETS)
     job = tenant.jobs().get()
     assert (tenant.state, job.held) == (State.QUEUED, True)
-    assert not any("Sent" in say(what) for _at, what in job.steps())
+    assert not any("Sent" in render_message(what) for _at, what in job.steps())
 
     decisions.discard(tenant, operator)
 
@@ -246,7 +247,7 @@ def test_the_next_customer_with_a_discarded_requests_id_gets_none_of_its_history
 
 
 def test_the_external_id_is_fixed_after_a_refusal_that_may_have_left_a_tenant(sandbox):
-    with pytest.raises(Refused, match="so it is fixed"):
+    with pytest.raises(ServiceError, match="so it is fixed"):
         request_tenant(external_id="other", correcting=onboard(template=99))
 
 
@@ -264,7 +265,7 @@ def test_edits_made_after_the_tenant_was_created_are_not_called_applied(sandbox)
 
     tenant = onboard(template=11, correcting=onboard(template=13))
 
-    assert tenant.state == State.INCOMPLETE and "not confirmed" in say(tenant.problem)
+    assert tenant.state == State.INCOMPLETE and "not confirmed" in render_message(tenant.problem)
     assert sandbox.tenants()[0].template_id == 13
 
 
@@ -274,14 +275,14 @@ def test_a_rejected_client_token_names_the_setting(sandbox):
     tenant = onboard()
 
     assert (tenant.state, tenant.problem_kind, tenant.may_exist) == (State.STALLED, "unauthorized", False)
-    assert "HORUSBI_CLIENT_TOKEN" in say(tenant.problem)
+    assert "HORUSBI_CLIENT_TOKEN" in render_message(tenant.problem)
 
 
 def test_a_second_decision_does_not_cross_a_running_job(sandbox, operator):
     tenant = onboard(name="Acme")
     decisions.retry(tenant, operator)
 
-    with pytest.raises(Refused, match="still working"):
+    with pytest.raises(ServiceError, match="still working"):
         decisions.discard(tenant, operator)
     assert Job.objects.active().count() == 1
 
@@ -304,7 +305,7 @@ def test_under_any_reading_and_any_faults_the_state_agrees_with_the_platform(san
     platform = {each.external_id: each for each in sandbox.tenants()}
     for tenant in Tenant.objects.all():
         theirs = platform.get(tenant.external_id)
-        status = {State.PROVISIONED: {"ready"}, State.INCOMPLETE: {"failed"}, State.REFUSED: {None, "failed"}}
+        status = {State.PROVISIONED: {"ready"}, State.INCOMPLETE: {"failed"}, State.REJECTED: {None, "failed"}}
         assert (theirs and theirs.status) in status[tenant.state]
         assert theirs is None or (tenant.may_exist and theirs.applies <= 2 and theirs.loads <= 1)
 

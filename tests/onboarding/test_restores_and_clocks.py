@@ -5,11 +5,11 @@ from contextlib import contextmanager
 import pytest
 from django.db import transaction
 
-from onboarding import decisions, loads
 from onboarding.batches import controls
 from onboarding.models import Load, Need, State, Tenant, Variable
-from portal.core.phrases import Refused
-from tests.batches.sheets import customers, start
+from onboarding.services import decisions, loads
+from portal.core.errors import ServiceError
+from tests.onboarding.batches.sheets import customers, start
 from tests.support.work import drain, onboard, reload, request_tenant
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
@@ -140,7 +140,7 @@ def test_correcting_such_a_row_makes_no_second_tenant_and_no_false_conflict(sand
     drain()
     tenant = Tenant.objects.get(external_id="c1")
 
-    with pytest.raises(Refused, match="may already exist"):
+    with pytest.raises(ServiceError, match="may already exist"):
         request_tenant("Cliente Um", "other", correcting=tenant)
 
     assert onboard("Cliente Um", "c1", correcting=tenant).problem_kind == "edited"

@@ -1,14 +1,14 @@
 import pytest
 
 from onboarding.models import TemplateVariable
-from onboarding.orders import Value
-from onboarding.rules import check_values, without_invisible
+from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import check_values, without_invisible
 
 EXPECTED = [TemplateVariable(key="DB_USER"), TemplateVariable(key="DB_PORT", default="1433")]
 
 
 def problems(**values):
-    found = check_values([Value(key, value, secret=True) for key, value in values.items()], EXPECTED)
+    found = check_values([VariableInput(key, value, secret=True) for key, value in values.items()], EXPECTED)
     return [(problem.message, problem.blocking) for problem in found]
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from onboarding import applying
 from onboarding.models import Template, Tenant
-from onboarding.orders import Pick
+from onboarding.services import applying
+from onboarding.services.tenant_requests import TemplateChoice
 from portal.jobs.models import Job
 from portal.upstream import findings
 from portal.upstream.models import Finding
@@ -124,7 +124,7 @@ def test_after_a_rescue_the_catalogues_defaults_and_descriptions_are_offered(san
     template.variables.create(key="DB_HOST", default="localhost", description="The ERP's server")
     template.variables.create(key="DB_PORT", default="1433")
     tenant = onboard(template=66)
-    applying.request_apply(tenant, Pick.of(template), operator)
+    applying.request_apply(tenant, TemplateChoice.of(template), operator)
     drain()
 
     send(open_variables(admin_client, tenant))
@@ -138,7 +138,7 @@ def test_a_secret_that_a_failed_apply_has_erased_is_asked_for(sandbox, admin_cli
     sandbox.configure(variables_survive_failure=False)
     sandbox.fault("POST /tenant/templates/apply", "fail_apply")
     for _ in range(2):
-        applying.request_apply(shop, Pick.asked_for(shop), operator)
+        applying.request_apply(shop, TemplateChoice.asked_for(shop), operator)
         drain()
 
     editor = open_variables(admin_client, shop).press()

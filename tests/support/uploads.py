@@ -17,12 +17,12 @@ client.force_login(User.objects.get(username={username!r}))
 result = client.session.session_key
 """
 ADOPT = """
-from onboarding import sync
+from onboarding.services import sync
 from portal.audit.trail import Actor
-from portal.jobs.running import run_here
+from portal.jobs.runner import run_in_process
 wanted = {wanted!r}
 while Tenant.objects.filter(external_id__in=wanted).count() < len(wanted):
-    run_here(sync.request_sync(Actor.system()))
+    run_in_process(sync.request_sync(Actor.system()))
 result = dict(Tenant.objects.filter(external_id__in=wanted).values_list("external_id", "pk"))
 """
 

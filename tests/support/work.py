@@ -4,15 +4,15 @@ import time
 
 from django.utils import timezone
 
-from onboarding import orders
 from onboarding.models import Template
-from onboarding.orders import Order, Pick, Value
+from onboarding.services import tenant_requests
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
 from portal.audit.trail import Actor
 from portal.horusbi import TemplateRef
 from portal.jobs import queueing
-from portal.jobs.kinds import Queue
 from portal.jobs.models import Job
-from portal.jobs.running import run_job
+from portal.jobs.runner import run_job
+from portal.jobs.types import Queue
 from portal.upstream import outages
 
 
@@ -50,15 +50,15 @@ def reload(row):
 def order(name="Padaria Sol", external_id="1042", template=13, agent=None, variables=(), **more):
     """`template` is a catalogue entry, a platform id, a Pick, or None for the default. API_KEY is secret."""
     if isinstance(template, Template):
-        template = Pick.of(template)
-    elif not isinstance(template, Pick):
-        template = Pick(TemplateRef(str(template or "")))
-    values = [Value(key, value, secret=key == "API_KEY") for key, value in dict(variables).items()]
-    return Order(name, external_id, template, agent, variables=values, **more)
+        template = TemplateChoice.of(template)
+    elif not isinstance(template, TemplateChoice):
+        template = TemplateChoice(TemplateRef(str(template or "")))
+    values = [VariableInput(key, value, secret=key == "API_KEY") for key, value in dict(variables).items()]
+    return TenantRequest(name, external_id, template, agent, variables=values, **more)
 
 
 def request_tenant(*args, actor=None, correcting=None, **kwargs):
-    return orders.place(order(*args, **kwargs), actor or Actor.system(), correcting=correcting)
+    return tenant_requests.place(order(*args, **kwargs), actor or Actor.system(), correcting=correcting)
 
 
 def onboard(*args, **kwargs):

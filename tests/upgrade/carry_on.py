@@ -17,11 +17,11 @@ from django.utils import translation
 from filesrepo.models import File, Upload
 from onboarding.batches.models import Batch
 from onboarding.models import Tenant
+from portal.audit.actions import ACTIONS
 from portal.audit.models import Event
-from portal.audit.trail import ACTIONS
-from portal.core.phrases import say
+from portal.core.messages import render_message
 from portal.jobs.models import Job
-from tests.access import signing
+from tests.portal.accounts import signing
 from tests.support.work import drain
 
 written = json.loads(Path("written.json").read_text())
@@ -135,7 +135,9 @@ drain()
 jobs = Job.objects.filter(pk__in=written["unfinished_jobs"])
 seen |= {
     "resumed_at": int(offset),
-    "failed_jobs": {f"{job.kind} {job.subject_name}": say(job.error) for job in jobs.exclude(state="succeeded")},
+    "failed_jobs": {
+        f"{job.kind} {job.subject_name}": render_message(job.error) for job in jobs.exclude(state="succeeded")
+    },
     "kept_secrets": list(Job.objects.filter(secret__isnull=False).values_list("kind", flat=True)),
     "tenants": dict(Tenant.objects.values_list("external_id", "state")),
     "variables_read": dict(Tenant.objects.get(external_id="read").variables.values_list("key", "value")),

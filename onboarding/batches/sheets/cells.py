@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from django.utils.translation import gettext_lazy as _
 
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 
-MOST_ROWS = 20_000
-MOST_COLUMNS = 256
+MAX_ROWS = 20_000
+MAX_COLUMNS = 256
 # Where spreadsheet programs end; it bounds the time spent on empty rows.
 LAST_ROW = 2**20
 # The header is looked for among this many rows that hold something.
@@ -51,5 +51,5 @@ class Record(NamedTuple):
 Records = Iterator[Record]
 
 
-def too_many_rows() -> Refused:
-    return Refused(_("The sheet has more than 20,000 rows. Split it into smaller files."))
+def too_many_rows() -> ServiceError:
+    return ServiceError(_("The sheet has more than 20,000 rows. Split it into smaller files."))

@@ -7,10 +7,10 @@ from itertools import islice
 
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.sheets.cells import LAST_ROW, MOST_COLUMNS, TITLE_ROWS, Mark, Record, Records
+from onboarding.batches.sheets.cells import LAST_ROW, MAX_COLUMNS, TITLE_ROWS, Mark, Record, Records
 from onboarding.batches.sheets.columns import is_header
 from onboarding.batches.sheets.garbling import looks_misread
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 
 DELIMITERS = ";,\t|"
 # How exports keep a spreadsheet from reading 007 as a number.
@@ -53,8 +53,10 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Records:
     try:
         for number, row in enumerate(rows, 1):
             if number > LAST_ROW:
-                raise Refused(_("The file has over a million rows, counting empty ones. Delete those and save it."))
-            cells = {position: cell for position, cell in enumerate(row[:MOST_COLUMNS]) if cell.strip()}
+                raise ServiceError(
+                    _("The file has over a million rows, counting empty ones. Delete those and save it.")
+                )
+            cells = {position: cell for position, cell in enumerate(row[:MAX_COLUMNS]) if cell.strip()}
             record = Record(number, cells, {}, len(row))
             if has_formulas:
                 _unwrap_formulas(record)
@@ -63,4 +65,4 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Records:
     except csv.Error:
         # Read leniently, an open quote would pull the next rows, secrets included, into one visible cell.
         message = _("Row %(row)s has a misplaced quotation mark or an enormous cell. Mend it, or save as XLSX.")
-        raise Refused(message, row=number + 1) from None
+        raise ServiceError(message, row=number + 1) from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
-from onboarding.batches.sheets.cells import MOST_COLUMNS, MOST_ROWS, Mark
+from onboarding.batches.sheets.cells import MAX_COLUMNS, MAX_ROWS, Mark
 from onboarding.batches.sheets.losses import CURRENCY
 
 # A row's number, counted from 1, and a column's position, counted from 0.
@@ -124,7 +124,7 @@ def _of_ods(archive: ZipFile, tab_name: str) -> Layout:
             repeats = int(element.get(f"{TABLE}number-rows-repeated", 1)) if in_tab else 0
             # The empty end of a tab is one row, repeated a million times.
             if any(len(cell) or cell.get(f"{TABLE}formula") for cell in element):
-                for each in range(number, number + min(repeats, MOST_ROWS)):
+                for each in range(number, number + min(repeats, MAX_ROWS)):
                     _scan_ods_row(element, each, layout)
             number += repeats
             element.clear()
@@ -138,7 +138,7 @@ def _scan_ods_row(row: Element, number: int, layout: Layout) -> None:
     for cell in row:
         start, end = end, end + int(cell.get(f"{TABLE}number-columns-repeated", 1))
         shown = "".join(text for line in cell.iterfind("{*}p") for text in line.itertext())
-        for position in range(start, min(end, MOST_COLUMNS)) if shown or cell.get(f"{TABLE}formula") else ():
+        for position in range(start, min(end, MAX_COLUMNS)) if shown or cell.get(f"{TABLE}formula") else ():
             if cell.get(f"{CALC}value-type") == "error":
                 layout.marks[number, position] = Mark.ERROR
             elif not len(cell) and not cell.get(f"{OFFICE}value-type"):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from django.utils.translation import gettext_lazy as _
 
-from onboarding import cnpj
 from onboarding.batches.sheets import garbling
 from onboarding.batches.sheets.cells import Mark
-from portal.core.phrases import Phrase, phrase
+from onboarding.services import cnpj
+from portal.core.messages import Message
 
 # What a cell is meant to hold, which decides how much change it can bear.
 Content = Literal["secret", "id", "cnpj", "name", "other"]
@@ -54,23 +54,23 @@ HARMLESS_ELSEWHERE = HARMLESS_IN_ID | {Mark.AMOUNT, Mark.FRACTION}
 HARMLESS = {"secret": HARMLESS_IN_SECRET, "id": HARMLESS_IN_ID, "cnpj": HARMLESS_IN_ID}
 
 
-def loss(text: str, mark: str | None, content: Content) -> Phrase | None:
+def loss(text: str, mark: str | None, content: Content) -> Message | None:
     """Why the cell cannot be trusted, without quoting it. Few of a CSV's cells have a mark."""
     if not mark and text.isalnum() and text.isascii() and (len(text) < 9 or not text.isdecimal()):
         # Most cells, and nothing below could find fault with them.
         return None
     text = text.strip()
     if mark and mark not in HARMLESS.get(content, HARMLESS_ELSEWHERE):
-        return phrase(LOSSES[Mark(mark)])
+        return Message(LOSSES[Mark(mark)])
     if content == "secret" and mark == Mark.TYPED and "\ufffd" not in text:
         # A secret may look like anything, and a text cell is the only way to say so.
         return None
     if found := _mark_by_shape(text, content, from_csv=not mark):
-        return phrase(LOSSES[found])
+        return Message(LOSSES[found])
     if not mark and text.startswith("'") and (content == "id" or text[1:].isdecimal()):
-        return phrase(APOSTROPHE)
+        return Message(APOSTROPHE)
     if text.isdecimal() and _lost_zeros(text, is_cnpj=content == "cnpj", is_text=mark in (Mark.TYPED, Mark.UNWRAPPED)):
-        return phrase(LOST_ZEROS)
+        return Message(LOST_ZEROS)
     return None
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets import delimited, workbooks
-from onboarding.batches.sheets.cells import MOST_ROWS, TITLE_ROWS, Record, Records, too_many_rows
+from onboarding.batches.sheets.cells import MAX_ROWS, TITLE_ROWS, Record, Records, too_many_rows
 from onboarding.batches.sheets.columns import Header, is_header, read_header
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 
-MOST_BYTES = 20 * 2**20
+MAX_BYTES = 20 * 2**20
 TOO_LARGE = _("The file is larger than 20 MB. Split it into smaller files.")
 ONE_COLUMN = _(
     "Everything is in one column. Split it in the spreadsheet program (Data › Text to Columns), and save it again."
@@ -35,19 +35,19 @@ class Sheet(NamedTuple):
 
 
 def read(data: bytes) -> Sheet:
-    if len(data) > MOST_BYTES:
-        raise Refused(TOO_LARGE)
+    if len(data) > MAX_BYTES:
+        raise ServiceError(TOO_LARGE)
     records = workbooks.records(data) if workbooks.is_workbook(data) else delimited.records(data)
     top = _find_header(records)
     header = read_header(top.cells)
-    below = list(islice(records, MOST_ROWS + 1))
-    if len(below) > MOST_ROWS:
+    below = list(islice(records, MAX_ROWS + 1))
+    if len(below) > MAX_ROWS:
         raise too_many_rows()
     # A separator inside a secret makes its row wider than the rest, even if the last cell is blank.
     width = max(top.width, min(record.width for record in below) if len(below) > 1 else 0)
     rows = [(record.number, _by_column(record, header) if record.width <= width else None) for record in below]
     if not rows:
-        raise Refused(_("The sheet has no rows under its header. Add one row for each tenant."))
+        raise ServiceError(_("The sheet has no rows under its header. Add one row for each tenant."))
     return Sheet(header.titles, header.errors, rows, [record.number for record in below if record.hidden])
 
 
@@ -58,7 +58,7 @@ def _find_header(records: Records) -> Record:
         if is_header(record.cells.values()):
             return record
         in_one_cell |= any(is_header(re.split(r'[;,\t|"]', text[:1000])) for text in record.cells.values())
-    raise Refused(ONE_COLUMN if in_one_cell else NO_HEADER)
+    raise ServiceError(ONE_COLUMN if in_one_cell else NO_HEADER)
 
 
 def _by_column(record: Record, header: Header) -> Cells | None:

@@ -15,10 +15,11 @@ from django.utils.translation import gettext_lazy as _
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from onboarding.batches.sheets import layouts, numbers
-from onboarding.batches.sheets.cells import MOST_COLUMNS, MOST_ROWS, TITLE_ROWS, Mark, too_many_rows
+from onboarding.batches.sheets.cells import MAX_COLUMNS, MAX_ROWS, TITLE_ROWS, Mark, too_many_rows
 from onboarding.batches.sheets.columns import is_header
 from onboarding.batches.sheets.workbooks import TOO_HEAVY, ZIP_SIGNATURE
-from portal.core.phrases import Refused, phrase
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
 
 MAX_MEMORY = 512 * 2**20
 MAX_UNPACKED = 60 * 2**20
@@ -38,21 +39,21 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     try:
         answer = json.dumps({"rows": _read(sys.stdin.buffer.read())})
-    except Refused as reason:
-        answer = json.dumps({"refusal": reason.phrase})
+    except ServiceError as reason:
+        answer = json.dumps({"refusal": reason.message})
     except ImportError:
         raise
     except BaseException as error:
         # Each library has errors of its own, and a panic in calamine is not even an Exception.
         too_heavy = isinstance(error, MemoryError) or "limit exceeded" in str(error)
-        answer = json.dumps({"refusal": phrase(TOO_HEAVY if too_heavy else DAMAGED)})
+        answer = json.dumps({"refusal": Message(TOO_HEAVY if too_heavy else DAMAGED)})
     sys.stdout.write(answer)
 
 
 def _read(data: bytes) -> list[Any]:
     archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(ZIP_SIGNATURE) else None
     if archive and sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-        raise Refused(_("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."))
+        raise ServiceError(_("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."))
     tab, length = _choose_tab(CalamineWorkbook.from_filelike(io.BytesIO(data)))
     rows = dict(islice(_rows(tab), length))
     _check_size(rows)
@@ -66,7 +67,7 @@ def _read(data: bytes) -> list[Any]:
     _fill_merged(cells, layout)
     _check_size({number: {at: text for at, (text, _mark) in row.items()} for number, row in cells.items()})
     return [
-        (number, number in layout.hidden, [(at, *row[at]) for at in sorted(row) if at < MOST_COLUMNS])
+        (number, number in layout.hidden, [(at, *row[at]) for at in sorted(row) if at < MAX_COLUMNS])
         for number, row in cells.items()
     ]
 
@@ -81,8 +82,8 @@ def _choose_tab(book: CalamineWorkbook) -> tuple[CalamineSheet, int]:
     found = [tab for tab in tabs if _has_header(tab)]
     if len(found) > 1:
         message = _("More than one tab holds tenants (%(names)s). Keep one tab in each file.")
-        raise Refused(message, names=", ".join(tab.name for tab in found))
-    return (found[0], MOST_ROWS + TITLE_ROWS + 1) if found else (tabs[0], TITLE_ROWS)
+        raise ServiceError(message, names=", ".join(tab.name for tab in found))
+    return (found[0], MAX_ROWS + TITLE_ROWS + 1) if found else (tabs[0], TITLE_ROWS)
 
 
 def _has_header(tab: CalamineSheet) -> bool:
@@ -102,10 +103,10 @@ def _rows(tab: CalamineSheet) -> Iterator[tuple[int, Values]]:
 
 
 def _check_size(rows: dict[int, Values]) -> None:
-    if len(rows) > MOST_ROWS + TITLE_ROWS:
+    if len(rows) > MAX_ROWS + TITLE_ROWS:
         raise too_many_rows()
     if sum(len(value) for row in rows.values() for value in row.values() if isinstance(value, str)) > MAX_CHARACTERS:
-        raise Refused(TOO_HEAVY)
+        raise ServiceError(TOO_HEAVY)
 
 
 def _content(value: Any, number_format: str) -> tuple[str, Mark]:

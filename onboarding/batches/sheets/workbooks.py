@@ -11,7 +11,7 @@ import sys
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets.cells import Record, Records
-from portal.core.phrases import Refused
+from portal.core.errors import ServiceError
 
 ZIP_SIGNATURE, OLE_SIGNATURE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MAX_SECONDS = 60
@@ -31,14 +31,14 @@ def records(data: bytes) -> Records:
     try:
         child = subprocess.run(command, input=data, capture_output=True, env=environment, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
-        raise Refused(TOO_HEAVY) from None
+        raise ServiceError(TOO_HEAVY) from None
     if child.returncode < 0:
-        raise Refused(TOO_HEAVY)
+        raise ServiceError(TOO_HEAVY)
     if child.returncode:
         raise RuntimeError(f"The workbook reader could not run: {child.stderr.decode(errors='replace')}")
     answer = json.loads(child.stdout)
     if refusal := answer.get("refusal"):
-        raise Refused(refusal["text"], **refusal["values"])
+        raise ServiceError(refusal["text"], **refusal["values"])
     for number, hidden, cells in answer["rows"]:
         texts = {position: text for position, text, _mark in cells}
         yield Record(number, texts, {position: mark for position, _text, mark in cells}, hidden=hidden)

@@ -10,7 +10,7 @@ from onboarding.batches import controls
 from onboarding.batches.mail import NEVER_CREATED
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
-from portal.ui.pages import ask, at_once, page, perform
+from portal.ui.views import action_view, confirm, run_action, staff_view
 from portal.upstream import outages
 
 RUN = "batches.run_batch"
@@ -45,14 +45,16 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
     return render(request, "batches/batch.html", context)
 
 
-pause, resume, retry = (at_once(Batch, each, RUN) for each in (controls.pause, controls.resume, controls.retry_failed))
+pause, resume, retry = (
+    action_view(Batch, each, RUN) for each in (controls.pause, controls.resume, controls.retry_failed)
+)
 
 
-@page(RUN)
+@staff_view(RUN)
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     batch = get_object_or_404(Batch, pk=pk)
     if request.method == "POST":
-        return perform(request, batch, controls.cancel)
+        return run_action(request, batch, controls.cancel)
     text = _(
         "Rows that have not started are discarded and their secrets erased. Rows in flight run to their end. "
         "To take the discarded rows up later, import the sheet again."
@@ -60,4 +62,4 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     warning = _("The batch %(batch)s asks for some of the same tenants. They will not be created for it either.")
     warnings = [warning % {"batch": other} for other in controls.batches_relying_on(batch)]
     title = _("Cancel the rest")
-    return ask(request, title, back=batch, submit=title, text=text, warnings=warnings, danger=True)
+    return confirm(request, title, back=batch, submit=title, text=text, warnings=warnings, danger=True)

@@ -13,14 +13,13 @@ from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import RUN, rows_of
 from onboarding.models import Template, Tenant
-from onboarding.orders import Pick
+from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit import trail
-from portal.core.phrases import say
+from portal.audit.actions import AuditAction
+from portal.core.messages import render_message
 from portal.ui.export import XLSX, download
-from portal.ui.pages import page
+from portal.ui.views import staff_view
 
-BATCH_EXPORTED = trail.action("batch.exported", _("Exported a batch's results"), exposes=True)
-TENANTS_EXPORTED = trail.action("tenant.exported", _("Exported the tenant list"), exposes=True)
 TENANT_TITLES = [
     _("Name"),
     "external_id",
@@ -39,26 +38,26 @@ RELATED = ["template", "agent", "shared_agent", "owner"]
 SECRETS = ["token", "found", "agent__token", "shared_agent__token"]
 
 
-@page(RUN)
+@staff_view(RUN)
 def workbook(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
     template = get_object_or_404(Template, pk=pk) if pk else None
     filename = f"tenants-{slugify(template.name) if template else 'default'}.xlsx"
     return FileResponse(workbooks.blank(template), as_attachment=True, filename=filename, content_type=XLSX)
 
 
-@page("batches.view_batch")
+@staff_view("batches.view_batch")
 def results(request: HttpRequest, pk: int, file_format: str) -> HttpResponseBase:
     batch = get_object_or_404(Batch, pk=pk)
     tile = request.GET["show"] if request.GET.get("show") in GROUPS else ""
     rows = rows_of(batch, tile).select_related(*(f"tenant__{name}" for name in RELATED))
     rows = rows.defer(*(f"tenant__{name}" for name in SECRETS))
     header = [str(title) for title in (_("Row"), _("Note"), *TENANT_TITLES)]
-    trail.record(trail.Actor.of(request), BATCH_EXPORTED, target=batch, format=file_format)
+    trail.record(trail.Actor.of(request), AuditAction.BATCH_EXPORTED, target=batch, format=file_format)
     stem = f"batch-{batch.pk}-{tile}" if tile else f"batch-{batch.pk}"
     return download(stem, header, map(_row_cells, rows.iterator(500)), file_format)
 
 
-@page("onboarding.view_tenant")
+@staff_view("onboarding.view_tenant")
 def tenants(request: HttpRequest, file_format: str) -> HttpResponseBase:
     """Takes the list page's own query string."""
     try:
@@ -66,7 +65,9 @@ def tenants(request: HttpRequest, file_format: str) -> HttpResponseBase:
     except IncorrectLookupParameters:
         return redirect("admin:onboarding_tenant_changelist")
     rows = listed.select_related(*RELATED).defer(*SECRETS).iterator(500)
-    trail.record(trail.Actor.of(request), TENANTS_EXPORTED, target=request.GET.urlencode()[:500], format=file_format)
+    trail.record(
+        trail.Actor.of(request), AuditAction.TENANT_EXPORTED, target=request.GET.urlencode()[:500], format=file_format
+    )
     return download("tenants", [str(title) for title in TENANT_TITLES], map(_tenant_cells, rows), file_format)
 
 
@@ -83,10 +84,10 @@ def _tenant_cells(tenant: Tenant) -> list[object]:
         tenant.external_id,
         tenant.get_state_display(),
         tenant.needs_display,
-        say(tenant.problem),
+        render_message(tenant.problem),
         tenant.platform_id,
         tenant.platform_domain or tenant.domain,
-        "" if tenant.adopted and not tenant.template else tenant.template or Pick.asked_for(tenant).code,
+        "" if tenant.adopted and not tenant.template else tenant.template or TemplateChoice.asked_for(tenant).code,
         tenant.agent or tenant.shared_agent,
         tenant.owner,
         tenant.requested_at,

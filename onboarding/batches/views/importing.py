@@ -16,36 +16,36 @@ from onboarding.batches.sheets import reading
 from onboarding.batches.views.batch import RUN
 from onboarding.models import Template
 from portal.audit.trail import Actor
-from portal.core.phrases import Refused
-from portal.ui.pages import button, max_body_size, page, reporting
-from portal.vault import drafts
-from portal.vault.models import Draft
+from portal.core.errors import ServiceError
+from portal.crypto import drafts
+from portal.crypto.models import Draft
+from portal.ui.views import max_body_size, reporting_errors, staff_post_view, staff_view
 
 PURPOSE = "sheet"
 LINES_PER_PAGE = 100
 
 
 @max_body_size(settings.FILE_UPLOAD_MAX_MEMORY_SIZE)
-@page(RUN)
+@staff_view(RUN)
 def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
-        with reporting(request):
+        with reporting_errors(request):
             if (file := request.FILES.get("sheet")) is None:
-                raise Refused(_("Choose a file first."))
+                raise ServiceError(_("Choose a file first."))
             draft = drafts.start(request, PURPOSE, name=file.name, sheet=reading.read(file.read()))
             return redirect("batches:preview", draft.pk)
     context = {
         "title": _("Import a spreadsheet"),
         "templates": Template.objects.all(),
-        "most_bytes": str(reading.MOST_BYTES),
+        "most_bytes": str(reading.MAX_BYTES),
         "too_large": reading.TOO_LARGE,
     }
     return render(request, "batches/upload.html", context)
 
 
-@page(RUN)
+@staff_view(RUN)
 def preview(request: HttpRequest, draft_id: UUID) -> HttpResponse:
-    with reporting(request):
+    with reporting_errors(request):
         draft = drafts.fetch(request, PURPOSE, draft_id)
         return _already_queued(draft) or _preview(request, draft)
     return redirect("batches:upload")
@@ -56,7 +56,7 @@ def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
     sheet = reading.Sheet(*draft.content["sheet"])
     plan = planning.plan(sheet, include_hidden=request.GET.get("hidden") == "include")
     if request.method == "POST":
-        with reporting(request):
+        with reporting_errors(request):
             return _queue(request, draft.pk, plan)
     worst_first = sorted(plan.lines, key=lambda line: (line.verdict != Verdict.INVALID, not line.remarks))
     context = {
@@ -78,7 +78,7 @@ def _queue(request: HttpRequest, draft_id: UUID, plan: Plan) -> HttpResponse:
     if response := _already_queued(draft):
         return response
     if request.POST.get("digest") != plan.digest:
-        raise Refused(_("Tenants or templates have changed since this preview was shown. Look it over again."))
+        raise ServiceError(_("Tenants or templates have changed since this preview was shown. Look it over again."))
     options = {name: name in request.POST for name in ("trial", "valid_only")}
     batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), **options)
     draft.content = {"queued": batch.pk}
@@ -90,7 +90,7 @@ def _already_queued(draft: Draft) -> HttpResponse | None:
     return redirect(Batch(pk=draft.content["queued"])) if "queued" in draft.content else None
 
 
-@button(RUN)
+@staff_post_view(RUN)
 def forget(request: HttpRequest, draft_id: UUID) -> HttpResponse:
     Draft.objects.filter(pk=draft_id, owner=request.user.pk, purpose=PURPOSE).delete()
     return redirect("batches:upload")

@@ -5,7 +5,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import portal.vault.fields
+import portal.crypto.fields
 
 
 class Migration(migrations.Migration):
@@ -63,7 +63,7 @@ class Migration(migrations.Migration):
                 ("subject_id", models.BigIntegerField(default=0)),
                 ("subject_name", models.TextField(blank=True, verbose_name="subject")),
                 ("arguments", models.JSONField(default=dict)),
-                ("secret", portal.vault.fields.EncryptedField(editable=False, null=True)),
+                ("secret", portal.crypto.fields.EncryptedField(editable=False, null=True)),
                 (
                     "state",
                     models.CharField(

@@ -1,0 +1,127 @@
+"""Deleting files. Each is marked, and one job for its tenant works through the marks."""
+
+from itertools import groupby
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils.translation import gettext_lazy as _
+
+from filesrepo.mirror import records
+from filesrepo.models import File
+from onboarding.models import Tenant
+from portal import horusbi
+from portal.audit import trail
+from portal.audit.actions import AuditAction
+from portal.core.messages import Message
+from portal.horusbi.files import Files, UnreadableAnswer
+from portal.jobs.models import Job
+from portal.jobs.queueing import enqueue
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
+from portal.upstream import platform
+from portal.upstream.jobs import PlatformJobType
+
+# After this many tries, a file whose record cannot be read is kept, so that the others can go.
+UNREADABLE_RETRIES = 3
+WRITEBACK = _(
+    "A Cadastro (writeback) record, current or in its history, still uses this image, so the platform keeps it. "
+    "Remove that reference first."
+)
+CHANGED = _("It has changed since the deletion was asked for. Look at it again, and delete it if you still want to.")
+
+
+def marked() -> QuerySet[File]:
+    return File.objects.filter(deleter__isnull=False)
+
+
+@transaction.atomic
+def request(files: list[File], actor: trail.Actor) -> None:
+    """Ask for each file to be deleted, provided that it is then still the version that is given here."""
+    for tenant, its_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
+        tenant.api()
+        shelf = records.lock(tenant)
+        marks = [File(pk=file.pk, deleter=actor.remember() | {"version": file.version}) for file in its_files]
+        File.objects.bulk_update(marks, ["deleter"], 100)
+        File.objects.filter(pk__in=[mark.pk for mark in marks]).update(problem=None)
+        enqueue(DELETE, shelf, actor)
+
+
+def _delete_marked(run: JobRun) -> None:
+    tenant = Tenant.objects.get(pk=run.job.subject_id)
+    files, waiting = Files(tenant.api()), marked().filter(tenant=tenant)
+    _settle(run, files, tenant)
+    while run.job.active:
+        for file in waiting[:100]:
+            run.check()
+            _delete(run, files, tenant, file)
+            run.progressed()
+        with run.atomic() as job:
+            # Under the lock, so that a mark made now is either seen here or brings a job of its own.
+            records.lock(tenant)
+            if not waiting.exists():
+                kept = len(job.progress.get("kept", []))
+                run.end(Message(_("Files that the platform did not delete: %(count)s."), count=kept) if kept else None)
+
+
+def _delete(run: JobRun, files: Files, tenant: Tenant, file: File) -> None:
+    try:
+        if current := records.reread_row(files, tenant, file.platform_id):
+            if records.has_changed(current, (current.deleter or {}).get("version", "")):
+                return _keep(run, file, Message(CHANGED))
+            # With who asked, for the audit event: the row may be gone by the time that a lost answer is settled.
+            with run.atomic() as job:
+                job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
+            files.delete(file.platform_id)
+    except UnreadableAnswer as error:
+        if run.job.setbacks < UNREADABLE_RETRIES:
+            raise
+        return _keep(run, file, platform.explain(error))
+    except (horusbi.Unauthorized, horusbi.Redirected):
+        raise
+    except horusbi.Refusal as refusal:
+        writeback = refusal.cause is horusbi.Cause.WRITEBACK
+        return _keep(run, file, Message(WRITEBACK) if writeback else platform.explain(refusal))
+    _record_deletion(run, tenant)
+
+
+def _settle(run: JobRun, files: Files, tenant: Tenant) -> None:
+    """Find out what became of a deletion whose answer was lost."""
+    if sent := run.job.progress.get("sent"):
+        if files.get(sent["id"]):
+            del run.job.progress["sent"]
+        _record_deletion(run, tenant)
+
+
+def _record_deletion(run: JobRun, tenant: Tenant) -> None:
+    """Audit the deletion that was sent, if one was. A file that had gone already was not deleted by us."""
+    with run.atomic() as job:
+        if sent := job.progress.pop("sent", None):
+            records.forget(tenant, sent["id"])
+            trail.record(
+                trail.Actor.recall(sent["deleter"]),
+                AuditAction.FILE_DELETED,
+                tenant=tenant,
+                target=sent["name"],
+                file=sent["id"],
+            )
+
+
+def _keep(run: JobRun, file: File, why: Message) -> None:
+    with run.atomic() as job:
+        File.objects.filter(pk=file.pk).update(deleter=None, problem=why)
+        job.progress.pop("sent", None)
+        job.progress.setdefault("kept", []).append(file.pk)
+        run.note(_("“%(name)s” was not deleted. %(why)s"), name=file.name, why=why)
+
+
+def _unmark(job: Job) -> None:
+    if job.state != Job.State.SUCCEEDED:
+        # Under the lock, or a mark made now would be missed here, and yet count on this job.
+        records.lock(Tenant(pk=job.subject_id))
+        why = Message(_("The deletion was not confirmed. %(why)s"), why=job.error or "")
+        marked().filter(tenant_id=job.subject_id).update(deleter=None, problem=why)
+
+
+DELETE = PlatformJobType(
+    "delete_files", _("Delete files"), Queue.HOUSEKEEPING, _delete_marked, _unmark, overwrites=True
+)

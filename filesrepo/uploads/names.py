@@ -1,0 +1,134 @@
+"""What a file may be called, and who else has that name."""
+
+import itertools
+import mimetypes
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import Count
+from django.utils.translation import gettext_lazy as _
+
+from filesrepo.models import UNDER_WAY, File, Link, Origin, Shelf, Upload
+from onboarding.models import Tenant
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
+from portal.horusbi.files import LARGEST_REPLACEMENT
+
+LONGEST = 255
+UNUSABLE = re.compile("[/\x00-\x1f\x7f\ud800-\udfff]")
+MIME = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,150}", re.ASCII)
+EXTENSION = re.compile(r"(?<=.)(\.tar)?\.\w{1,12}$")
+
+
+def clean(typed: str) -> str:
+    name = unicodedata.normalize("NFC", typed)
+    if not name.strip() or name in (".", "..") or UNUSABLE.search(name):
+        raise ServiceError(_("A file's name cannot be blank, or hold a slash or a control character. Rename the file."))
+    if len(name) > LONGEST:
+        raise ServiceError(_("A file's name can have at most %(most)s characters. Shorten it."), most=LONGEST)
+    return name
+
+
+def mime_of(name: str, declared: str) -> str:
+    guessed, compression = mimetypes.guess_type(f"file{extension(name)}")
+    return declared if MIME.fullmatch(declared) else (not compression and guessed) or "application/octet-stream"
+
+
+def extension(name: str) -> str:
+    return found[0] if (found := EXTENSION.search(name)) else ""
+
+
+def numbered(name: str, number: int) -> str:
+    ending = f" ({number}){extension(name)}"
+    return name.removesuffix(extension(name))[: LONGEST - len(ending)] + ending
+
+
+@dataclass
+class NameConflict:
+    """The files that have a name, and the upload that is about to."""
+
+    files: list[File] = field(default_factory=list)
+    upload: Upload | None = None
+    live_links: int = 0
+    # The platform lists a file of this name, but its record cannot be read.
+    unreadable: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.upload or self.unreadable)
+
+    def target(self, size: int, version: str | None) -> File | None:
+        """The file that content of this size may replace. It must have this `version`, unless that is None."""
+        possible = self.files and not self.obstacle(size) and version in (None, self.files[0].version)
+        return self.files[0] if possible else None
+
+    def obstacle(self, size: int) -> Message | None:
+        """Why content of this size cannot replace the holder."""
+        if self.upload:
+            return Message(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
+        if any(file.deleter for file in self.files):
+            return Message(_("The file with this name is being deleted. Wait until it has gone, or keep both."))
+        if self.unreadable or any("name" in file.unreadable for file in self.files):
+            return Message(_("The platform lists a file with this name, but its record cannot be read. Keep both."))
+        if len(self.files) > 1:
+            return Message(_("Several files have this name, so the platform might replace the wrong one. Keep both."))
+        if size > LARGEST_REPLACEMENT:
+            return Message(_("The platform replaces files only up to 1 GB. Keep both, then delete the old one."))
+        return None
+
+    def warnings(self) -> list[Message]:
+        """What a person must be told before replacing."""
+        found = []
+        if any("public" in file.unreadable for file in self.files):
+            found.append(Message(_("The platform does not say whether it is public. It may be.")))
+        elif any(file.public for file in self.files):
+            found.append(Message(_("It is public: anyone with its address will get the new content.")))
+        if self.live_links:
+            text = _("It has live links (%(count)s): whoever holds one will get the new content.")
+            found.append(Message(text, count=self.live_links))
+        if any(file.origin in (Origin.ETL, Origin.DW) for file in self.files):
+            text = _(
+                "The platform made it, for a data load, an export or a Cadastro, "
+                "and may rely on it or overwrite it again."
+            )
+            found.append(Message(text))
+        return found
+
+
+def files_called(tenant: Tenant, names: Iterable[str]) -> list[File]:
+    """Names made elsewhere may have decomposed accents, and still look the same."""
+    spellings = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
+    return list(File.objects.filter(tenant=tenant, name__in=spellings))
+
+
+def unreadable_names(tenant: Tenant) -> set[str]:
+    """The names of listed files that the mirror could not take in."""
+    noted = Shelf.objects.filter(pk=tenant.pk).values_list("unreadable", flat=True).first() or []
+    return {unicodedata.normalize("NFC", name) for name in noted}
+
+
+def holders(tenant: Tenant, names: Collection[str]) -> defaultdict[str, NameConflict]:
+    found = defaultdict[str, NameConflict](NameConflict)
+    files = files_called(tenant, names)
+    links = dict(Link.objects.live().filter(file__in=files).values_list("file").annotate(Count("pk")))
+    for file in files:
+        holder = found[unicodedata.normalize("NFC", file.name)]
+        holder.files.append(file)
+        holder.live_links += links.get(file.pk, 0)
+    for name in unreadable_names(tenant).intersection(names):
+        found[name].unreadable = not found[name].files
+    for upload in Upload.objects.filter(tenant=tenant, name__in=names, state__in=UNDER_WAY):
+        found[upload.name].upload = upload
+    return found
+
+
+def free_variant(tenant: Tenant, name: str, avoiding: Collection[str] = ()) -> str:
+    """The first of "name (2).ext", "name (3).ext"... that nobody has."""
+    for start in itertools.count(2, 20):
+        candidates = [numbered(name, number) for number in range(start, start + 20)]
+        taken = holders(tenant, candidates)
+        if free := next((each for each in candidates if not taken[each] and each not in avoiding), None):
+            return free
+    raise AssertionError

@@ -1,0 +1,140 @@
+"""What a person may decide about a request that stopped short, a failure or a new id."""
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models import State, Tenant
+from onboarding.models.needs import FAILED_JOBS
+from onboarding.services import creation, identity, mirror, rereading
+from onboarding.services.locks import (
+    erase_secrets,
+    free_external_id,
+    lock_idle_tenant,
+    lock_tenant,
+    lock_tenant_for_job,
+    note_outcome,
+    set_state,
+)
+from portal import horusbi
+from portal.audit import trail
+from portal.audit.actions import AuditAction
+from portal.core.errors import ServiceError, require
+from portal.core.messages import Message
+from portal.jobs.queueing import cancel, enqueue
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
+from portal.upstream import platform
+from portal.upstream.jobs import PlatformJobType
+
+
+def retry(tenant: Tenant, actor: trail.Actor) -> None:
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.state in (State.STALLED, State.REJECTED))
+        set_state(tenant, State.QUEUED)
+        tenant.told, tenant.failures = [], {}
+        trail.record(actor, AuditAction.TENANT_RETRIED, tenant=tenant)
+        enqueue(creation.CREATE, tenant, actor)
+
+
+def adopt(tenant: Tenant, actor: trail.Actor) -> None:
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.state == State.CONFLICT)
+        theirs = horusbi.Tenant.read(tenant.found)
+        if holder := Tenant.objects.filter(platform_id=theirs.id).first():
+            raise ServiceError(
+                _("The portal already has that tenant, as “%(name)s”. Discard this request."), name=holder.name
+            )
+        tenant.variables.all().delete()
+        tenant.failures = {}
+        mirror.adopt(tenant, theirs)
+        trail.record(actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id)
+
+
+def accept(tenant: Tenant, actor: trail.Actor) -> None:
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.acceptable)
+        trail.record(actor, AuditAction.TENANT_ACCEPTED, tenant=tenant)
+        mirror.put_in_use(tenant, actor, unconfirmed=rereading.variables_in_doubt(tenant))
+
+
+def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
+    """Follow the ids that the platform now gives, and forget the tokens that went with the old ones."""
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.offered_ids)
+        offered, theirs = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
+        others = Tenant.objects.exclude(pk=tenant.pk)
+        free_external_id(offered.get("external_id"))
+        if holder := others.filter(Q(platform_id=theirs.id) | Q(external_id=offered.get("external_id", ""))).first():
+            raise ServiceError(
+                _("The portal already has that id, on “%(name)s”. Check both tenants in HEC."), name=holder.name
+            )
+        known = identity.known_ids(tenant)
+        target = ", ".join(f"{name}: {known[name]} → {new}" for name, new in offered.items())
+        trail.record(actor, AuditAction.TENANT_ID_ACCEPTED, tenant=tenant, target=target)
+        if offered.keys() & {"id", "agent"}:
+            tenant.agent, tenant.platform_agent_id = None, ""
+        if "id" in offered:
+            tenant.platform_id, tenant.token = theirs.id, None
+            tenant.variables_unconfirmed = tenant.in_use and rereading.variables_in_doubt(tenant)
+        tenant.external_id = offered.get("external_id", tenant.external_id)
+        tenant.drift.pop("listed", None)
+        mirror.take_tenant(tenant, theirs)
+        if theirs.failed and tenant.in_use:
+            set_state(tenant, State.INCOMPLETE, mirror.apply_failed(tenant), "apply")
+
+
+def dismiss_failure(tenant: Tenant, actor: trail.Actor, kind: str) -> None:
+    """Take the failure of one kind of job off the tenant's needs."""
+    with lock_tenant(tenant.pk) as tenant:
+        require(tenant.failures.pop(kind, None))
+        trail.record(actor, AuditAction.TENANT_FAILURE_DISMISSED, tenant=tenant, target=FAILED_JOBS[kind].value)
+
+
+@transaction.atomic
+def discard(tenant: Tenant, actor: trail.Actor) -> None:
+    """Discard a request, even one that waits out an outage. If a call may have arrived, a job looks there first."""
+    if tenant.under_way:
+        for job in tenant.jobs().active().filter(held=True).select_for_update():
+            cancel(job)
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.discardable)
+        creation.allow_for_restore(tenant)
+        if tenant.may_exist:
+            enqueue(DISCARD, tenant, actor)
+        else:
+            _discard(tenant, actor)
+
+
+def _discard(tenant: Tenant, actor: trail.Actor) -> None:
+    set_state(tenant, State.DISCARDED)
+    tenant.found = tenant.first_sent_at = tenant.last_sent_at = None
+    erase_secrets(tenant)
+    trail.record(actor, AuditAction.TENANT_DISCARDED, tenant=tenant, target=tenant.external_id)
+
+
+def _discard_if_absent(run: JobRun) -> None:
+    listing = platform.client().listing()
+    with lock_tenant_for_job(run) as tenant:
+        candidates = (theirs for theirs in listing.tenants if theirs.external_id in (tenant.external_id, None))
+        ours = next((each for each in candidates if creation.is_ours(tenant, each, False, sent_before=True)), None)
+        if ours is None and listing.skipped:
+            raise ServiceError(
+                _("Part of the platform's listing is unreadable, and this request's tenant may be in it. Try again.")
+            )
+        if ours is None:
+            run.note(_("The platform lists no tenant from this request, so it was discarded."))
+            _discard(tenant, run.actor)
+            return run.end()
+        mirror.take_tenant(tenant, ours)
+        problem = Message(
+            _("The platform has a tenant from this request, so it cannot be discarded. Finish it instead.")
+        )
+        unfinished = ours.failed or tenant.state == State.REJECTED
+        set_state(tenant, State.INCOMPLETE if unfinished else State.STALLED, problem, "exists")
+        run.end(problem)
+
+
+DISCARD = PlatformJobType(
+    "discard", _("Discard the request"), Queue.TENANTS, _discard_if_absent, note_outcome, max_failures=5
+)

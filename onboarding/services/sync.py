@@ -1,0 +1,168 @@
+"""Adopts tenants made outside the portal, and notes where the platform has drifted from the mirror."""
+
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import datetime
+
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models import State, Tenant
+from onboarding.services import identity, locks, mirror, rereading, status_words, sync_plan
+from onboarding.services.sync_plan import Pair
+from portal import horusbi
+from portal.audit import trail
+from portal.audit.actions import AuditAction
+from portal.core.messages import Message
+from portal.jobs.models import Job
+from portal.jobs.queueing import enqueue
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
+from portal.upstream import platform
+from portal.upstream.jobs import PlatformJobType
+
+DRIFT_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
+# Short transactions, so that a first sync of thousands never holds up a page.
+ROWS_PER_TRANSACTION = 50
+SECONDS_FOR_TOKEN_CHECKS = 30
+MAX_NAMED_IN_REPORT = 10
+
+
+def request_sync(actor: trail.Actor) -> Job:
+    return enqueue(SYNC, None, actor)
+
+
+def latest() -> Job | None:
+    return Job.objects.about(None).filter(kind=SYNC.name).order_by("-pk").first()
+
+
+def acknowledge_drift(tenant: Tenant, actor: trail.Actor) -> None:
+    with locks.lock_tenant(tenant.pk) as tenant:
+        trail.record(actor, AuditAction.TENANT_DRIFT_SEEN, tenant=tenant, target=", ".join(tenant.drift))
+        tenant.drift = {}
+
+
+def _sync(run: JobRun) -> None:
+    began = timezone.now()
+    listing = platform.client().listing()
+    status_words.confirm(listing.tenants)
+    plan = sync_plan.make(listing)
+    _check_tokens(run, plan.pairs)
+    work = [pair for pair in plan.pairs if sync_plan.needs_a_write(pair)]
+
+    counts = Counter[str]()
+    for start in range(0, len(work), ROWS_PER_TRANSACTION):
+        with run.atomic():
+            counts.update(_reconcile(run, pair, began) for pair in work[start : start + ROWS_PER_TRANSACTION])
+    report = Message(
+        _("The platform lists %(listed)s tenants. Adopted: %(adopted)s. Changed: %(changed)s."),
+        listed=len(listing.tenants) + listing.skipped,
+        adopted=counts["adopted"],
+        changed=counts["changed"],
+    )
+    for remark in _remarks(listing, plan):
+        report = Message("%(first)s %(second)s", first=report, second=remark)
+    run.job.add_step(report)
+
+
+def _remarks(listing: horusbi.Listing, plan: sync_plan.Plan) -> list[Message]:
+    """What the sync could not read or left out."""
+    remarks = plan.left_out[:MAX_NAMED_IN_REPORT]
+    if more := len(plan.left_out) - len(remarks):
+        remarks.append(Message(_("Others left out in the same way: %(count)s."), count=more))
+    if listing.skipped:
+        remarks.append(Message(_("Left out because their id is unreadable: %(count)s."), count=listing.skipped))
+    if odd := [remote for remote in listing.tenants if remote.unreadable]:
+        names = [remote.name or remote.external_id or remote.id for remote in odd[:MAX_NAMED_IN_REPORT]]
+        text = _("With unreadable or masked fields, which their pages name: %(count)s (%(names)s).")
+        remarks.append(Message(text, count=len(odd), names=", ".join(names) + ("…" if len(odd) > len(names) else "")))
+    return remarks
+
+
+def _check_tokens(run: JobRun, pairs: list[Pair]) -> None:
+    """Where the listed Tenant Token is not the stored one, ask the platform which of them it accepts."""
+    disputed = [
+        (pair, pair.tenant, pair.remote.token)
+        for pair in pairs
+        if pair.tenant and pair.tenant.token and pair.remote and pair.remote.token not in (None, pair.tenant.token)
+        if identity.is_same_tenant(pair.tenant, pair.remote)
+    ]
+    # If time runs out, the next sync begins with others.
+    random.shuffle(disputed)
+    deadline = time.monotonic() + SECONDS_FOR_TOKEN_CHECKS
+    for pair, tenant, listed in disputed:
+        run.check()
+        if time.monotonic() < deadline:
+            with suppress(horusbi.Refusal, horusbi.UnknownOutcome):
+                rejected = not horusbi.token_works(tenant.api())
+                pair.token_replaced = rejected and horusbi.token_works(platform.api(str(listed)))
+
+
+def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
+    try:
+        with transaction.atomic():
+            if pair.tenant is None and pair.remote:
+                _adopt(run, pair, pair.remote)
+                return "adopted"
+            if pair.tenant and _untouched(pair.tenant, began):
+                with locks.lock_tenant(pair.tenant.pk, by_worker=True) as tenant:
+                    _update(run, tenant, pair)
+                return "changed"
+    except IntegrityError:
+        # A request took this id after the rows were read.
+        pass
+    return "left alone"
+
+
+def _adopt(run: JobRun, pair: Pair, theirs: horusbi.Tenant) -> None:
+    locks.free_external_id(theirs.external_id)
+    tenant = Tenant(external_id=theirs.external_id)
+    mirror.adopt(tenant, theirs)
+    mirror.add_oddities(tenant, *pair.oddities)
+    locks.derive(tenant)
+    tenant.save()
+    trail.record(run.actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id or "")
+
+
+def _untouched(row: Tenant, began: datetime) -> bool:
+    """No request is open, and nothing newer than the listing has been written."""
+    current = Tenant.objects.select_for_update().get(pk=row.pk)
+    # A time in the future was written before the clock stepped back.
+    newer = began <= current.updated_at <= timezone.now()
+    return current.on_platform and not newer and not current.jobs().active().exists()
+
+
+def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
+    theirs = pair.remote
+    if theirs is None:
+        # Absence proves nothing, so it is only shown.
+        tenant.drift["listed"] = [True, False]
+        return
+    if not identity.is_same_tenant(tenant, theirs):
+        return identity.offer_new_ids(tenant, theirs)
+    had_failed = tenant.apply_failed
+    tenant.drift = sync_plan.drift(tenant, theirs)
+    if pair.token_replaced and identity.is_free(str(theirs.token)):
+        tenant.token = theirs.token
+        trail.record(run.actor, AuditAction.TENANT_TOKEN_RENEWED, tenant=tenant)
+    mirror.take_tenant(tenant, theirs)
+    mirror.add_oddities(tenant, *pair.oddities)
+    if not tenant.external_id and not Tenant.objects.filter(external_id=theirs.external_id or "").exists():
+        tenant.external_id = theirs.external_id
+    if tenant.adopted:
+        tenant.name = tenant.platform_name or tenant.name
+    if filled := sync_plan.filled_in(tenant, theirs):
+        tenant.empty_variables = [key for key in tenant.empty_variables or [] if key not in filled]
+        # Their values may be secrets, so they are not copied.
+        tenant.variables.filter(key__in=filled, agent="").delete()
+    repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_kind == "apply")
+    if theirs.failed:
+        locks.set_state(tenant, State.INCOMPLETE, mirror.apply_failed(tenant), "apply")
+    elif repaired and status_words.means_done(theirs):
+        mirror.put_in_use(tenant, run.actor, unconfirmed=rereading.variables_in_doubt(tenant))
+
+
+SYNC = PlatformJobType("sync_tenants", _("Sync the tenants"), Queue.HOUSEKEEPING, _sync, max_failures=3)

@@ -1,0 +1,240 @@
+"""Reading and changing the variables of a tenant that exists.
+
+PUT /tenants may replace the whole set, and secrets cannot be read back. So every variable is sent, unless the
+platform check has found that the call merges.
+"""
+
+from django.db import transaction
+from django.utils.translation import gettext_lazy as _
+
+from onboarding.models import Tenant
+from onboarding.services import listed_variables
+from onboarding.services.listed_variables import Listed, Slot, is_hidden
+from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job, note_outcome
+from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import FOREIGN_AGENT
+from portal import horusbi
+from portal.audit import trail
+from portal.audit.actions import AuditAction
+from portal.core.errors import ServiceError, require
+from portal.crypto.keys import fingerprint
+from portal.jobs.models import Job, JobQuerySet
+from portal.jobs.queueing import enqueue
+from portal.jobs.runner import JobRun
+from portal.jobs.types import Queue
+from portal.upstream import findings, platform
+from portal.upstream.jobs import PlatformJobType
+
+OVERTAKEN = _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again.")
+WOULD_WIPE = _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again.")
+NOT_REPEATED = _(
+    "The change may have been made, but that is not confirmed, and sending it again could wipe %(keys)s. "
+    "Check the variables in HEC."
+)
+
+
+def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
+    """Queue a fresh read, or join the one that is under way."""
+    with transaction.atomic():
+        tenant = Tenant.objects.select_for_update().get(pk=tenant.pk)
+        if reading := tenant.jobs().active().filter(kind=READ.name).first():
+            return reading
+        with lock_idle_tenant(tenant) as tenant:
+            require(tenant.in_use)
+            return enqueue(READ, tenant, actor)
+
+
+def request_change(
+    tenant: Tenant, values: list[VariableInput], removed: list[Slot], actor: trail.Actor, *, shown: str | None = None
+) -> None:
+    """Queue a change. `shown` is the `version` that the person saw.
+
+    `values` are the changed ones, and the secrets that are sent with them. Only per-agent values can be `removed`.
+    """
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.in_use)
+        if shown is not None and shown != version(tenant):
+            raise ServiceError(OVERTAKEN)
+        if {value.agent for value in values} - {"", *agents(tenant)}:
+            raise ServiceError(FOREIGN_AGENT)
+        keys = sorted({value.key for value in values} | dict(removed).keys())
+        trail.record(actor, AuditAction.TENANT_VARIABLES_CHANGED, tenant=tenant, target=", ".join(keys))
+        enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
+
+
+def agents(tenant: Tenant) -> dict[str, str]:
+    """The names of the tenant's agents by platform id: its own, and any other that it already has values for."""
+    used = set(tenant.variables.exclude(agent="").values_list("agent", flat=True))
+    foreign = Tenant.objects.filter(platform_agent_id__in=used, agent__dedicated=True).exclude(pk=tenant.pk)
+    names = dict.fromkeys(sorted(used - set(foreign.values_list("platform_agent_id", flat=True))), "")
+    return names | ({tenant.platform_agent_id: str(tenant.agent or "")} if tenant.platform_agent_id else {})
+
+
+def version(tenant: Tenant) -> str:
+    """A digest of the variables as the portal knows them. A new secret shows only as the job that sent it."""
+    rows = sorted(tenant.variables.values_list("key", "agent", "secret", "description", "value"))
+    return fingerprint(repr((rows, sent_changes(tenant).values_list("pk").last())))
+
+
+def sent_changes(tenant: Tenant) -> JobQuerySet:
+    """The changes that have ended and may have reached the platform, oldest first."""
+    ended = tenant.jobs().filter(kind=CHANGE.name, finished_at__isnull=False)
+    return ended.filter(progress__has_key="sent_over").order_by("pk")
+
+
+def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
+    with lock_idle_tenant(tenant) as tenant:
+        require(tenant.in_use)
+        if not tenant.variables_unconfirmed:
+            tenant.empties_accepted = True
+        tenant.variables_unconfirmed = False
+        trail.record(actor, AuditAction.TENANT_VARIABLES_CONFIRMED, tenant=tenant)
+
+
+def _read(run: JobRun) -> None:
+    listed = listed_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
+    with lock_tenant_for_job(run) as tenant:
+        listed_variables.mirror(tenant, listed, {})
+        run.note(_("Read the variables from the platform."))
+        run.end()
+
+
+def _change(run: JobRun) -> None:
+    """Check, send and read back. Sending the same values twice is harmless, so after a lost answer this runs again."""
+    tenant = Tenant.objects.get(pk=run.job.subject_id)
+    given = {(item["key"], item["agent"]): VariableInput(**item) for item in run.job.secret}
+    before = listed_variables.fetch_to_send_back(tenant)
+    removed = {(key, agent) for key, agent in run.job.arguments["removed"] if agent} - before.hidden
+    _stop_if_overtaken(run, tenant, before, given, removed)
+
+    kept = {slot: variable for slot, variable in before.slots.items() if slot not in removed}
+    merges = findings.put_merges()
+    # A key's per-agent values travel with it.
+    keys = {key for key, _agent in (*given, *removed, *([] if merges else kept))}
+    resent = {slot: variable for slot, variable in kept.items() if slot[0] in keys}
+    if wiped := {slot[0] for slot, variable in resent.items() if _would_wipe(variable, given.get(slot))}:
+        raise ServiceError(
+            NOT_REPEATED if "sent_over" in run.job.progress else WOULD_WIPE, keys=", ".join(sorted(wiped))
+        )
+    wanted = {
+        slot: VariableInput(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in resent.items()
+    }
+    wanted |= given
+    _send(run, tenant, before, wanted)
+    run.note(_("Sent only the variables that change.") if merges else _("Sent the complete set of variables."))
+    _read_back(run, tenant, before, wanted, given, removed)
+
+
+def _stop_if_overtaken(
+    run: JobRun, tenant: Tenant, before: Listed, given: dict[Slot, VariableInput], removed: set[Slot]
+) -> None:
+    """Refuse to overwrite a value that the person did not see. While this job is open, the mirror is what they saw."""
+
+    def is_in_place(slot: Slot) -> bool:
+        if slot in removed:
+            return slot not in before.slots
+        # A secret that has appeared can be ours only if an earlier attempt sent it.
+        may_be_ours = not given[slot].secret or "sent_over" in run.job.progress
+        return may_be_ours and _agree(given[slot], before.slots.get(slot))
+
+    touched = listed_variables.differing(tenant, before) & (given.keys() | removed)
+    if overtaken := {slot[0] for slot in touched if not is_in_place(slot)}:
+        with lock_tenant_for_job(run) as tenant:
+            listed_variables.mirror(tenant, before, {})
+        raise ServiceError(
+            _("The change was stopped, because someone changed %(keys)s on the platform meanwhile. Edit them again."),
+            keys=", ".join(sorted(overtaken)),
+        )
+
+
+def _would_wipe(listed: horusbi.Variable, given: VariableInput | None) -> bool:
+    if given is None:
+        return is_hidden(listed) or bool(listed.unreadable)
+    return is_hidden(listed) and not given.value
+
+
+def _send(run: JobRun, tenant: Tenant, before: Listed, values: dict[Slot, VariableInput]) -> None:
+    first = "sent_over" not in run.job.progress
+    with run.atomic() as job:
+        # What was there before the first call, so that a later attempt can tell what that call lost.
+        job.progress.setdefault("sent_over", list(before.slots))
+    marked_secret = set(tenant.variables.filter(secret=True).values_list("key", flat=True))
+    secret_keys = marked_secret | listed_variables.catalogue_secrets(tenant)
+    try:
+        platform.client().put_variables(
+            before.tenant,
+            _nest(values, before.tenant),
+            external_id=tenant.external_id,
+            secrets=[variable.value for (key, _agent), variable in before.slots.items() if key in secret_keys],
+        )
+    except (horusbi.NotSent, horusbi.Refusal):
+        if first:
+            with run.atomic() as job:
+                del job.progress["sent_over"]
+        raise
+
+
+def _read_back(
+    run: JobRun,
+    tenant: Tenant,
+    before: Listed,
+    sent: dict[Slot, VariableInput],
+    given: dict[Slot, VariableInput],
+    removed: set[Slot],
+) -> None:
+    """Check that what was sent is there, and that everything else is as it was."""
+    after = listed_variables.fetch(tenant, expected_name=before.tenant.name)
+    others = {(key, agent) for key, agent in run.job.progress["sent_over"]} - sent.keys() - removed
+    if others - after.slots.keys():
+        findings.forget(findings.PUT_MERGES)
+    wrong = {slot for slot, value in sent.items() if not _agree(value, after.slots.get(slot))}
+    wrong |= {slot for slot in others if slot not in after.slots or after.shows(slot) != before.shows(slot)}
+    wrong |= removed & after.slots.keys()
+    differing = {key for key, _agent in wrong}
+    for field, label in (("name", "nome"), ("domain", "dominio"), ("external_id", "external_id")):
+        if getattr(before.tenant, field) not in (None, getattr(after.tenant, field)):
+            differing.add(label)
+    with lock_tenant_for_job(run) as tenant:
+        filled = set(tenant.variables.filter(empty=False).values_list("key", "agent")) - sent.keys() - removed
+        tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
+        listed_variables.mirror(tenant, after, given)
+    if differing:
+        run.job.progress["differing"] = sorted(differing)
+        raise ServiceError(
+            _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
+            keys=", ".join(sorted(differing)),
+        )
+    run.note(_("Read them back, and they match. Secret values cannot be compared."))
+
+
+def _nest(values: dict[Slot, VariableInput], theirs: horusbi.Tenant) -> list[horusbi.Variable]:
+    # Where the platform listed no overrides at all, sending an empty list could wipe some.
+    listed = {variable.key for variable in theirs.variables or [] if variable.agent_overrides is not None}
+    return [
+        horusbi.Variable(
+            key=key,
+            value=own.value,
+            description=own.description,
+            is_secret=any(value.secret for value in values.values() if value.key == key),
+            agent_overrides=[
+                horusbi.Override(agent_id=v.agent, value=v.value) for v in values.values() if v.key == key and v.agent
+            ]
+            or ([] if key in listed else None),
+        )
+        for (key, agent), own in values.items()
+        if not agent
+    ]
+
+
+def _agree(sent: VariableInput | None, stored: horusbi.Variable | None) -> bool:
+    if sent is None or stored is None:
+        return False
+    return is_hidden(stored) if sent.secret else stored.value == sent.value
+
+
+READ = PlatformJobType(
+    "read_variables", _("Read the variables"), Queue.TENANTS, _read, on_end=note_outcome, max_failures=4
+)
+CHANGE = PlatformJobType(
+    "change_variables", _("Change the variables"), Queue.TENANTS, _change, on_end=note_outcome, overwrites=True
+)

@@ -1,0 +1,188 @@
+"""Changes to who may do what. Each commits together with its audit event.
+
+A `shown` argument is the version that the page showed. A change made since then stops this one.
+"""
+
+import secrets
+from hashlib import sha256
+from typing import Any
+
+from allauth.mfa.models import Authenticator
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.translation import gettext_lazy as _
+
+from portal.accounts import groups, sessions, usernames
+from portal.audit import details, trail
+from portal.audit.actions import AuditAction
+from portal.core.errors import ServiceError, require
+
+details.declare("granted", _("granted"), groups.translate_names)
+details.declare("revoked", _("revoked"), groups.translate_names)
+
+DETAILS = ("first_name", "last_name", "email", "is_active")
+USERNAME_IN_USE = _("A person with this username already exists. Look for them under People, or choose another.")
+GROUP_NAME_IN_USE = _("Another group has this name. Choose a different one.")
+CHANGED_MEANWHILE = _(
+    "Nothing was saved, because this was changed after you opened the page. Check how it stands now, then try again."
+)
+
+
+def named(username: str) -> User:
+    if user := usernames.find(username):
+        return user
+    raise ServiceError(_("Nobody has the username “%(name)s”. Check it on the People page."), name=username)
+
+
+def group_names(user: User) -> set[str]:
+    return {group.name for group in user.groups.all()} | ({groups.ADMINISTRATOR} if user.is_superuser else set())
+
+
+def member_names(group: Group) -> str:
+    return ", ".join(sorted(group.user_set.values_list("username", flat=True)))
+
+
+def person_version(user: User) -> str:
+    return _digest([getattr(user, name) for name in DETAILS], sorted(group_names(user)))
+
+
+def app_version(user: User) -> str:
+    return _digest(list(Authenticator.objects.filter(user=user, type="totp").values_list("created_at")))
+
+
+def group_version(group: Group) -> str:
+    return _digest(group.name, sorted(groups.held_by(group)), member_names(group))
+
+
+def _digest(*facts: object) -> str:
+    return sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _require_unchanged(shown: str | None, current: str) -> None:
+    if shown not in (None, current):
+        raise ServiceError(CHANGED_MEANWHILE)
+
+
+def _lock_access(actor: trail.Actor) -> None:
+    """Wait for any other change to people or groups, and check that it left the actor an administrator."""
+    Group.objects.select_for_update(no_key=True).get(name=groups.ADMINISTRATOR)
+    if actor.user and not User.objects.get(pk=actor.user.pk).has_perm(groups.MANAGE_PEOPLE):
+        raise ServiceError(_("Nothing was saved, because another administrator has just taken away your access."))
+
+
+def _difference(before: set[str], after: set[str]) -> dict[str, str]:
+    changes = {"granted": after - before, "revoked": before - after}
+    return {word: ", ".join(sorted(names)) for word, names in changes.items() if names}
+
+
+@transaction.atomic
+def save(user: User, memberships: list[Group], actor: trail.Actor, *, shown: str | None = None) -> None:
+    """Add a person, or change their details and groups."""
+    _lock_access(actor)
+    stored = User.objects.filter(pk=user.pk).first()
+    before, after = group_names(stored) if stored else set(), {group.name for group in memberships}
+    edited = {name: getattr(user, name) for name in DETAILS if stored and getattr(user, name) != getattr(stored, name)}
+    changes = _difference(before, after) | edited
+    if stored and changes:
+        _require_unchanged(shown, person_version(stored))
+    if not stored and usernames.spellings(user.username):
+        raise ServiceError(USERNAME_IN_USE)
+    require(Group.objects.filter(pk__in=[group.pk for group in memberships]).count() == len(memberships))
+    # This is also what keeps the last administrator.
+    if user == actor.user and not (user.is_active and groups.ADMINISTRATOR in after):
+        raise ServiceError(_("You cannot take away your own access. Ask another administrator."))
+    user.is_staff, user.is_superuser = True, user.is_superuser and groups.ADMINISTRATOR in after
+    user.save(update_fields=[*DETAILS, "is_staff", "is_superuser"] if stored else None)
+    user.groups.set(memberships)
+    if changes or not stored:
+        trail.record(actor, AuditAction.PERSON_CHANGED if stored else AuditAction.PERSON_ADDED, target=user, **changes)
+    if not user.is_active:
+        sessions.end_all(user)
+
+
+def new_password() -> str:
+    return secrets.token_urlsafe(15)
+
+
+def add_administrator(username: str, password: str, actor: trail.Actor) -> None:
+    user = User(username=username, is_superuser=True)
+    user.set_password(password)
+    try:
+        user.full_clean(validate_unique=False)
+    except ValidationError as error:
+        raise ServiceError("%(why)s", why=" ".join(error.messages)) from None
+    save(user, [Group.objects.get(name=groups.ADMINISTRATOR)], actor)
+
+
+@transaction.atomic
+def set_password(user: User, password: str, actor: trail.Actor) -> None:
+    """Django ends the sessions that were opened with the old one."""
+    user.set_password(password)
+    _lock_access(actor)
+    user.save(update_fields=["password"])
+    trail.record(actor, AuditAction.PERSON_PASSWORD_SET, target=user)
+
+
+@transaction.atomic
+def reset_totp(user: User, actor: trail.Actor, *, shown: str | None = None) -> None:
+    _lock_access(actor)
+    authenticators = Authenticator.objects.filter(user=user)
+    if not authenticators.exists():
+        raise ServiceError(_("%(name)s has no authenticator app, so there is nothing to reset."), name=user.username)
+    _require_unchanged(shown, app_version(user))
+    authenticators.delete()
+    sessions.end_all(user)
+    trail.record(actor, AuditAction.PERSON_TOTP_RESET, target=user)
+
+
+def _editable(group: Group) -> Group:
+    """The group as it is stored now."""
+    if not (stored := groups.with_permissions().filter(pk=group.pk).first()):
+        raise ServiceError(_("This group has been deleted."))
+    if stored.name in groups.READY:
+        raise ServiceError(_("The four ready groups cannot be changed. Add a group of your own."))
+    return stored
+
+
+@transaction.atomic
+def save_group(group: Group, name: str, permissions: set[str], actor: trail.Actor, *, shown: str | None = None) -> None:
+    """Add or change a group. It also gets the permissions that the chosen ones need."""
+    _lock_access(actor)
+    stored = _editable(group) if group.pk else None
+    before = groups.held_by(stored) if stored else set()
+    changes = _difference(before & groups.LABELS.keys(), groups.with_needs(permissions) & groups.LABELS.keys())
+    if stored:
+        changes |= {"was": stored.name} if stored.name != name else {}
+        if not changes:
+            return
+        _require_unchanged(shown, group_version(stored))
+    if groups.name_in_use(name, besides=group):
+        raise ServiceError(GROUP_NAME_IN_USE)
+    group.name = name
+    group.save()
+    groups.grant(group, permissions)
+    trail.record(actor, AuditAction.GROUP_SAVED, target=name, **changes)
+
+
+@transaction.atomic
+def delete_group(group: Group, actor: trail.Actor, *, shown: str | None = None) -> None:
+    _lock_access(actor)
+    group = _editable(group)
+    _require_unchanged(shown, group_version(group))
+    trail.record(actor, AuditAction.GROUP_DELETED, target=group, members=member_names(group))
+    group.delete()
+
+
+def update_groups(apps: Any = None, **kwargs: Any) -> None:
+    """After every `migrate`: reset the ready groups, and give the others whatever their permissions need."""
+    if apps is not None and "group" not in apps.all_models["auth"]:
+        return
+    for name, (_label, _description, permissions) in groups.READY.items():
+        groups.grant(Group.objects.get_or_create(name=name)[0], permissions)
+    for group in groups.with_permissions().exclude(name__in=groups.READY):
+        held = groups.held_by(group)
+        with transaction.atomic():
+            groups.grant(group, held)
+            if missing := (groups.with_needs(held) - held) & groups.LABELS.keys():
+                trail.record(trail.Actor.system(), AuditAction.GROUP_SAVED, target=group, **_difference(set(), missing))

@@ -1,0 +1,88 @@
+"""Everything that the audit trail records. The codes are stored and exported, so they never change."""
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+
+class AuditAction(models.TextChoices):
+    ACCOUNT_CODES_RENEWED = "account.codes_renewed", _("Made new recovery codes")
+    ACCOUNT_PASSWORD_CHANGED = "account.password_changed", _("Changed their password")
+    ACCOUNT_TOTP_ADDED = "account.totp_added", _("Added an authenticator app")
+    ACCOUNT_TOTP_REMOVED = "account.totp_removed", _("Removed their authenticator app")
+    AGENT_INSTALLED = "agent.installed", _("Marked an agent as installed")
+    AGENT_SAVED = "agent.saved", _("Registered or changed a shared agent")
+    AGENT_TOKEN_ENTERED = "agent.token_entered", _("Entered an agent token")
+    AGENT_TOKEN_REVEALED = "agent.token_revealed", _("Revealed an agent token")
+    AUDIT_EXPORTED = "audit.exported", _("Exported the audit trail")
+    BATCH_CANCELLED = "batch.cancelled", _("Cancelled the rest of a batch")
+    BATCH_EXPORTED = "batch.exported", _("Exported a batch's results")
+    BATCH_PAUSED = "batch.paused", _("Paused a batch")
+    BATCH_QUEUED = "batch.queued", _("Queued a batch")
+    BATCH_RESUMED = "batch.resumed", _("Resumed a batch")
+    BATCH_RETRIED = "batch.retried", _("Retried a batch's failed rows")
+    FILE_DELETED = "file.deleted", _("Deleted a file")
+    FILE_DOWNLOADED = "file.downloaded", _("Downloaded a file")
+    FILE_LINK_REVEALED = "file.link_revealed", _("Revealed a signed link")
+    FILE_LINK_SIGNED = "file.link_signed", _("Made a signed link")
+    FILE_MADE_PRIVATE = "file.made_private", _("Asked to make a file private")
+    FILE_MADE_PUBLIC = "file.made_public", _("Asked to make a file public")
+    FILE_REPLACE_UNCONFIRMED = "file.replace_unconfirmed", _("Sent a replacement that was never confirmed")
+    FILE_REPLACED = "file.replaced", _("Replaced a file")
+    FILE_UPLOAD_CANCELLED = "file.upload_cancelled", _("Cancelled an upload")
+    FILE_UPLOADED = "file.uploaded", _("Uploaded a file")
+    GROUP_DELETED = "group.deleted", _("Deleted a group")
+    GROUP_SAVED = "group.saved", _("Changed a group's permissions")
+    PERSON_ADDED = "person.added", _("Added a person")
+    PERSON_CHANGED = "person.changed", _("Changed a person's groups or details")
+    PERSON_PASSWORD_SET = "person.password_set", _("Set a person's password")
+    PERSON_TOTP_RESET = "person.totp_reset", _("Reset a person's authenticator app")
+    PLATFORM_CHECK_REQUESTED = "platform.check_requested", _("Ran the platform check")
+    PORTAL_BACKED_UP = "portal.backed_up", _("Took a backup")
+    PORTAL_KEYS_ROTATED = "portal.keys_rotated", _("Rotated the encryption keys")
+    PORTAL_PLATFORM_MOVED = "portal.platform_moved", _("Changed the platform's address")
+    PORTAL_RESTORED = "portal.restored", _("Restored a backup")
+    SESSION_RECOVERY_CODE_USED = "session.recovery_code_used", _("Used a recovery code")
+    SESSION_SIGNED_IN = "session.signed_in", _("Signed in")
+    SESSION_SIGNED_OUT = "session.signed_out", _("Signed out")
+    SESSION_WRONG_CODE = "session.wrong_code", _("Gave a wrong code")
+    SESSION_WRONG_PASSWORD = "session.wrong_password", _("Gave a wrong password")
+    TEMPLATE_DELETED = "template.deleted", _("Deleted a template")
+    TEMPLATE_SAVED = "template.saved", _("Saved a template")
+    TENANT_ACCEPTED = "tenant.accepted", _("Accepted a tenant as it is")
+    TENANT_ADOPTED = "tenant.adopted", _("Adopted a tenant")
+    TENANT_DATA_CONFIRMED = "tenant.data_confirmed", _("Confirmed that data arrived")
+    TENANT_DISCARDED = "tenant.discarded", _("Discarded a request")
+    TENANT_DRIFT_SEEN = "tenant.drift_seen", _("Acknowledged changes made on the platform")
+    TENANT_EXPORTED = "tenant.exported", _("Exported the tenant list")
+    TENANT_FAILURE_DISMISSED = "tenant.failure_dismissed", _("Dismissed a failure")
+    TENANT_ID_ACCEPTED = "tenant.id_accepted", _("Accepted a new id")
+    TENANT_LOAD_LEFT = "tenant.load_left", _("Left the first load to the schedule")
+    TENANT_LOAD_REQUESTED = "tenant.load_requested", _("Requested a load")
+    TENANT_PROVISIONED = "tenant.provisioned", _("Provisioned a tenant")
+    TENANT_REQUESTED = "tenant.requested", _("Requested a tenant")
+    TENANT_RETRIED = "tenant.retried", _("Retried a request")
+    TENANT_TEMPLATE_APPLIED = "tenant.template_applied", _("Asked to apply a template")
+    TENANT_TOKEN_ENTERED = "tenant.token_entered", _("Entered a Tenant Token")
+    TENANT_TOKEN_RENEWED = "tenant.token_renewed", _("Took a new Tenant Token from the platform")
+    TENANT_TOKEN_REVEALED = "tenant.token_revealed", _("Revealed a Tenant Token")
+    TENANT_VARIABLES_CHANGED = "tenant.variables_changed", _("Changed variables")
+    TENANT_VARIABLES_CONFIRMED = "tenant.variables_confirmed", _("Accepted the variables as they are")
+
+    @property
+    def exposes(self) -> bool:
+        """Whether a person saw or shared something by it."""
+        return self in EXPOSING
+
+
+EXPOSING = {
+    AuditAction.AGENT_TOKEN_REVEALED,
+    AuditAction.AUDIT_EXPORTED,
+    AuditAction.BATCH_EXPORTED,
+    AuditAction.FILE_DOWNLOADED,
+    AuditAction.FILE_LINK_REVEALED,
+    AuditAction.FILE_LINK_SIGNED,
+    AuditAction.FILE_MADE_PUBLIC,
+    AuditAction.TENANT_EXPORTED,
+    AuditAction.TENANT_TOKEN_REVEALED,
+}
+ACTIONS = {action.value: action for action in AuditAction}

@@ -1,0 +1,83 @@
+"""Reading the trail. Pages are cut at an event rather than an offset, so the last is as quick as the first."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.auth.models import User
+from django.db.models import Count
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from portal.audit import details, trail
+from portal.audit.actions import ACTIONS, AuditAction
+from portal.audit.models import Event
+from portal.dashboard.audit import export_rows
+from portal.dashboard.audit.forms import Filters, describe, exposing, older_than
+from portal.ui.export import download
+from portal.ui.views import staff_post_view, staff_view
+
+READ = "audit.view_event"
+details.declare("filters", _("filters"), describe)
+PAGE_SIZE = 50
+# A workbook is written whole before its first byte leaves; a CSV is streamed, and has no limit.
+WORKBOOK_ROWS = 20_000
+
+
+def _listing(filters: Filters) -> dict[str, Any]:
+    events = filters.events()
+    if last := Event.objects.filter(pk=filters.cleaned_data.get("after") or 0).first():
+        events = older_than(events, last)
+    # The ids come from an index alone; only the rows that are shown are read.
+    ids = list(events.values_list("pk", flat=True)[: PAGE_SIZE + 1])
+    shown = list(Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id"))
+    return {
+        "filters": filters,
+        "filtered": any(value for name, value in filters.data.items() if name != "after"),
+        "rows": [
+            (event, ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown
+        ],
+        "older": shown[-1].pk if len(ids) > PAGE_SIZE else None,
+        "newer": last is not None,
+    }
+
+
+@staff_view(READ)
+def events(request: HttpRequest) -> HttpResponse:
+    return render(request, "audit/events.html", {"title": _("Audit trail"), **_listing(Filters(request.GET))})
+
+
+@staff_view(READ)
+def seen_by(request: HttpRequest, pk: int) -> HttpResponse:
+    person = get_object_or_404(User, pk=pk)
+    filters = Filters(request.GET, seen_by=person)
+    counts = dict(filters.events(any_action=True).order_by().values_list("action").annotate(Count("pk")))
+    context = {
+        "title": _("What %(name)s saw or shared") % {"name": person.username},
+        "person": person,
+        "tiles": [(ACTIONS[code], counts.get(code, 0)) for code in exposing()],
+    }
+    return render(request, "audit/events.html", context | _listing(filters))
+
+
+@staff_post_view(READ)
+def export(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
+    filters = Filters(request.GET, seen_by=get_object_or_404(User, pk=pk) if pk else None)
+    events, workbook = filters.events(), request.POST.get("format") == "xlsx"
+    too_long = workbook and events[WORKBOOK_ROWS : WORKBOOK_ROWS + 1].exists()
+    if too_long:
+        messages.error(request, gettext("That is too many events for a workbook. Narrow the filters, or export CSV."))
+    if too_long or filters.errors:
+        back = reverse("audit:seen_by", args=[pk]) if pk else reverse("audit:events")
+        return redirect(f"{back}?{request.GET.urlencode()}")
+    chosen = {name: value for name in filters.fields if name != "after" and (value := request.GET.get(name))}
+    trail.record(
+        trail.Actor.of(request), AuditAction.AUDIT_EXPORTED, target=filters.seen_by or "", filters=urlencode(chosen)
+    )
+    name = f"audit-{timezone.localdate()}"
+    return download(name, export_rows.header(), export_rows.rows(events), "xlsx" if workbook else "csv")

@@ -1,0 +1,48 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+
+# The stock site's other pages are a password form with no limit on attempts, and generic look-ups.
+UNUSED = ("password_change", "password_change_done", "autocomplete", "view_on_site")
+
+
+class PortalSite(admin.AdminSite):
+    site_title = site_header = "Horus Portal"
+    site_url = None
+    enable_nav_sidebar = False
+    final_catch_all_view = False
+
+    def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
+        """Libraries register pages of their own, which would show authenticators and change people unaudited."""
+        if admin_class and not admin_class.__module__.startswith(("django.", "allauth.")):
+            super().register(model_or_iterable, admin_class, **options)
+
+    def get_urls(self) -> list[Any]:
+        stock = [url for url in super().get_urls() if getattr(url, "name", None) not in UNUSED]
+        return [path("notices/", self.admin_view(self.notices), name="notices"), *stock]
+
+    def notices(self, request: HttpRequest) -> HttpResponse:
+        """The strip at the top of every page, alone, so that an idle page can keep it current cheaply."""
+        return render(request, "portal/_notice_strip.html")
+
+    def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        """The stock form would skip both the limit on attempts and the second factor."""
+        from portal.accounts.signing_in import sign_in
+
+        return sign_in(request)
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        """The sidebar has its own entries; building the stock list would slow every page."""
+        return []
+
+    def index(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        # Imported late: the site is made before the models are loaded.
+        from portal.dashboard.worklist import show
+
+        return show(request)
+
+    def app_index(self, request: HttpRequest, app_label: str, extra_context: Any = None) -> HttpResponse:  # type: ignore[override]
+        return redirect("admin:index")

@@ -1,0 +1,10 @@
+from portal.accounts import people
+from portal.audit.trail import Actor
+from portal.ops.management.commands import createsuperuser
+
+
+class Command(createsuperuser.Command):
+    help = "Give a person a new password, and print it once."
+
+    def give(self, username: str, password: str) -> None:
+        people.set_password(people.named(username), password, Actor.command())

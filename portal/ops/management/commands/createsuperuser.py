@@ -1,0 +1,23 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from portal.accounts import people
+from portal.audit.trail import Actor
+from portal.ops.commands import PortalCommand
+
+
+class Command(PortalCommand):
+    """In place of Django's, which prompts and leaves no audit event."""
+
+    help = "Add an administrator, and print their password once."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("username")
+
+    def handle(self, *args: Any, username: str, **options: Any) -> None:
+        password = people.new_password()
+        self.give(username, password)
+        self.stdout.write(f"Password: {password}   (shown only this once)")
+
+    def give(self, username: str, password: str) -> None:
+        people.add_administrator(username, password, Actor.command())

@@ -1,0 +1,157 @@
+import json
+import os
+import time
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandError
+from django.utils.translation import gettext as _
+from rich.console import Console
+from rich.progress import Progress
+
+from onboarding.batches import intake, planning
+from onboarding.batches.models import Batch, Row
+from onboarding.batches.planning import Line, Plan, Verdict
+from onboarding.batches.progress import PENDING
+from onboarding.batches.sheets import reading
+from onboarding.models import Need, State, Tenant
+from portal.audit.trail import Actor
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
+from portal.jobs.models import Worker
+from portal.jobs.runner import run_in_process
+from portal.jobs.types import Queue
+from portal.ops.commands import PortalCommand, unreadable
+from portal.upstream import outages
+
+
+class Command(PortalCommand):
+    help = "Onboard the tenants of a CSV, TSV, XLSX, ODS or XLS sheet. With any error in it, nothing is queued."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("sheet", type=Path)
+        parser.add_argument("--dry-run", action="store_true", help="Show what would be done, and queue nothing.")
+        parser.add_argument("--wait", action="store_true", help="Exit 0 only once every row is provisioned.")
+        parser.add_argument("--include-hidden", action="store_true", help="Create hidden and filtered-out rows too.")
+
+    def handle(self, *args: Any, sheet: Path, dry_run: bool, wait: bool, include_hidden: bool, **options: Any) -> None:
+        plan = planning.plan(reading.read(_bytes_of(sheet)), include_hidden=include_hidden)
+        self.preview(plan, every_row=dry_run)
+        if plan.errors or plan.counts["invalid"]:
+            raise ServiceError(intake.HAS_ERRORS)
+        if dry_run:
+            return self.stdout.write(_("This was a dry run: nothing was queued."))
+        tenants = {line.known.pk for line in plan.lines if line.known}
+        try:
+            if plan.counts["ready"]:
+                # A file's name need not be text in this locale.
+                tenants |= self.queue(plan, os.fsencode(sheet.name).decode(errors="replace"))
+            else:
+                self.stdout.write(str(intake.NOTHING_NEW))
+            if Queue.BATCHES in Worker.objects.unserved_queues():
+                self.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
+            if wait:
+                self.wait(tenants)
+                self.report(tenants)
+        except KeyboardInterrupt:
+            raise CommandError(_("Interrupted. What was queued goes on; pause or cancel it in the portal.")) from None
+
+    def preview(self, plan: Plan, *, every_row: bool) -> None:
+        error, warning, row_label = _("Error"), _("Warning"), _("Row")
+        for message in plan.errors:
+            self.stdout.write(f"{error}: {message}")
+        for line in plan.lines:
+            row = f"{row_label} {line.number}"
+            if every_row and line.verdict != Verdict.INVALID:
+                self.stdout.write(f"{row}: {line.verdict.label}: {_describe(line)}")
+            for remark in line.remarks:
+                self.stdout.write(f"{row}: {error if remark.blocking else warning}: {remark}")
+        summary = _("To create: %(ready)s. Skipped: %(skipped)s. With errors: %(invalid)s. With warnings: %(warned)s.")
+        self.stdout.write(summary % plan.counts)
+        if plan.counts["skipped"]:
+            self.stdout.write(str(planning.SKIPPING))
+        for notice in plan.notices.values():
+            self.stdout.write(notice)
+        if plan.counts["hidden"]:
+            self.stdout.write(_("To create those too, add --include-hidden."))
+
+    def queue(self, plan: Plan, name: str) -> set[int]:
+        batch, job = intake.queue(plan, name, Actor.command())
+        run_in_process(job)
+        batch.refresh_from_db()
+        if batch.state == Batch.State.CANCELLED:
+            raise CommandError(render_message(batch.reason))
+        self.stdout.write(_("Queued the batch %(batch)s: %(url)s") % {"batch": batch, "url": _address(batch)})
+        if lost := batch.rows.filter(stage=Row.Stage.INVALID).first():
+            raise CommandError(f"{lost.name} ({lost.external_id}): {lost.error_text}")
+        return set(batch.rows.exclude(tenant=None).values_list("tenant", flat=True))
+
+    def wait(self, tenants: set[int]) -> None:
+        """Skipped rows count too: an earlier run may have left them in another batch."""
+        busy = Tenant.objects.filter(state__in=PENDING).values_list("pk", flat=True)
+        held = Row.objects.filter(batch__state=Batch.State.PAUSED, stage=Row.Stage.WAITING, tenant__state=State.WAITING)
+        with Progress(console=Console(file=self.stdout._out)) as bar:
+            task = bar.add_task(_("Creating"), total=len(tenants))
+            last_reason = ""
+            while left := tenants.intersection(busy.all()):
+                bar.update(task, completed=len(tenants) - len(left))
+                for batch_id in {batch for batch, tenant in held.values_list("batch", "tenant") if tenant in left}:
+                    batch = Batch.objects.get(pk=batch_id)
+                    message = _("The batch %(batch)s is paused. %(why)s Resume it at %(url)s")
+                    raise CommandError(
+                        message % {"batch": batch, "why": render_message(batch.reason), "url": _address(batch)}
+                    )
+                reason = render_message(outage.reason) if (outage := outages.current()) else ""
+                if reason and reason != last_reason:
+                    self.stderr.write(reason)
+                last_reason = reason
+                time.sleep(0.2 + len(left) / 10_000)
+            bar.update(task, completed=len(tenants))
+
+    def report(self, tenants: set[int]) -> None:
+        failed = 0
+        for tenant in Tenant.objects.in_bulk(sorted(tenants)).values():
+            failed += not tenant.in_use
+            if notes := _notes(tenant):
+                self.stdout.write(f"{tenant.name} ({tenant.external_id}): {'. '.join(notes)}")
+        self.stdout.write(
+            _("Provisioned: %(done)s of %(total)s.") % {"done": len(tenants) - failed, "total": len(tenants)}
+        )
+        if failed:
+            message = _("Rows that need a person: %(count)s. Mend them in the sheet, or open them in the portal.")
+            raise CommandError(message % {"count": failed})
+
+
+def _bytes_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(reading.MAX_BYTES + 1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _address(batch: Batch) -> str:
+    return f"{settings.PORTAL_URL or ''}{batch.get_absolute_url()}"
+
+
+def _describe(line: Line) -> str:
+    order = line.order
+    if not line.creates:
+        return f"{order.name} ({order.external_id})"
+    facts = [f"template={order.template.code}", f"agent={order.shared_agent or 'dedicated'}"]
+    facts += [f"domain={order.domain}"] * bool(order.domain) + ["first_load=yes"] * order.first_load
+    facts += [f"{v.key}={'••••' if v.secret else json.dumps(v.value, ensure_ascii=False)}" for v in order.variables]
+    return f"{order.name} ({order.external_id}) {' '.join(facts)}"
+
+
+def _notes(tenant: Tenant) -> list[str]:
+    if not tenant.in_use:
+        return [part for part in (tenant.get_state_display(), render_message(tenant.problem)) if part]
+    # Here no page explains these needs, so they get more words.
+    wordings = {
+        Need.INSTALL_AGENT: _("The agent is still to be installed"),
+        Need.NO_AGENT_TOKEN: _("No agent token: copy it from HorusETL"),
+    }
+    return [wordings.get(need) or str(need.label) for need in tenant.needs]

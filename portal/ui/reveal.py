@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, JsonResponse
+from django.utils.cache import add_never_cache_headers
+from django.utils.translation import gettext as _
+
+from portal.audit import trail
+from portal.audit.actions import AuditAction
+
+
+def reveal(request: HttpRequest, secret: str | None, action: AuditAction, **about: Any) -> HttpResponse:
+    """The only way by which a secret reaches a browser. The calling view checks the permission."""
+    if request.method != "POST":
+        return HttpResponseNotAllowed(["POST"])
+    if not secret:
+        return JsonResponse({"error": _("The portal does not hold this secret. Reload the page.")}, status=404)
+    trail.record(trail.Actor.of(request), action, **about)
+    response = JsonResponse({"secret": secret})
+    add_never_cache_headers(response)
+    return response

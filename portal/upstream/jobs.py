@@ -1,0 +1,5 @@
+from portal.jobs.types import JobType
+
+
+class PlatformJobType(JobType):
+    """A type of job that calls the platform."""

@@ -1,0 +1,250 @@
+"""Walks the whole URL table. A new view joins by itself: it must name a permission, or be listed here as open."""
+
+import io
+import re
+import uuid
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from itertools import product
+from urllib.parse import urljoin, urlsplit
+
+import pytest
+from django.apps import apps
+from django.contrib import admin
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver, resolve
+
+from filesrepo import links
+from filesrepo.mirror import refreshing
+from filesrepo.models import File, Upload
+from filesrepo.uploads import admission, services
+from onboarding.platform_check import checking
+from portal.accounts import groups, people
+from portal.audit.trail import Actor
+from portal.crypto.fields import EncryptedField
+from portal.crypto.models import Draft
+from tests.onboarding.batches import sheets
+from tests.support.work import drain, onboard
+
+PUBLIC = {"", "healthz", "set_language", "account_login", "admin:login", "mfa_authenticate"}
+# For anyone who is signed in: their own account, and pages with nothing of their own on them.
+OWN = re.compile(r"account_\w+|mfa_\w+|admin:(index|logout|jsi18n|app_list|notices)")
+
+EVERYONE = {"Viewer", "Operator", "Auditor", "Administrator"}
+OPERATORS, AUDITORS, ADMINISTRATORS = {"Operator", "Administrator"}, {"Auditor", "Administrator"}, {"Administrator"}
+# Who gets past each view's guard, written apart from the guards themselves. The first match counts.
+# A view that is not here is held to the permissions that it names.
+ALLOWED = {
+    r"admin:auth_\w+|add_person|set_password|reset_totp|add_group|delete_group": ADMINISTRATORS,
+    r"admin:onboarding_template_(add|delete)": ADMINISTRATORS,
+    r"onboarding:(reveal_tenant_token|register_agent|change_agent)": ADMINISTRATORS,
+    r"filesrepo:(delete|make_public|make_private)|.*platform_check.*": ADMINISTRATORS,
+    r"audit:\w+": AUDITORS,
+    r"filesrepo:(exposure|status|refresh|refresh_all)": EVERYONE,
+    r"admin:\w+_(changelist|change|history)|status|onboarding:handover|batches:(results|tenants)_\w+": EVERYONE,
+    r"onboarding:(start|edit|review|correct|retry|discard|adopt|accept|apply|sync|mark_installed)": OPERATORS,
+    r"onboarding:\w*(load|drift|variables|token)": OPERATORS,
+    r"batches:(upload|preview|forget|pause|resume|retry|cancel|workbook)": OPERATORS,
+    r"filesrepo:(sign|download|link|reveal_link|offer|tus|tus_upload|bundle|cancel|retry)": OPERATORS,
+}
+PARAMETER = re.compile(r"<(?:(\w+):)?\w+>")
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    pattern: str
+    permissions: tuple
+
+    @property
+    def url(self):
+        """An address of the right shape, which may name no row."""
+        return PARAMETER.sub(lambda match: str(uuid.UUID(int=1)) if match[1] == "uuid" else "1", self.pattern)
+
+    @property
+    def groups(self):
+        for pattern, allowed in ALLOWED.items():
+            if re.fullmatch(pattern, self.name):
+                return allowed
+        assert self.permissions, f"{self.name} names no permission. Give it one, or list it in OWN or ALLOWED."
+        return {name for name, (*_, held) in groups.READY.items() if held >= set(self.permissions)}
+
+
+def routes(patterns=None, prefix="/", namespace=""):
+    for each in get_resolver().url_patterns if patterns is None else patterns:
+        pattern = prefix + re.sub(r"\^\(\?P<app_label>(\w+).*", r"\1/", str(each.pattern))
+        if isinstance(each, URLResolver):
+            yield from routes(each.url_patterns, pattern, f"{each.namespace}:" if each.namespace else namespace)
+        # The stock admin's nameless route only redirects to the one that it stands for.
+        elif each.name or namespace != "admin:":
+            name = f"{namespace}{each.name or each.callback.__name__}" if pattern != "/" else ""
+            yield Route(name, pattern, getattr(each.callback, "permissions", ()))
+
+
+def guarded():
+    return [route for route in routes() if route.name not in PUBLIC and not OWN.fullmatch(route.name)]
+
+
+def status(client, method, url):
+    """The status of the page that a request ends on. Whatever it changes is undone."""
+    with transaction.atomic():
+        form = {"data": "", "content_type": "application/x-www-form-urlencoded"} if method == "post" else {}
+        answer = getattr(client, method)(url, follow=True, headers={"Tus-Resumable": "1.0.0"}, **form)
+        transaction.set_rollback(True)
+    return answer.status_code
+
+
+def working_request(client, route):
+    """A method and an address at which the view does its job, found by trying the rows that exist."""
+    models = [*admin.site._registry, *apps.get_app_config("filesrepo").get_models()]
+    ids = sorted({pk for model in models for pk in model.objects.values_list("pk", flat=True)[:5]})
+    keys = [*Draft.objects.values_list("pk", flat=True), *Upload.objects.values_list("key", flat=True)]
+    choices = [keys if kind == "uuid" else ids for kind in PARAMETER.findall(route.pattern)]
+    for values in product(*choices):
+        url = PARAMETER.sub("{}", route.pattern).format(*values)
+        for method in ("get", "post", "head"):
+            if status(client, method, url) not in (404, 405):
+                return method, url
+    raise AssertionError(f"{route.name} answers only 404 or 405. Add the row that it needs to the `ana` fixture.")
+
+
+@pytest.fixture
+def ana(person, signed_in, sandbox, retail, shared_agent, settings, tmp_path):
+    """The browser of an administrator who has made a row of every kind."""
+    settings.SPOOL_DIR = tmp_path / "spool"
+    person("bia")
+    user = person("ana", "Administrator")
+    actor, client = Actor("browser", user, "ana"), signed_in(user)
+    tenant = onboard("Dedicated", "1", retail, variables={"API_KEY": "key"})
+    onboard("Failed", "2", 66)
+    onboard("Acme", "3", agent=shared_agent)
+    checking.request_check(onboard("Test", "4"), actor)
+    sheets.start(sheets.customers(2), actor=actor, trial=True)
+    drain()
+    for public in (True, False):
+        sandbox.add_file(int(tenant.platform_id), f"{public}.csv", public=public)
+    refreshing.refresh(tenant)
+    links.sign(File.objects.get(public=False), 3600, "", actor)
+    admission.admit(tenant, [offer := admission.UploadRequest("half.csv", 2)], actor)
+    services.receive(offer.upload, 0, io.BytesIO(b"x").read, actor)
+    client.get("/admin/onboarding/tenant/add/")
+    return client
+
+
+def move_ana_to(*names):
+    User.objects.get(username="ana").groups.set(Group.objects.filter(name__in=names))
+
+
+def test_the_walk_reaches_each_view():
+    assert len(guarded()) > 50
+    assert [r.name for r in guarded() if resolve(r.url).view_name != r.name] == []
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "PATCH", "DELETE"])
+def test_an_anonymous_visitor_is_sent_to_sign_in(client, db, method):
+    answers = {r.name: client.generic(method, r.url) for r in routes() if r.name not in PUBLIC | {"admin:logout"}}
+
+    assert [name for name, each in answers.items() if not each.get("Location", "").startswith("/admin/login/")] == []
+
+
+def test_a_password_alone_opens_only_the_set_up_of_an_app(admin_client, settings):
+    settings.REQUIRE_TOTP = True
+
+    others = {r.name for r in routes() if admin_client.get(r.url).get("Location") != "/admin/account/app/"}
+
+    assert others == {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language", "healthz"}
+
+
+def test_each_group_reaches_what_it_should_and_nothing_else(ana):
+    requests = {route: working_request(ana, route) for route in guarded()}
+
+    for group in [None, *sorted(EVERYONE)]:
+        move_ana_to(group)
+        for route, (method, url) in requests.items():
+            if group in route.groups:
+                # The tus views refuse an empty request themselves, with 400, 409 or 415.
+                assert status(ana, method, url) in (200, 204, 400, 409, 415), (group, route.name)
+            else:
+                assert {status(ana, each, url) for each in ("get", "post", method)} == {403}, (group, route.name)
+
+
+class Targets(HTMLParser):
+    """Where a page's links, forms and buttons lead."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.links, self.posts = set(), set()
+        self.feed(page)
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self.links |= {attrs["href"]} if tag == "a" and "href" in attrs else set()
+        self.posts |= {
+            attrs[name]
+            for name in ("action", "formaction", "data-reveal", "data-download", "hx-post")
+            if attrs.get(name)
+        }
+
+
+def offered_to(client):
+    """Follow every link from the home page, and return the views that links, forms and buttons lead to."""
+    waiting, seen, offered = ["/admin/"], set(), set()
+    while waiting:
+        answer = client.get(url := waiting.pop(), follow=True)
+        assert answer.status_code == 200, url
+        found = Targets("" if answer.streaming else answer.text)
+        paths = {link: urlsplit(urljoin(url, link)) for link in found.links | found.posts}
+        paths = {link: where.path for link, where in paths.items() if not where.netloc}
+        offered |= {resolve(path).view_name for path in paths.values()}
+        # Pages that open a draft would never end.
+        fresh = {path for link, path in paths.items() if link in found.links and not re.search(r"\w{8}-\w{4}-", path)}
+        waiting += fresh - seen
+        seen |= fresh
+    return offered
+
+
+@pytest.mark.parametrize("group", sorted(EVERYONE))
+def test_no_page_offers_what_the_person_may_not_do(ana, group):
+    move_ana_to(group)
+
+    offered = offered_to(ana)
+
+    assert {"admin:onboarding_tenant_change", "admin:filesrepo_file_change"} <= offered
+    assert [route.name for route in guarded() if route.name in offered and group not in route.groups] == []
+
+
+@pytest.mark.parametrize("permission", groups.LABELS)
+def test_a_permission_is_enough_by_itself(ana, permission):
+    requests = {route.name: working_request(ana, route) for route in guarded() if route.permissions == (permission,)}
+    people.save_group(Group(), "Only this", {permission}, Actor.command())
+    move_ana_to("Only this")
+    held = User.objects.get(username="ana").get_all_permissions()
+
+    offered = offered_to(ana)
+
+    assert [name for name, request in requests.items() if status(ana, *request) in (403, 404)] == []
+    assert not requests or offered & requests.keys(), "No link leads to its pages"
+    assert [route.name for route in guarded() if route.name in offered and not held >= set(route.permissions)] == []
+
+
+def test_no_list_can_be_filtered_or_searched_by_a_secret(admin_client):
+    probes = [("auth.User", "password__startswith"), ("onboarding.Tenant", "token_fingerprint__startswith")]
+    probes += [("onboarding.Tenant", name) for name in ("agent__token__isnull", "owner__password__gt")]
+    for model in admin.site._registry:
+        secret = [field.name for field in model._meta.fields if isinstance(field, EncryptedField)]
+        probes += [(model._meta.label, f"{name}{how}") for name in secret for how in ("", "__isnull", "__startswith")]
+        assert not {*secret, "password"} & set(admin.site.get_model_admin(model).search_fields)
+
+    for label, lookup in probes:
+        url = f"/admin/{label.lower().replace('.', '/')}/"
+        assert admin_client.get(url, {lookup: "1"}).status_code == 400, (label, lookup)
+
+
+def test_every_post_needs_the_csrf_token(admin_user):
+    client = Client(enforce_csrf_checks=True)
+    client.force_login(admin_user)
+
+    # The health check is answered before any session is read, and acts for nobody.
+    assert [route.name for route in routes() if client.post(route.url).status_code != 403] == ["healthz"]

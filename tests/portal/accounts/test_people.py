@@ -1,0 +1,247 @@
+import io
+import re
+from datetime import UTC, datetime
+
+import pytest
+from allauth.mfa.totp.internal.auth import TOTP
+from django.contrib.auth.models import Group, Permission, User
+from django.core.management import CommandError, call_command
+from django.core.management.sql import emit_post_migrate_signal
+
+from portal.accounts import groups
+from portal.audit.models import Event
+from tests.portal.accounts.signing import PASSWORD, give_password, is_in
+
+NEW_PASSWORD = {"password1": "a much longer phrase", "password2": "a much longer phrase"}
+
+
+def ids(*names):
+    return [Group.objects.get(name=name).pk for name in names]
+
+
+def page_of(user):
+    return f"/admin/auth/user/{user.pk}/change/"
+
+
+def last_event():
+    event = Event.objects.latest("pk")
+    return event.action, event.via, event.target, event.detail
+
+
+def run(*arguments):
+    printed = io.StringIO()
+    call_command(*arguments, stdout=printed, stderr=io.StringIO())
+    return printed.getvalue()
+
+
+@pytest.fixture
+def boss(person, signed_in):
+    return signed_in(person("boss", "Administrator"))
+
+
+def test_the_ready_groups_hold_exactly_their_permissions(db):
+    held = {group.name: groups.held_by(group) for group in groups.with_permissions()}
+
+    assert {name: found & groups.LABELS.keys() for name, found in held.items()} == {
+        name: listed & groups.LABELS.keys() for name, (*_, listed) in groups.READY.items()
+    }
+
+
+def test_migrating_gives_a_stored_group_what_its_permissions_need(db):
+    group = Group.objects.create(name="Importers")
+    group.permissions.add(Permission.objects.get(codename="run_batch"))
+
+    for _ in range(2):
+        emit_post_migrate_signal(0, False, "default")
+
+    assert groups.held_by(group) == {"batches.run_batch", "batches.view_batch", "onboarding.view_tenant"}
+    assert list(Event.objects.values_list("via", "target", "detail")) == [
+        ("system", "Importers", {"granted": "batches.view_batch, onboarding.view_tenant"})
+    ]
+
+
+def test_every_permission_of_ours_can_be_granted(db):
+    ours = Permission.objects.filter(
+        content_type__app_label__in=["onboarding", "batches", "filesrepo", "jobs", "audit", "upstream"]
+    )
+
+    assert set(ours) <= set(Group.objects.get(name="Administrator").permissions.all())
+
+
+def test_a_new_person_can_sign_in_and_is_no_superuser(boss, client):
+    form = {"username": "ana", "memberships": ids("Operator"), "is_superuser": "on", **NEW_PASSWORD}
+
+    boss.post("/admin/auth/user/add/", form)
+
+    assert last_event() == ("person.added", "browser", "ana", {"granted": "Operator"})
+    assert not User.objects.get(username="ana").is_superuser
+    give_password(client, "ana", NEW_PASSWORD["password1"])
+    assert is_in(client)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"username": "BOSS"},
+        {"username": "a b"},
+        dict.fromkeys(NEW_PASSWORD, "short"),
+        dict.fromkeys(NEW_PASSWORD, "x1" * 200),
+    ],
+)
+def test_a_bad_new_person_is_refused(boss, change):
+    answer = boss.post("/admin/auth/user/add/", {"username": "ana", **NEW_PASSWORD, **change})
+
+    assert "errorlist" in answer.text
+    assert User.objects.count() == 1
+
+
+def test_a_change_of_groups_is_audited_and_holds_at_once(boss, person, signed_in):
+    ana = person("ana", "Auditor")
+    hers = signed_in(ana)
+    assert hers.get("/admin/audit/").status_code == 200
+
+    boss.post(page_of(ana), {"memberships": ids("Viewer"), "is_active": "on"})
+
+    assert last_event() == ("person.changed", "browser", "ana", {"granted": "Viewer", "revoked": "Auditor"})
+    assert hers.get("/admin/audit/").status_code == 403
+
+
+def test_leaving_the_administrators_ends_a_superusers_powers(boss, admin_user):
+    boss.post(page_of(admin_user), {"memberships": ids("Viewer"), "is_active": "on"})
+
+    assert not User.objects.get(pk=admin_user.pk).has_perm("auth.change_user")
+
+
+def test_a_deactivated_persons_session_does_not_come_back(boss, person, signed_in):
+    ana = person("ana")
+    hers = signed_in(ana)
+
+    boss.post(page_of(ana), {"email": ""})
+    boss.post(page_of(ana), {"is_active": "on"})
+
+    assert not is_in(hers)
+
+
+@pytest.mark.parametrize("form", [{"is_active": "on"}, {"memberships": "Administrator"}])
+def test_an_administrator_cannot_lock_themselves_out(boss, form):
+    form = form | ({"memberships": ids("Administrator")} if "memberships" in form else {})
+
+    answer = boss.post(page_of(User.objects.get()), form, follow=True)
+
+    assert "You cannot take away your own access" in answer.text
+    assert User.objects.get().has_perm("auth.change_user")
+
+
+@pytest.mark.parametrize(
+    ("url", "column", "ascending"),
+    [
+        ("user", 0, ["ana", "Bia", "boss"]),
+        ("user", 1, ["boss", "Bia", "ana"]),
+        ("user", 3, ["Bia", "ana", "boss"]),
+        ("user", 4, ["Bia", "ana", "boss"]),
+        ("group", 0, ["Administrator", "Auditor", "files", "Operator", "Viewer"]),
+        ("group", 2, ["files", "Operator", "Auditor", "Viewer", "Administrator"]),
+    ],
+)
+def test_lists_sort_both_ways(boss, person, url, column, ascending):
+    Group.objects.create(name="files")
+    person("Bia")
+    person("ana")
+    User.objects.filter(username="ana").update(first_name="Zélia", last_login=datetime(2020, 1, 1, tzinfo=UTC))
+    User.objects.filter(username="Bia").update(first_name="beatriz", is_active=False)
+    TOTP.activate(User.objects.get(username="boss"), "A" * 32)
+    if url == "group":
+        for number in range(1, 5):
+            person(f"member{number}", *["Operator", "Auditor", "Viewer", "Administrator"][-number:])
+
+    def listed(order):
+        return [str(row) for row in boss.get(f"/admin/auth/{url}/", {"o": order}).context["cl"].result_list]
+
+    assert (listed(column), listed(f"-{column}")) == (ascending, ascending[::-1])
+
+
+def test_no_group_of_ones_own_can_manage_people(boss, person, signed_in):
+    everything = {f"section{number}": list(section) for number, (_, section) in enumerate(groups.SECTIONS)}
+    boss.post("/admin/auth/group/add/", {"name": "Sneaky", "section0": ["auth.change_user"]})
+    boss.post("/admin/auth/group/add/", {"name": "All", **everything})
+    ana = person("ana", "All")
+
+    answer = signed_in(ana).post(page_of(ana), {"memberships": ids("Administrator"), "is_active": "on"})
+
+    assert answer.status_code == 403
+    assert not Group.objects.filter(name="Sneaky").exists()
+    assert [group.name for group in ana.groups.all()] == ["All"]
+
+
+@pytest.mark.parametrize("name", ["administrator", "Administrador"])
+def test_a_group_cannot_take_a_ready_groups_name_in_any_language(boss, name):
+    assert "Another group has this name" in boss.post("/admin/auth/group/add/", {"name": name}).text
+
+
+def test_a_groups_changes_are_audited(boss, person):
+    boss.post("/admin/auth/group/add/", {"name": "Files", "section0": ["jobs.view_job"]})
+    person("ana", "Files")
+    url = f"/admin/auth/group/{ids('Files')[0]}"
+
+    boss.post(f"{url}/change/", {"name": "Files", "section0": ["audit.view_event"]})
+    assert last_event()[3] == {"granted": "audit.view_event", "revoked": "jobs.view_job"}
+    boss.post(f"{url}/delete/")
+    assert last_event() == ("group.deleted", "browser", "Files", {"members": "ana"})
+
+
+@pytest.mark.parametrize("verb", ["change", "delete"])
+def test_a_ready_group_stays_as_it_is(boss, verb):
+    answer = boss.post(f"/admin/auth/group/{ids('Viewer')[0]}/{verb}/", {"name": "Other"}, follow=True)
+
+    assert "cannot be changed" in answer.text
+    assert Group.objects.get(name="Viewer").permissions.exists()
+
+
+def test_a_password_set_by_an_administrator_ends_the_persons_sessions(boss, person, signed_in):
+    ana = person("ana")
+    hers = signed_in(ana)
+
+    boss.post(f"/admin/auth/user/{ana.pk}/password/", NEW_PASSWORD)
+
+    assert User.objects.get(pk=ana.pk).check_password(NEW_PASSWORD["password1"])
+    assert last_event() == ("person.password_set", "browser", "ana", {})
+    assert not is_in(hers)
+
+
+@pytest.mark.parametrize("via", ["browser", "command"])
+def test_a_lost_app_is_reset(boss, person, signed_in, client, via):
+    ana = person("ana")
+    TOTP.activate(ana, "A" * 32)
+    on_the_lost_phone = signed_in(ana)
+
+    boss.post(f"/admin/auth/user/{ana.pk}/app/reset/") if via == "browser" else run("reset_totp", "ana")
+
+    assert last_event() == ("person.totp_reset", via, "ana", {})
+    assert not is_in(on_the_lost_phone)
+    give_password(client, "ana", PASSWORD)
+    assert is_in(client)
+
+
+def test_commands_make_an_administrator_and_renew_their_password(db):
+    first = re.search(r"Password: (\S+)", run("createsuperuser", "ana"))[1]
+    assert User.objects.get().check_password(first)
+    assert last_event() == ("person.added", "command", "ana", {"granted": "Administrator"})
+
+    second = re.search(r"Password: (\S+)", run("changepassword", "ana"))[1]
+
+    assert User.objects.get().check_password(second)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["createsuperuser", "admin"], "already exists"),
+        (["createsuperuser", "ADMIN"], "already exists"),
+        (["createsuperuser", "a b"], "valid username"),
+        (["changepassword", "ana"], "Nobody has the username"),
+        (["reset_totp", "admin"], "nothing to reset"),
+    ],
+)
+def test_commands_refuse_in_plain_words(admin_user, arguments, message):
+    with pytest.raises(CommandError, match=message):
+        run(*arguments)

@@ -1,0 +1,199 @@
+"""Visits every kind of page over real HTTP, by following links, pressing buttons and walking the URL table.
+
+The database is put back after each press, so every button meets the state that its page showed.
+"""
+
+import contextlib
+import itertools
+import re
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import parse_qs, urljoin, urlsplit
+
+import requests
+from bs4 import BeautifulSoup
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+from django.urls import Resolver404, resolve
+
+from portal.jobs.models import Job
+from portal.jobs.runner import run_in_process
+from tests.portal.accounts.test_every_url import routes
+from tests.portal.ui.forms import Press, presses
+from tests.portal.ui.sample_data import COLLEAGUE
+
+# Addresses that only scripts and programs call, and those that only redirect.
+NOT_PAGES = {
+    *("", "healthz", "admin:jsi18n", "admin:login", "admin:app_list", "admin:notices"),
+    *("filesrepo:offer", "filesrepo:tus", "filesrepo:tus_upload", "filesrepo:bundle", "filesrepo:report_page"),
+}
+MAX_VISITS_PER_VIEW = 20
+PARTS = ("table", ".errorlist", ".notice.bad")
+DRAFT_ID = re.compile(r"\w{8}-[\w-]{27}")
+
+
+def view_of(url):
+    try:
+        return resolve(urlsplit(url).path).view_name
+    except Resolver404:
+        return "404"
+
+
+@dataclass
+class Page:
+    url: str
+    html: str
+    cookies: dict
+    # It answered a POST, so its address would show something else.
+    posted: bool
+
+    @cached_property
+    def soup(self):
+        return BeautifulSoup(self.html, "html.parser")
+
+    @cached_property
+    def links(self):
+        urls = [urljoin(self.url, link["href"]).partition("#")[0] for link in self.soup.select("a[href]")]
+        return [url for url in dict.fromkeys(urls) if urlsplit(url).netloc == urlsplit(self.url).netloc]
+
+    @cached_property
+    def is_live(self):
+        return bool(self.soup.select("main [data-live]:not([data-live='0'])"))
+
+    @cached_property
+    def features(self):
+        """Another page of the same view is worth checking only if it has an action or a part not yet seen."""
+        actions = self.soup.select("main a.button:not(.bare), main form[action]")
+        targets = [each.get("href") or each["action"] for each in actions]
+        parts = [part for part in PARTS if self.soup.select_one(f"main {part}:not([hidden])")]
+        features = [self.is_live, *parts, *(view_of(urljoin(self.url, each)) for each in targets)]
+        return {(view_of(self.url), feature) for feature in features}
+
+
+def send(press, cookies):
+    options = {"files": press.files or None, "headers": press.headers, "cookies": cookies}
+    return requests.post(press.url, press.fields, allow_redirects=False, timeout=60, **options)
+
+
+@contextlib.contextmanager
+def database_put_back():
+    with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+        connection.ensure_connection()
+        connection.connection.backup(copy)
+        yield
+        copy.backup(connection.connection)
+
+
+class Crawler:
+    """`pages()` yields one page of each kind, while the database is as that page saw it."""
+
+    def __init__(self, base_url, language="en", send=send):
+        self.base_url, self.language, self.send = base_url, language, send
+        self.seen, self.visited, self.pressed, self.reached = set(), set(), set(), set()
+        self.visits, self.last_seeded_job = Counter(), Job.objects.latest("pk").pk
+
+    def pages(self):
+        visitor = {"django_language": self.language}
+        for self.username, start in [("admin", "/admin/"), (COLLEAGUE, "/admin/account/")]:
+            yield from self._explore(self._get(self.base_url + start, visitor))
+        yield from self._walk_unlinked(visitor)
+
+    @property
+    def missed(self):
+        """The views that the crawl did not get into. Add the state that they need to sample_data.py."""
+        return {route.name for route in routes()} - self.reached - NOT_PAGES
+
+    def _get(self, url, cookies):
+        with requests.Session() as session:
+            session.cookies.update(cookies)
+            answer = session.get(url, timeout=60)
+        assert answer.status_code < 500, url
+        if answer.ok:
+            self.reached.add(view_of(answer.url))
+            # A view that redirects has turned the visitor away, unless it has opened a draft.
+            if DRAFT_ID.search(answer.url) and not DRAFT_ID.search(url):
+                self.reached.add(view_of(url))
+        for each in (*answer.history, answer):
+            cookies = cookies | each.cookies.get_dict()
+        return Page(answer.url, answer.text, cookies, posted=False) if _is_page(answer) else None
+
+    def _explore(self, first):
+        waiting = [first] if first else []
+        while waiting:
+            page = waiting.pop(0)
+            if not page.features <= self.seen:
+                self.seen |= page.features
+                yield page
+            waiting += filter(None, (self._get(url, page.cookies) for url in page.links if self._is_new(url)))
+            if page.is_live and (view_of(page.url), "waited") not in self.visited and DRAFT_ID.search(page.url):
+                self.visited.add((view_of(page.url), "waited"))
+                yield from self._wait_for_form(page)
+            for press in presses(page.url, page.soup, self.username):
+                yield from self._press(page, press)
+
+    def _wait_for_form(self, page):
+        """A draft's page that is live waits for the job that it has just asked for."""
+        with database_put_back():
+            for job in Job.objects.active().filter(pk__gt=self.last_seeded_job):
+                run_in_process(job)
+            yield from self._explore(self._get(page.url, page.cookies))
+
+    def _is_new(self, url):
+        """Each row's page is worth a visit, but only one of a list's many searches and orders."""
+        view, parts = view_of(url), urlsplit(url)
+        key = (view, *sorted(parse_qs(parts.query))) if parts.query else DRAFT_ID.sub("", parts.path)
+        if key in self.visited or self.visits[view] >= MAX_VISITS_PER_VIEW:
+            return False
+        self.visited.add(key)
+        self.visits[view] += 1
+        return True
+
+    def _press(self, page, press):
+        view = view_of(press.url)
+        # A form that comes back, with errors or a second step, is sent once more.
+        key = (view, press.button, page.posted and press.url == page.url, view == "account_login" and self.username)
+        if key in self.pressed:
+            return
+        self.pressed.add(key)
+        with database_put_back():
+            answer = self.send(press, page.cookies)
+            assert answer.status_code < 400, (press.url, answer.status_code)
+            result = self._follow(press, answer, page.cookies)
+            if result and result.soup.select_one(".messagelist .error"):
+                # Refused here, so it is tried again on another row.
+                self.pressed.remove(key)
+                return
+            self.reached.add(view)
+            yield from self._explore(result)
+
+    def _follow(self, press, answer, cookies):
+        cookies = cookies | answer.cookies.get_dict() | {"django_language": self.language}
+        if answer.is_redirect:
+            return self._get(urljoin(press.url, answer.headers["Location"]), cookies)
+        return Page(press.url, answer.text, cookies, posted=True) if _is_page(answer) else None
+
+    def _walk_unlinked(self, cookies):
+        """Tries each address that no link or form has led to, on one row after another."""
+        client = Client()
+        client.force_login(User.objects.get(username="admin"))
+        home = self._get(f"{self.base_url}/admin/", cookies | {"sessionid": client.session.session_key})
+        yield from self._explore(self._get(f"{self.base_url}/admin/nowhere/", home.cookies))
+        for route, pk in itertools.product(routes(), range(1, MAX_VISITS_PER_VIEW)):
+            if route.name in self.reached | NOT_PAGES or (pk > 1 and "/1/" not in route.url):
+                continue
+            url = self.base_url + route.url.replace("/1/", f"/{pk}/")
+            if requests.get(url, cookies=home.cookies, timeout=60).status_code != 405:
+                yield from self._explore(self._get(url, home.cookies))
+                continue
+            press = Press(url, "", [("csrfmiddlewaretoken", home.soup.body["data-csrf"])])
+            with database_put_back():
+                applies = send(press, home.cookies).status_code < 400
+            if applies:
+                yield from self._press(home, press)
+
+
+def _is_page(answer):
+    return answer.text.lstrip().startswith("<!DOCTYPE")

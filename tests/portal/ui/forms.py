@@ -1,0 +1,77 @@
+"""Finds the forms and htmx buttons in a page, and fills them in as a person would."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import urljoin
+
+from onboarding.models import Tenant
+from portal.sandbox import catalogue
+from tests.onboarding.batches.sheets import HEADER, as_csv, customers
+from tests.portal.accounts.signing import code
+from tests.portal.ui.sample_data import APP_KEY, PASSWORD, TEST_TENANT, long
+
+NEW_PASSWORD = "correct horse battery"
+# What goes into an empty field, by its name. Any other is left empty.
+ANSWERS = {
+    "name": long("Novo"),
+    "username": long("novo", 60),
+    "external_id": long("novo", 64),
+    "note": long("Nota"),
+    "platform_template": str(catalogue.DATABASE_TEMPLATE),
+    "token": "0123456789abcdef0123456789abcdef",
+    "value": long("Valor"),
+    "password": PASSWORD,
+    "oldpassword": PASSWORD,
+    "password1": NEW_PASSWORD,
+    "password2": NEW_PASSWORD,
+}
+SHEET = as_csv([HEADER, [long("Planilha"), long("p", 64), "default", "dedicated"], *customers(1, 900, long("Nenhum"))])
+
+
+@dataclass
+class Press:
+    """What the browser sends when one button is pressed."""
+
+    url: str
+    button: str
+    fields: list = field(default_factory=list)
+    files: dict = field(default_factory=dict)
+    headers: dict = field(default_factory=dict)
+
+
+def presses(url, soup, username):
+    answers = ANSWERS | {"login": username, "code": code(soup.find(id="key").text if soup.find(id="key") else APP_KEY)}
+    if tenant := re.search(r"/tenant/(\d+)/token/", url):
+        answers["token"] = Tenant.objects.get(pk=tenant[1]).token
+    if "platform-check" in url:
+        answers["external_id"] = TEST_TENANT
+    for form in soup.select("form[method=post]"):
+        fields = [pair for control in form.select("input, select, textarea") for pair in _fill(control, answers)]
+        files = {control["name"]: (long("planilha") + ".csv", SHEET) for control in form.select("[type=file][name]")}
+        for button in form.select("button:not([type=button]), input[type=submit]"):
+            own = [(button["name"], button.get("value", ""))] if button.has_attr("name") else []
+            target = urljoin(url, button.get("formaction") or form.get("action", ""))
+            # Without the ids of rows and files, so that the same button on another row counts as the same.
+            label = re.sub(r"[-\d].*", "", "=".join(*own)) if own else ""
+            yield Press(target, label, fields + own, files, {"Referer": url})
+    for button in soup.select("[type=button][hx-post]"):
+        headers = {"HX-Request": "true", "X-CSRFToken": soup.body["data-csrf"], "HX-Current-URL": url}
+        yield Press(urljoin(url, button["hx-post"]), "htmx", headers=headers)
+
+
+def _fill(control, answers):
+    name, kind = control.get("name"), control.get("type")
+    if not name or kind in ("submit", "file") or control.has_attr("disabled"):
+        return []
+    if kind == "radio":
+        group = control.find_parent("form").find_all(attrs={"name": name})
+        chosen = next((each for each in group if each.has_attr("checked")), group[0])
+        return [(name, control["value"])] if control is chosen else []
+    if kind == "checkbox":
+        wanted = control.has_attr("checked") or control.has_attr("required") or name in ("file", "valid_only")
+        return [(name, control.get("value", "on"))] if wanted else []
+    if control.name == "select":
+        values = [each.get("value") for each in control.select("option[selected]") + control.select("option")]
+        return [(name, next(filter(None, values), ""))]
+    typed = control.text.removeprefix("\n") if control.name == "textarea" else control.get("value", "")
+    return [(name, typed or answers.get("value" if name.endswith("-value") else name, ""))]
