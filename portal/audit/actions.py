@@ -65,7 +65,7 @@ class AuditAction(models.TextChoices):
     TENANT_TOKEN_ENTERED = "tenant.token_entered", _("Entered a Tenant Token")
     TENANT_TOKEN_RENEWED = "tenant.token_renewed", _("Took a new Tenant Token from the platform")
     TENANT_TOKEN_REVEALED = "tenant.token_revealed", _("Revealed a Tenant Token")
-    TENANT_VARIABLES_CHANGED = "tenant.variables_changed", _("Changed variables")
+    TENANT_VARIABLES_CHANGED = "tenant.variables_changed", _("Asked to change variables")
     TENANT_VARIABLES_CONFIRMED = "tenant.variables_confirmed", _("Accepted the variables as they are")
 
     @property
