@@ -1,17 +1,16 @@
 """The stock changelist, made safe and quick for large tables."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.core.paginator import Paginator
 from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
 
 from portal.core.text import fold
+from portal.ui.pagination import CappedPaginator, page_number
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -25,24 +24,6 @@ def search_words(term: str) -> list[str]:
 
 def containing(rows: QuerySet[M], term: str) -> QuerySet[M]:
     return rows.filter(*(Q(search_text__contains=word) for word in search_words(term)))
-
-
-class CappedPaginator(Paginator[Any]):
-    """Counts only a few pages past the current one: a full count is the slowest part of a long list."""
-
-    cap = 1000
-
-    @cached_property
-    def count(self) -> int:
-        return int(self.object_list.order_by().values("pk")[: self.cap + 1].count())  # type: ignore[attr-defined]
-
-    def validate_number(self, number: Any) -> int:
-        """An action may have emptied the last page. The stock list would then drop the search."""
-        return min(max(int(number), 1), self.num_pages)
-
-    @property
-    def capped(self) -> bool:
-        return self.count > self.cap
 
 
 class PortalAdmin(admin.ModelAdmin[M]):
@@ -62,8 +43,7 @@ class PortalAdmin(admin.ModelAdmin[M]):
 
     def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
         paginator = CappedPaginator(queryset, per_page)
-        page = request.GET.get("p", "")
-        paginator.cap += int(page[:7]) // 10 * 10 * per_page if page.isdecimal() else 0
+        paginator.cap += page_number(request) // 10 * 10 * per_page
         return paginator
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:

@@ -13,9 +13,11 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from portal.core.messages import render_message
+from portal.ui.pagination import changelist_page
 
 register = template.Library()
 register.filter(render_message)
+register.filter(changelist_page)
 
 
 @register.simple_tag

@@ -20,6 +20,7 @@ from portal.audit.models import Event
 from portal.dashboard.audit import export_rows
 from portal.dashboard.audit.forms import Filters, describe, exposing, older_than
 from portal.ui.export import download
+from portal.ui.pagination import Page, PageLink, url_with
 from portal.ui.views import staff_post_view, staff_view
 
 READ = "audit.view_event"
@@ -29,27 +30,27 @@ PAGE_SIZE = 50
 WORKBOOK_ROWS = 20_000
 
 
-def _listing(filters: Filters) -> dict[str, Any]:
-    events = filters.events()
+def _listing(request: HttpRequest, filters: Filters) -> dict[str, Any]:
+    events, links = filters.events(), []
     if last := Event.objects.filter(pk=filters.cleaned_data.get("after") or 0).first():
         events = older_than(events, last)
+        links.append(PageLink(_("Newest"), url_with(request, "after", ""), "newest"))
     # The ids come from an index alone; only the rows that are shown are read.
     ids = list(events.values_list("pk", flat=True)[: PAGE_SIZE + 1])
-    shown = list(Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id"))
+    if len(ids) > PAGE_SIZE:
+        links.append(PageLink(gettext("Older") + " ›", url_with(request, "after", ids[PAGE_SIZE - 1]), "older"))
+    shown = Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id")
+    rows = [(event, ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown]
     return {
         "filters": filters,
         "filtered": any(value for name, value in filters.data.items() if name != "after"),
-        "rows": [
-            (event, ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown
-        ],
-        "older": shown[-1].pk if len(ids) > PAGE_SIZE else None,
-        "newer": last is not None,
+        "rows": Page(rows, links, gettext("Events can be neither changed nor removed.")),
     }
 
 
 @staff_view(READ)
 def events(request: HttpRequest) -> HttpResponse:
-    return render(request, "audit/events.html", {"title": _("Audit trail"), **_listing(Filters(request.GET))})
+    return render(request, "audit/events.html", {"title": _("Audit trail"), **_listing(request, Filters(request.GET))})
 
 
 @staff_view(READ)
@@ -62,7 +63,7 @@ def seen_by(request: HttpRequest, pk: int) -> HttpResponse:
         "person": person,
         "tiles": [(ACTIONS[code], counts.get(code, 0)) for code in exposing()],
     }
-    return render(request, "audit/events.html", context | _listing(filters))
+    return render(request, "audit/events.html", context | _listing(request, filters))
 
 
 @staff_post_view(READ)

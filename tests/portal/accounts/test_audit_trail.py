@@ -97,11 +97,11 @@ def test_what_a_person_saw_or_shared_is_one_page(auditor, ana):
 def test_pages_neither_skip_nor_repeat_while_events_arrive(auditor):
     for number in range(120):
         happened(Actor.system(), AuditAction.AGENT_SAVED, number)
-    seen, after = [], ""
+    seen, older = [], {"href": ""}
 
-    while after is not None:
-        answer = auditor.get("/admin/audit/", {"after": after})
-        seen, after = seen + shown(answer), answer.context["older"]
+    while older:
+        answer = auditor.get("/admin/audit/" + older["href"])
+        seen, older = seen + shown(answer), BeautifulSoup(answer.text, "html.parser").select_one("#older")
         happened(Actor.system(), AuditAction.AGENT_SAVED, "new")
 
     assert seen == [str(number) for number in reversed(range(120))]

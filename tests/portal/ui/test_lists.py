@@ -51,3 +51,14 @@ def test_a_page_past_the_end_shows_the_last_one(admin_client):
         Template.objects.create(name=f"Loja {number:02}", platform_template="11")
 
     assert [row.text for row in soup_of(admin_client, f"{TEMPLATES}?q=loja&p=3").select("tbody th")] == ["Loja 50"]
+
+
+def test_a_list_numbers_its_pages_and_its_links_keep_the_search(admin_client):
+    for number in range(51):
+        Template.objects.create(name=f"Loja {number:02}", platform_template="11")
+
+    links = soup_of(admin_client, f"{TEMPLATES}?q=loja&p=2").select_one("nav.paginator")
+
+    assert links.text.split() == ["51", "results", "1", "2"]
+    assert links.select_one("[aria-current]").text == "2"
+    assert [link["href"] for link in links.select("a")] == ["?p=1&q=loja"]
