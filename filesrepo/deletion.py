@@ -23,11 +23,13 @@ from portal.upstream.jobs import PlatformJobType
 
 # After this many tries, a file whose record cannot be read is kept, so that the others can go.
 UNREADABLE_RETRIES = 3
-WRITEBACK = _(
-    "A Cadastro (writeback) record, current or in its history, still uses this image, so the platform keeps it. "
-    "Remove that reference first."
+WRITEBACK = Message(
+    "file_in_writeback",
+    _(
+        "A Cadastro (writeback) record, current or in its history, still uses this image, so the platform keeps it. "
+        "Remove that reference first."
+    ),
 )
-CHANGED = _("It has changed since the deletion was asked for. Look at it again, and delete it if you still want to.")
 
 
 def marked() -> QuerySet[File]:
@@ -60,14 +62,27 @@ def _delete_marked(run: JobRun) -> None:
             records.lock(tenant)
             if not waiting.exists():
                 kept = len(job.progress.get("kept", []))
-                run.end(Message(_("Files that the platform did not delete: %(count)s."), count=kept) if kept else None)
+                run.end(
+                    Message("files_not_deleted", _("Files that the platform did not delete: %(count)s."), count=kept)
+                    if kept
+                    else None
+                )
 
 
 def _delete(run: JobRun, files: Files, tenant: Tenant, file: File) -> None:
     try:
         if current := records.reread_row(files, tenant, file.platform_id):
             if records.has_changed(current, (current.deleter or {}).get("version", "")):
-                return _keep(run, file, Message(CHANGED))
+                return _keep(
+                    run,
+                    file,
+                    Message(
+                        "file_changed_before_deletion",
+                        _(
+                            "It has changed since the deletion was asked for. Look at it again, and delete it if you still want to."
+                        ),
+                    ),
+                )
             # With who asked, for the audit event: the row may be gone by the time that a lost answer is settled.
             with run.atomic() as job:
                 job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
@@ -80,7 +95,7 @@ def _delete(run: JobRun, files: Files, tenant: Tenant, file: File) -> None:
         raise
     except horusbi.Refusal as refusal:
         writeback = refusal.cause is horusbi.Cause.WRITEBACK
-        return _keep(run, file, Message(WRITEBACK) if writeback else platform.explain(refusal))
+        return _keep(run, file, WRITEBACK if writeback else platform.explain(refusal))
     _record_deletion(run, tenant)
 
 
@@ -111,14 +126,14 @@ def _keep(run: JobRun, file: File, why: Message) -> None:
         File.objects.filter(pk=file.pk).update(deleter=None, problem=why)
         job.progress.pop("sent", None)
         job.progress.setdefault("kept", []).append(file.pk)
-        run.note(_("“%(name)s” was not deleted. %(why)s"), name=file.name, why=why)
+        run.note("file_not_deleted", _("“%(name)s” was not deleted. %(why)s"), name=file.name, why=why)
 
 
 def _unmark(job: Job) -> None:
     if job.state != Job.State.SUCCEEDED:
         # Under the lock, or a mark made now would be missed here, and yet count on this job.
         records.lock(Tenant(pk=job.subject_id))
-        why = Message(_("The deletion was not confirmed. %(why)s"), why=job.error or "")
+        why = Message("file_deletion_unconfirmed", _("The deletion was not confirmed. %(why)s"), why=job.error or "")
         marked().filter(tenant_id=job.subject_id).update(deleter=None, problem=why)
 
 

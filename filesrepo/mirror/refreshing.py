@@ -100,14 +100,24 @@ def _refresh_all(run: JobRun) -> None:
         if problem := _visit(run, tenant):
             tally.update(failed=tally["failed"] + 1, in_a_row=tally["in_a_row"] + 1, problem=problem)
             if tally["in_a_row"] >= PAUSE_AFTER_FAILURES:
-                text = _("Several tenants in a row could not be read, so the refresh goes slowly.")
-                raise Wait(Message(text), PAUSE_SECONDS)
+                raise Wait(
+                    Message(
+                        "files_refresh_slowed",
+                        _("Several tenants in a row could not be read, so the refresh goes slowly."),
+                    ),
+                    PAUSE_SECONDS,
+                )
         else:
             tally.update(read=tally["read"] + 1, in_a_row=0)
             run.progressed()
     if tally["failed"] and not tally["read"]:
-        raise ServiceError(_("No tenant's files could be read. %(why)s"), why=tally["problem"])
-    run.note(_("Tenants read: %(read)s. Could not be read: %(failed)s."), read=tally["read"], failed=tally["failed"])
+        raise ServiceError("files_refresh_failed", _("No tenant's files could be read. %(why)s"), why=tally["problem"])
+    run.note(
+        "files_refreshed",
+        _("Tenants read: %(read)s. Could not be read: %(failed)s."),
+        read=tally["read"],
+        failed=tally["failed"],
+    )
 
 
 def _visit(run: JobRun, tenant: Tenant) -> Message | None:

@@ -31,7 +31,7 @@ class Choice(StrEnum):
     KEEP_BOTH = "keep-both"
 
 
-class TooLarge(ServiceError):
+class TooLargeError(ServiceError):
     pass
 
 
@@ -75,7 +75,10 @@ def inspect(files: Files, tenant: Tenant, offers: list[UploadRequest], check: li
         try:
             offer.name = names.clean(offer.name)
             if offer.size > LARGEST_FILE:
-                raise TooLarge(_("The platform takes at most 2,147,483,647 bytes in a file. Split or compress it."))
+                raise TooLargeError(
+                    "file_too_large",
+                    _("The platform takes at most 2,147,483,647 bytes in a file. Split or compress it."),
+                )
         except ServiceError as refusal:
             offer.refusal = refusal
     if wanted := [offer.name for offer in offers if not offer.refusal]:
@@ -113,11 +116,14 @@ def admit(tenant: Tenant, offers: list[UploadRequest], actor: Actor) -> None:
             offer.upload = begun.pop(offer.fingerprint)
             continue
         if offer.size > room:
-            text = _(
-                "The portal's spool has room for only %(room)s. "
-                "Wait for other uploads to end, retry or discard those that have stopped, or free its disk."
+            offer.refusal = TooLargeError(
+                "spool_full",
+                _(
+                    "The portal's spool has room for only %(room)s. "
+                    "Wait for other uploads to end, retry or discard those that have stopped, or free its disk."
+                ),
+                room=filesizeformat(room),
             )
-            offer.refusal = TooLarge(text, room=filesizeformat(room))
             continue
         if offer.holders:
             if offer.choice == Choice.KEEP_BOTH:

@@ -21,14 +21,22 @@ LONGEST = 255
 UNUSABLE = re.compile("[/\x00-\x1f\x7f\ud800-\udfff]")
 MIME = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,150}", re.ASCII)
 EXTENSION = re.compile(r"(?<=.)(\.tar)?\.\w{1,12}$")
+UPLOAD_UNDER_WAY = Message(
+    "upload_under_way", _("Another upload with this name is under way. Wait for it, cancel it, or keep both.")
+)
 
 
 def clean(typed: str) -> str:
     name = unicodedata.normalize("NFC", typed)
     if not name.strip() or name in (".", "..") or UNUSABLE.search(name):
-        raise ServiceError(_("A file's name cannot be blank, or hold a slash or a control character. Rename the file."))
+        raise ServiceError(
+            "file_name_invalid",
+            _("A file's name cannot be blank, or hold a slash or a control character. Rename the file."),
+        )
     if len(name) > LONGEST:
-        raise ServiceError(_("A file's name can have at most %(most)s characters. Shorten it."), most=LONGEST)
+        raise ServiceError(
+            "file_name_too_long", _("A file's name can have at most %(most)s characters. Shorten it."), most=LONGEST
+        )
     return name
 
 
@@ -67,33 +75,56 @@ class NameConflict:
     def obstacle(self, size: int) -> Message | None:
         """Why content of this size cannot replace the holder."""
         if self.upload:
-            return Message(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
+            return UPLOAD_UNDER_WAY
         if any(file.deleter for file in self.files):
-            return Message(_("The file with this name is being deleted. Wait until it has gone, or keep both."))
+            return Message(
+                "file_being_deleted",
+                _("The file with this name is being deleted. Wait until it has gone, or keep both."),
+            )
         if self.unreadable or any("name" in file.unreadable for file in self.files):
-            return Message(_("The platform lists a file with this name, but its record cannot be read. Keep both."))
+            return Message(
+                "file_unreadable",
+                _("The platform lists a file with this name, but its record cannot be read. Keep both."),
+            )
         if len(self.files) > 1:
-            return Message(_("Several files have this name, so the platform might replace the wrong one. Keep both."))
+            return Message(
+                "file_name_shared",
+                _("Several files have this name, so the platform might replace the wrong one. Keep both."),
+            )
         if size > LARGEST_REPLACEMENT:
-            return Message(_("The platform replaces files only up to 1 GB. Keep both, then delete the old one."))
+            return Message(
+                "replacement_too_large",
+                _("The platform replaces files only up to 1 GB. Keep both, then delete the old one."),
+            )
         return None
 
     def warnings(self) -> list[Message]:
         """What a person must be told before replacing."""
         found = []
         if any("public" in file.unreadable for file in self.files):
-            found.append(Message(_("The platform does not say whether it is public. It may be.")))
+            found.append(Message("file_may_be_public", _("The platform does not say whether it is public. It may be.")))
         elif any(file.public for file in self.files):
-            found.append(Message(_("It is public: anyone with its address will get the new content.")))
-        if self.live_links:
-            text = _("It has live links (%(count)s): whoever holds one will get the new content.")
-            found.append(Message(text, count=self.live_links))
-        if any(file.origin in (Origin.ETL, Origin.DW) for file in self.files):
-            text = _(
-                "The platform made it, for a data load, an export or a Cadastro, "
-                "and may rely on it or overwrite it again."
+            found.append(
+                Message("file_is_public", _("It is public: anyone with its address will get the new content."))
             )
-            found.append(Message(text))
+        if self.live_links:
+            found.append(
+                Message(
+                    "file_has_links",
+                    _("It has live links (%(count)s): whoever holds one will get the new content."),
+                    count=self.live_links,
+                )
+            )
+        if any(file.origin in (Origin.ETL, Origin.DW) for file in self.files):
+            found.append(
+                Message(
+                    "file_made_by_platform",
+                    _(
+                        "The platform made it, for a data load, an export or a Cadastro, "
+                        "and may rely on it or overwrite it again."
+                    ),
+                )
+            )
         return found
 
 

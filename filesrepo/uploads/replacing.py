@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 # In the job's progress once the whole content has left, until the outcome is known: the size that the file had,
 # or None if that could not be read.
 SIZE_BEFORE = "size_before"
-CHANGED = _("The file has changed since this replacement was asked for, so it was left as it is. Choose again.")
-IN_DOUBT = _(
-    "The answer to this replacement was lost, so the file may already have the new content. "
-    "It was not sent again. Check the file, then choose again."
+CHANGED = Message(
+    "replacement_outdated",
+    _("The file has changed since this replacement was asked for, so it was left as it is. Choose again."),
 )
-GONE = _("The file was deleted while its replacement was being sent.")
-CUT_SHORT = _(
-    "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
-    "Keep both to store the whole file, then delete the incomplete one."
+IN_DOUBT = Message(
+    "replacement_in_doubt",
+    _(
+        "The answer to this replacement was lost, so the file may already have the new content. "
+        "It was not sent again. Check the file, then choose again."
+    ),
 )
 
 
@@ -37,7 +38,7 @@ def replace(sending: "UploadTransfer", target: File) -> remote.File:
     """Overwrite a file that has just been reread, and return its new record."""
     upload, progress = sending.upload, sending.run.job.progress
     if why := restore_guard.lapsed(upload.agreed_in):
-        raise sending.clash(why)
+        raise sending.clash(Message(why))
     if not records.has_changed(target, upload.replaces_version):
         answered_id = _send(sending, target)
     elif target.size == upload.size and progress.get(SIZE_BEFORE) not in (None, upload.size):
@@ -51,7 +52,17 @@ def replace(sending: "UploadTransfer", target: File) -> remote.File:
         with sending.run.atomic():
             progress.pop(SIZE_BEFORE, None)
             stored.record({upload: theirs}, AuditAction.FILE_REPLACED)
-        raise sending.clash(CUT_SHORT, stored=theirs.file_size, size=upload.size)
+        raise sending.clash(
+            Message(
+                "replacement_cut_short",
+                _(
+                    "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
+                    "Keep both to store the whole file, then delete the incomplete one."
+                ),
+                stored=theirs.file_size,
+                size=upload.size,
+            )
+        )
     return theirs
 
 
@@ -67,7 +78,9 @@ def _send(sending: "UploadTransfer", target: File) -> str | None:
         # Raising here leaves the form unfinished, and so the old content in place.
         if sending.is_slow:
             if (current := records.reread_row(sending.files, sending.tenant, target.platform_id)) is None:
-                raise Retry(Message(GONE))
+                raise Retry(
+                    Message("replaced_file_gone", _("The file was deleted while its replacement was being sent."))
+                )
             if records.has_changed(current, upload.replaces_version):
                 raise sending.clash(CHANGED)
         sending.run.job.progress[SIZE_BEFORE] = None if "size" in target.unreadable else target.size

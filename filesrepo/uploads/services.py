@@ -76,9 +76,12 @@ def cancel(upload: Upload, actor: trail.Actor, why: Message | None = None) -> No
         return
     if not upload.cancellable:
         raise ServiceError(
-            _("It is too late to cancel: the platform may already have this file. Delete it afterwards.")
+            "upload_not_cancellable",
+            _("It is too late to cancel: the platform may already have this file. Delete it afterwards."),
         )
-    doubt = Message(_("The platform may have stored it all the same. Check the tenant's files."))
+    doubt = Message(
+        "upload_may_be_stored", _("The platform may have stored it all the same. Check the tenant's files.")
+    )
     upload.state, upload.ended_at = Stage.CANCELLED, timezone.now()
     upload.problem = doubt if upload.platform_id else why
     upload.save()
@@ -138,11 +141,16 @@ def _reopen(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, tar
     records.lock(upload.tenant)
     upload = Upload.objects.select_for_update().get(pk=upload.pk)
     if not upload.stopped:
-        raise ServiceError(_("This upload has moved on since the page was shown. Look at its state again."))
+        raise ServiceError(
+            "upload_moved_on", _("This upload has moved on since the page was shown. Look at its state again.")
+        )
     if upload.replaces and not choice:
         # The consent was to overwrite what was there then.
         upload.state = Stage.CLASHED
-        upload.problem = Message(_("The file may have changed since this replacement was asked for. Choose again."))
+        upload.problem = Message(
+            "replacement_needs_consent",
+            _("The file may have changed since this replacement was asked for. Choose again."),
+        )
         upload.save()
         return upload
     holders, replaced = names.holders(upload.tenant, [upload.name])[upload.name], None
@@ -150,9 +158,12 @@ def _reopen(upload: Upload, actor: trail.Actor, choice: Choice = Choice.ASK, tar
         upload.name = names.free_variant(upload.tenant, upload.name)
         upload.search_text, upload.platform_id = fold(upload.name), ""
     elif holders.upload:
-        raise ServiceError(_("Another upload with this name is under way. Wait for it, cancel it, or keep both."))
+        raise ServiceError.because(names.UPLOAD_UNDER_WAY)
     elif holders and choice == Choice.REPLACE and not (replaced := holders.target(upload.size, target)):
-        raise ServiceError(_("The file has changed since the page was shown, so it was not replaced. Choose again."))
+        raise ServiceError(
+            "file_not_replaced",
+            _("The file has changed since the page was shown, so it was not replaced. Choose again."),
+        )
     if replaced or upload.replaces:
         upload.platform_id = ""
     vars(upload).update(consent_to_replace(replaced))
@@ -175,7 +186,11 @@ def clear_up() -> None:
     hand_over(receiving.all(), system)
     silent = [upload for upload in receiving.all() if spool.stat(upload)[1] < cutoff.timestamp()]
     for upload in silent:
-        cancel(upload, system, Message(_("Nobody touched it for a day, so it was discarded. Upload the file again.")))
+        cancel(
+            upload,
+            system,
+            Message("upload_abandoned", _("Nobody touched it for a day, so it was discarded. Upload the file again.")),
+        )
 
     present = set(spool.folder().glob("*.upload"))
     for path in present - {spool.path(upload) for upload in Upload.objects.filter(state__in=SPOOLED).only("key")}:

@@ -7,7 +7,7 @@ From then on its id is in the database, and every later attempt settles that id 
 import threading
 import time
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -30,25 +30,19 @@ from portal.jobs.runner import JobRun, Retry, Wait
 from portal.jobs.types import Queue
 from portal.upstream.jobs import PlatformJobType
 
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
-
 # Uploads that were queued together share a listing for this long.
 NAMES_KEEP = timedelta(seconds=2)
 LISTING_BUSY_SECONDS = 3
 NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "replaces_version", "agreed_in", "platform_id", "state"]
-NOT_FOUND = _("The platform did not find the bytes that were sent.")
-CANCELLED = _("This upload was cancelled.")
-TAKEN = _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
-WRONG_SIZE = _("The platform stored %(stored)s bytes instead of %(size)s.")
-SHORT_SPOOL = _("The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR.")
-SIZE_DIFFERS = _(
-    "The platform has this file with %(stored)s bytes instead of %(size)s. Someone may have replaced it since it was "
-    "sent, so it was left as it is. Choose what to do."
+NOT_FOUND = Message("upload_bytes_missing", _("The platform did not find the bytes that were sent."))
+CANCELLED = Message("upload_cancelled", _("This upload was cancelled."))
+NAME_TAKEN = Message(
+    "file_name_taken", _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
 )
-LISTING_BUSY = _("Waiting for this tenant's list of files, which the platform is slow to give.")
-STALLED = _("The sender stalled. The file will go from the spool once it is whole.")
-NO_THREAD = _("Many files are arriving at once. This one will go from the spool once it is whole.")
+STALLED = Message("upload_stalled", _("The sender stalled. The file will go from the spool once it is whole."))
+NO_THREAD = Message(
+    "upload_deferred", _("Many files are arriving at once. This one will go from the spool once it is whole.")
+)
 
 # The threads that may wait for a sender's bytes. The others are kept for files that are whole.
 _followers = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] // 3, 1))
@@ -94,7 +88,13 @@ class UploadTransfer:
             listing.learn_names(self.files, self.tenant, max(since, timezone.now() - NAMES_KEEP), self.run.check)
         except listing.Busy:
             # The thread that is reading has a time-out, and each job counts its own failures: so this is bounded.
-            raise Wait(Message(LISTING_BUSY), LISTING_BUSY_SECONDS) from None
+            raise Wait(
+                Message(
+                    "file_listing_busy",
+                    _("Waiting for this tenant's list of files, which the platform is slow to give."),
+                ),
+                LISTING_BUSY_SECONDS,
+            ) from None
         named = names.files_called(self.tenant, [upload.name])
         if not named and upload.name in names.unreadable_names(self.tenant):
             raise self.clash()
@@ -108,10 +108,10 @@ class UploadTransfer:
             raise self.clash()
         return others[0] if others else None
 
-    def clash(self, why: "StrOrPromise" = TAKEN, **values: Any) -> ServiceError:
-        """A refusal after which the person chooses again what to do about the name."""
+    def clash(self, why: Message = NAME_TAKEN) -> ServiceError:
+        """The error after which the person chooses again what to do about the name."""
         self.run.job.progress["clashed"] = True
-        return ServiceError(replacing.IN_DOUBT if replacing.SIZE_BEFORE in self.run.job.progress else why, **values)
+        return ServiceError.because(replacing.IN_DOUBT if replacing.SIZE_BEFORE in self.run.job.progress else why)
 
     def change(self, **changes: Any) -> bool:
         """Inside `run.atomic`. False if the upload has been cancelled."""
@@ -121,7 +121,7 @@ class UploadTransfer:
     def save(self, **changes: Any) -> None:
         with self.run.atomic():
             if not self.change(**changes):
-                raise ServiceError(CANCELLED)
+                raise ServiceError.because(CANCELLED)
         release_connection()
 
     def report(self, sent: int) -> None:
@@ -134,12 +134,12 @@ class UploadTransfer:
         platform_id = self.put()
         with self.run.atomic():
             if not self.commit(platform_id):
-                raise ServiceError(CANCELLED)
+                raise ServiceError.because(CANCELLED)
         # After the commit, so that the bytes need not be sent again if this check has to wait.
         if self.is_slow:
             self.check_name(self.began)
         if not (theirs := self.confirm()):
-            raise Retry(Message(NOT_FOUND))
+            raise Retry(NOT_FOUND)
         self.end(theirs, AuditAction.FILE_UPLOADED)
 
     def put(self) -> str:
@@ -185,7 +185,7 @@ class UploadTransfer:
             if theirs and (theirs.file_size is None or theirs.file_size not in (first, self.upload.size)):
                 raise remote.UnreadableAnswer("unexpected shape: File file_size")
         if theirs is None:
-            raise Retry(Message(NOT_FOUND))
+            raise Retry(NOT_FOUND)
         return theirs
 
     def accept(self, theirs: remote.File) -> remote.File:
@@ -196,24 +196,42 @@ class UploadTransfer:
         sizes = {"stored": theirs.file_size, "size": self.upload.size}
         if not self.has_put:
             records.reread(self.files, self.tenant, theirs.id)
-            raise self.clash(SIZE_DIFFERS, **sizes)
+            raise self.clash(
+                Message(
+                    "upload_size_differs",
+                    _(
+                        "The platform has this file with %(stored)s bytes instead of %(size)s. Someone may have replaced it since it was "
+                        "sent, so it was left as it is. Choose what to do."
+                    ),
+                    **sizes,
+                )
+            )
         # It was confirmed a moment ago, so this removes nobody else's content.
         self.files.delete(theirs.id)
         records.forget(self.tenant, theirs.id)
         self.start_over()
-        raise Retry(Message(WRONG_SIZE, **sizes))
+        raise Retry(
+            Message("upload_wrong_size", _("The platform stored %(stored)s bytes instead of %(size)s."), **sizes)
+        )
 
     def end(self, theirs: remote.File, action: AuditAction) -> None:
         with self.run.atomic():
             stored.finish({self.upload: theirs}, action)
-            self.run.note(_("The platform confirmed %(size)s bytes."), size=self.upload.size)
+            self.run.note("upload_confirmed", _("The platform confirmed %(size)s bytes."), size=self.upload.size)
             self.run.end()
 
-    def let_go(self, why: "StrOrPromise") -> None:
+    def let_go(self, why: Message) -> None:
         if self.upload.state != Stage.RECEIVING:
-            raise Retry(Message(SHORT_SPOOL))
+            raise Retry(
+                Message(
+                    "spool_incomplete",
+                    _(
+                        "The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR."
+                    ),
+                )
+            )
         with self.run.atomic():
-            self.run.note(why)
+            self.run.job.add_step(why)
             self.run.job.progress["let_go"] = True
             self.run.end()
 

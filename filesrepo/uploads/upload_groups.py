@@ -93,8 +93,12 @@ def _carry(run: JobRun) -> None:
     finally:
         with run.atomic():
             stored.finish(confirmed, AuditAction.FILE_UPLOADED)
-            text = _("Files stored together: %(stored)s of %(count)s.")
-            run.note(text, stored=len(confirmed), count=len(uploads))
+            run.note(
+                "uploads_stored",
+                _("Files stored together: %(stored)s of %(count)s."),
+                stored=len(confirmed),
+                count=len(uploads),
+            )
 
 
 def _ended(job: Job) -> None:

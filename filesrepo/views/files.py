@@ -97,7 +97,7 @@ def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
             return redirect(file)
         except ServiceError as reason:
             messages.error(request, str(reason))
-            if not isinstance(reason, links.FileChanged):
+            if not isinstance(reason, links.FileChangedError):
                 return redirect(file)
     warnings = []
     if public:

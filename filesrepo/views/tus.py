@@ -160,7 +160,7 @@ def create(request: HttpRequest, pk: int) -> HttpResponse:
         raise Answer(400, "Upload-Metadata needs a base64 filename; choice is replace or keep-both.") from None
     _admit(request, pk, [offer])
     if offer.refusal:
-        raise Answer(413 if isinstance(offer.refusal, admission.TooLarge) else 400, offer.refusal)
+        raise Answer(413 if isinstance(offer.refusal, admission.TooLargeError) else 400, offer.refusal)
     if offer.upload is None:
         raise Answer(409, render_message(offer.holders.obstacle(size)) or _("A file with this name already exists."))
     return HttpResponse(status=201, headers={"Location": reverse("filesrepo:tus_upload", args=[offer.upload.key])})
