@@ -14,6 +14,7 @@ from onboarding.platform_check.recording import RecordingApi
 from onboarding.platform_check.tenant_trials import PREFIX, Results, TenantTrials, refuse_secrets
 from onboarding.services.locks import lock_idle_tenant
 from portal import horusbi
+from portal.accounts.groups import CHECK_PLATFORM
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError
@@ -41,14 +42,24 @@ def find_test_tenant(external_id: str) -> Tenant:
     """The tenant, if the check may run on it. The job looks for secrets once more, on the platform."""
     tenant = Tenant.objects.filter(external_id=external_id).first()
     if tenant is None or not tenant.in_use:
-        text = _("No finished tenant has the external_id “%(id)s”. Check it, or onboard a test tenant first.")
-        raise ServiceError(text, id=external_id)
-    refuse_secrets(set(tenant.variables.filter(secret=True).values_list("key", flat=True)))
-    tenant.api()
+        raise ServiceError(
+            "check_tenant_unknown",
+            _("No finished tenant has the external_id “%(id)s”. Check it, or onboard a test tenant first."),
+            id=external_id,
+        )
+    _require_test_tenant(tenant)
     return tenant
 
 
+def _require_test_tenant(tenant: Tenant) -> None:
+    refuse_secrets(set(tenant.variables.filter(secret=True).values_list("key", flat=True)))
+    # This refuses a tenant whose Tenant Token is not known.
+    tenant.api()
+
+
 def request_check(tenant: Tenant, actor: trail.Actor) -> Job:
+    actor.require(CHECK_PLATFORM)
+    _require_test_tenant(tenant)
     with lock_idle_tenant(tenant) as tenant:
         trail.record(actor, AuditAction.PLATFORM_CHECK_REQUESTED, tenant=tenant)
         return enqueue(CHECK, tenant, actor, mark=secrets.token_hex(8))
@@ -97,7 +108,7 @@ def _check(run: JobRun) -> None:
         job.progress["began"] = True
         if tenant_trials.original.variables is not None:
             job.progress["changes_variables"] = True
-        run.note(_("Trying the open points on the test tenant."))
+        run.note("check_started", _("Trying the open points on the test tenant."))
     file_trials.clean_up()
     try:
         for trials in (tenant_trials.listing, tenant_trials.variables, file_trials.calls):
@@ -113,9 +124,12 @@ def _check(run: JobRun) -> None:
         Finding.objects.bulk_create(Finding(point, "yes" if true else "no") for point, true in results.items())
         job.progress["shapes"] = {route: sorted(lines) for route, lines in shapes.items()}
         if left:
-            text = _("The platform removes no variable by this call, so %(keys)s were emptied. Delete them in HEC.")
-            run.note(text, keys=", ".join(left))
-        run.note(_("Points settled: %(count)s of %(total)s."), count=len(results), total=len(POINTS))
+            run.note(
+                "check_variables_emptied",
+                _("The platform removes no variable by this call, so %(keys)s were emptied. Delete them in HEC."),
+                keys=", ".join(left),
+            )
+        run.note("check_finished", _("Points settled: %(count)s of %(total)s."), count=len(results), total=len(POINTS))
         run.end()
 
 
@@ -126,7 +140,7 @@ def _try(run: JobRun, trials: Callable[[], Results], results: dict[str, bool]) -
             results[point] = true
             run.check()
     except (horusbi.Refusal, horusbi.UnknownOutcome) as error:
-        run.note(_("Some points could not be tried. %(why)s"), why=platform.explain(error))
+        run.note("check_points_skipped", _("Some points could not be tried. %(why)s"), why=platform.explain(error))
 
 
 CHECK = PlatformJobType(

@@ -18,6 +18,7 @@ Results = Iterator[tuple[str, bool]]
 def refuse_secrets(keys: set[str]) -> None:
     if foreign := sorted(key for key in keys if not key.startswith(PREFIX)):
         raise ServiceError(
+            "check_tenant_has_secrets",
             _("This tenant holds secrets (%(keys)s), which the check could wipe. Use a test tenant that has none."),
             keys=", ".join(foreign),
         )
@@ -78,7 +79,10 @@ class TenantTrials:
     def _read(self) -> horusbi.Tenant:
         if listed := self.client.find(self.tenant.platform_id, self.tenant.external_id):
             return listed
-        raise ServiceError(_("The platform does not list this tenant. Check it in HEC, or use another test tenant."))
+        raise ServiceError(
+            "check_tenant_not_listed",
+            _("The platform does not list this tenant. Check it in HEC, or use another test tenant."),
+        )
 
     def _variables(self) -> list[horusbi.Variable]:
         """Variables that cannot be read must not pass for none."""

@@ -24,7 +24,9 @@ def fetch(request: HttpRequest, purpose: str, draft_id: uuid.UUID | str, *, lock
     try:
         return (drafts.select_for_update() if lock else drafts).get(pk=draft_id)
     except (Draft.DoesNotExist, ValidationError):
-        raise ServiceError(_("This form has expired: drafts are kept for a day. Start it again.")) from None
+        raise ServiceError(
+            "draft_expired", _("This form has expired: drafts are kept for a day. Start it again.")
+        ) from None
 
 
 def update(draft: Draft, **content: Any) -> None:

@@ -18,10 +18,10 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
-from urllib3.util.ssl_match_hostname import CertificateError
 
 from .errors import NotSent, UnknownOutcome
 
+NO_CONNECTION = "no connection"
 CONNECT_TIMEOUT = 10
 BLOCK_SIZE = 1 << 20
 LONGEST_ANSWER = 256 << 20
@@ -50,13 +50,13 @@ class _Connection(HTTPConnection):
         through = " through the proxy" if self.proxy else ""
         if isinstance(error, urllib3.exceptions.NameResolutionError):
             return "unknown proxy host" if self.proxy else "unknown host"
-        if isinstance(error, ssl.SSLCertVerificationError | CertificateError):
+        if isinstance(error, ssl.SSLCertVerificationError):
             return "untrusted certificate"
         if isinstance(error, ssl.SSLError):
             return f"TLS handshake failed{through}"
         if refused := re.match(r"Tunnel connection failed: (\d+)", str(error)):
             return f"the proxy answered HTTP {refused[1]}"
-        return f"no connection{through}"
+        return f"{NO_CONNECTION}{through}"
 
 
 @functools.cache

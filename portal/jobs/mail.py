@@ -9,7 +9,7 @@ from portal.jobs.runner import JobRun, Retry
 
 
 def send_once(run: JobRun, *, to: str, subject: str, text: str, path: str) -> None:
-    """Retries until the mail server answers; a message that may have left is never sent again."""
+    """Send a message, retrying until the mail server answers. One that may have left is never sent again."""
     if run.job.progress.get("sent"):
         return
     body = f"{text}\n\n{settings.PORTAL_URL}{path}" if settings.PORTAL_URL else text
@@ -18,15 +18,22 @@ def send_once(run: JobRun, *, to: str, subject: str, text: str, path: str) -> No
     try:
         server.open()
     except OSError as error:
-        why = _("The mail server could not be reached (%(detail)s). Check EMAIL_URL.")
-        raise Retry(Message(why, detail=type(error).__name__)) from None
+        why = Message(
+            "mail_server_unreachable",
+            _("The mail server could not be reached (%(detail)s). Check EMAIL_URL."),
+            detail=type(error).__name__,
+        )
+        raise Retry(why) from None
     try:
         with run.atomic() as job:
             job.progress["sent"] = True
         release_connection()
         EmailMessage(subject, body, to=[to], connection=server).send()
     except OSError as error:
-        why = _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM.")
-        raise ServiceError(why, detail=type(error).__name__) from None
+        raise ServiceError(
+            "mail_refused",
+            _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM."),
+            detail=type(error).__name__,
+        ) from None
     finally:
         server.close()

@@ -54,7 +54,7 @@ def cancel(job: Job) -> bool:
     """A worker that is running the job loses its lease, and so writes nothing more."""
     current = Job.objects.active().select_for_update().filter(pk=job.pk).first()
     if current:
-        current.add_step(Message(_("Cancelled.")))
+        current.add_step(Message("job_cancelled", _("Cancelled.")))
         close(current, Job.State.CANCELLED)
     return current is not None
 

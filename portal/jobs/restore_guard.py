@@ -1,27 +1,29 @@
-"""Decides whether consent to change what is on the platform still holds.
+"""Stops a restored database from carrying out a request a second time.
 
 A restored database holds requests that have been carried out since, and perhaps overtaken by newer ones. A backup is
 known by its database id. A disk snapshot keeps that id, and shows only as a long time in which no worker ran.
 """
 
-from typing import TYPE_CHECKING
-
 from django.db import connection
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from portal.core.messages import Message
 from portal.jobs.presence import LONG_ABSENCE, latest_return
 
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
-
-RESTORED = _(
-    "This was asked before the database was restored, and may have been done or overtaken since, so it was stopped. "
-    "Check how things stand, then ask again."
+RESTORED = Message(
+    "asked_before_restore",
+    _(
+        "This was asked before the database was restored, and may have been done or overtaken since, so it was stopped. "
+        "Check how things stand, then ask again."
+    ),
 )
-UNATTENDED = _(
-    "No worker ran for over an hour after this was asked, as when a disk snapshot is restored. It may have been done "
-    "or overtaken since, so it was stopped. Check how things stand, then ask again."
+UNATTENDED = Message(
+    "asked_before_long_stop",
+    _(
+        "No worker ran for over an hour after this was asked, as when a disk snapshot is restored. It may have been done "
+        "or overtaken since, so it was stopped. Check how things stand, then ask again."
+    ),
 )
 DATABASE_ID = {
     # `backup` gives each copy a number of its own.
@@ -32,12 +34,12 @@ DATABASE_ID = {
 
 
 def stamp() -> str:
-    """Where and when consent is given. Store it with the request."""
+    """Name this copy of the database and the present time. Store the result with a request."""
     return f"{_database_id()}@{timezone.now().timestamp():.0f}"
 
 
-def lapsed(stored_stamp: str) -> "StrOrPromise | None":
-    """Why this request may have been carried out already in another copy of the database, if so."""
+def lapsed(stored_stamp: str) -> Message | None:
+    """Return why the request must not run, if another copy of the database may have carried it out."""
     database_id, _at, given_at = stored_stamp.partition("@")
     if database_id != _database_id():
         return RESTORED

@@ -106,7 +106,7 @@ class JobRun:
         if self._lost.is_set():
             raise LeaseLost
         if stopping.is_set():
-            raise Wait(Message(_("The worker is stopping; another will carry on.")), 0)
+            raise Wait(Message("worker_stopping", _("The worker is stopping; another will carry on.")), 0)
 
 
 def run_job(job_id: int, log_level: int = logging.INFO) -> None:
@@ -130,7 +130,7 @@ def run_in_process(job: Job) -> Job:
         run_job(job.pk, logging.DEBUG)
         job.refresh_from_db()
         if job.held:
-            raise ServiceError("%(why)s", why=job.timeline[-1]["what"])
+            raise ServiceError.because(job.timeline[-1]["what"])
         time.sleep(0.1 if job.active else 0)
     return job
 
@@ -144,7 +144,7 @@ def _claim(job_id: int) -> Job | None:
         orphaned = not queued and due.filter(state=Job.State.RUNNING).update(setbacks=F("setbacks") + 1, **taking)
     job = next(iter(Job.objects.filter(pk=job_id, lease=lease)), None) if queued or orphaned else None
     if job and orphaned:
-        job.add_step(Message(_("The worker stopped answering; another has taken over.")))
+        job.add_step(Message("job_taken_over", _("The worker stopped answering; another has taken over.")))
     return job
 
 
@@ -187,12 +187,15 @@ def _attempt(run: JobRun) -> None:
 def _require_runnable(job: Job) -> JobType:
     if (kind := JOB_TYPES.get(job.kind)) is None:
         raise ServiceError(
-            _("This worker does not know this kind of job. Run the same version of the portal everywhere.")
+            "unknown_job_type",
+            _("This worker does not know this kind of job. Run the same version of the portal everywhere."),
         )
     if job.setbacks > kind.max_failures:
-        raise ServiceError(_("Workers kept stopping in the middle of this job. Check their logs, then try again."))
+        raise ServiceError(
+            "job_stops_workers", _("Workers kept stopping in the middle of this job. Check their logs, then try again.")
+        )
     if kind.overwrites and (why := restore_guard.lapsed(job.arguments.get("agreed_in", ""))):
-        raise ServiceError(why)
+        raise ServiceError.because(why)
     return kind
 
 
@@ -202,7 +205,9 @@ def _end(run: JobRun, error: Message | None) -> None:
 
 
 def _end_crashed(run: JobRun) -> None:
-    error = Message(_("The portal hit an error of its own. Look for job %(id)s in the logs."), id=run.job.pk)
+    error = Message(
+        "job_crashed", _("The portal hit an error of its own. Look for job %(id)s in the logs."), id=run.job.pk
+    )
     try:
         _end(run, error)
     except (LeaseLost, *DATABASE_TROUBLE):
@@ -223,12 +228,16 @@ def _set_back(run: JobRun, why: Message, not_before: float | None, outage: Outag
     job = run.job
     job.setbacks += 1
     if job.setbacks >= JOB_TYPES[job.kind].max_failures:
-        _end(run, Message(_("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
+        _end(run, Message("job_gave_up", _("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
     elif outage:
         _hold(run, outage)
     else:
         seconds = max(back_off(job.setbacks), min(not_before or 0, LONGEST_RETRY_AFTER))
-        _postpone(run, Message(_("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)), seconds)
+        _postpone(
+            run,
+            Message("job_retrying", _("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)),
+            seconds,
+        )
 
 
 def _postpone(run: JobRun, why: Message, seconds: float) -> None:

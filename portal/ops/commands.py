@@ -23,7 +23,10 @@ def needs_migrating() -> bool:
 
 def unreadable(path: Path, error: OSError) -> ServiceError:
     return ServiceError(
-        gettext_lazy("%(path)s cannot be read (%(why)s). Check the path."), path=str(path), why=error.strerror
+        "path_unreadable",
+        gettext_lazy("%(path)s cannot be read (%(why)s). Check the path."),
+        path=str(path),
+        why=error.strerror,
     )
 
 

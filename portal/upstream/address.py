@@ -3,6 +3,8 @@ from django.conf import settings
 from portal import horusbi
 from portal.core.redaction import redact
 
+SANDBOX_NOT_STARTED = "the sandbox has not been started"
+
 
 def api_url() -> str:
     if settings.HORUSBI_API_URL:
@@ -10,9 +12,9 @@ def api_url() -> str:
     try:
         return str((settings.SANDBOX_DIR / "url").read_text().strip())
     except FileNotFoundError:
-        raise horusbi.NotSent("the sandbox has not been started") from None
+        raise horusbi.NotSent(SANDBOX_NOT_STARTED) from None
 
 
 def unwatched_api(token: str) -> horusbi.Api:
-    """For checks, which must reach the platform during an outage and may have no database."""
+    """Return a client that ignores outages and needs no database, for probes and `doctor`."""
     return horusbi.Api(api_url(), token, apply_timeout=settings.HORUSBI_APPLY_TIMEOUT, redact=redact)

@@ -6,6 +6,17 @@ from django.utils.translation import gettext_lazy as _
 
 from portal.core.messages import Message
 
+PLATFORM_DOWN = Message(
+    "waiting_for_platform", _("The platform is not answering. This carries on by itself when it is back.")
+)
+TOKEN_REJECTED = Message(
+    "waiting_for_client_token",
+    _(
+        "The platform rejects the client token. This carries on by itself once an administrator has corrected "
+        "HORUSBI_CLIENT_TOKEN and restarted the portal."
+    ),
+)
+
 
 class OutageQuerySet(models.QuerySet["Outage"]):
     def open(self) -> Self:
@@ -36,15 +47,8 @@ class Outage(models.Model):
 
     @property
     def reason(self) -> Message:
-        """Why something is waiting."""
-        if self.rejects_token:
-            text = _(
-                "The platform rejects the client token. This carries on by itself once an administrator has corrected "
-                "HORUSBI_CLIENT_TOKEN and restarted the portal."
-            )
-        else:
-            text = _("The platform is not answering. This carries on by itself when it is back.")
-        return Message(text)
+        """Why work is waiting."""
+        return TOKEN_REJECTED if self.rejects_token else PLATFORM_DOWN
 
     @property
     def seconds(self) -> float:

@@ -13,13 +13,13 @@ from django.utils.translation import gettext_lazy as _
 from portal import horusbi
 from portal.core.db import release_connection
 from portal.core.messages import Message
+from portal.horusbi.transport import NO_CONNECTION
 from portal.upstream import outages
-from portal.upstream.address import api_url, unwatched_api
+from portal.upstream.address import SANDBOX_NOT_STARTED, api_url, unwatched_api
 from portal.upstream.models import Outage
 
 __all__ = ["Unavailable", "api", "api_url", "client", "explain", "recent_calls", "unwatched_api"]
 
-TOKEN_REJECTED = _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart.")
 # This process's latest calls, for the status page: the route, and the seconds taken or None for a failure.
 recent_calls: deque[tuple[str, float | None]] = deque(maxlen=200)
 # A 429 asks for fewer calls, so it is followed by a probe only after this many failures.
@@ -76,26 +76,42 @@ def _hold_back(path: str, outage: Outage | None) -> None:
 
 
 def explain(error: horusbi.PlatformError) -> Message:
+    """Put the error in the reader's words."""
+    detail = error.message
     match error:
-        case Unavailable() if error.outage.rejects_token:
-            text = TOKEN_REJECTED
-        case horusbi.RateLimited():
-            text = _("The platform asked us to slow down (%(detail)s).")
-        case horusbi.NotSent() if not settings.HORUSBI_API_URL:
-            text = _("The sandbox is not running. Start the portal with `scripts/start` or `up`.")
-        case horusbi.NotSent():
-            text = _("The platform could not be reached (%(detail)s).")
         case horusbi.Unauthorized(tenant_token=True):
-            text = _("The platform rejected the Tenant Token (%(detail)s). Enter the current one on the tenant's page.")
-        case horusbi.Unauthorized():
-            text = TOKEN_REJECTED
+            return Message(
+                "tenant_token_rejected",
+                _("The platform rejected the Tenant Token (%(detail)s). Enter the current one on the tenant's page."),
+                detail=detail,
+            )
+        case horusbi.Unauthorized() | Unavailable(outage=Outage(rejects_token=True)):
+            return Message(
+                "client_token_rejected",
+                _("The platform rejected the client token (%(detail)s). Correct HORUSBI_CLIENT_TOKEN and restart."),
+                detail=detail,
+            )
+        case horusbi.RateLimited():
+            return Message(
+                "platform_rate_limited", _("The platform asked us to slow down (%(detail)s)."), detail=detail
+            )
+        case horusbi.NotSent() if detail in (SANDBOX_NOT_STARTED, NO_CONNECTION) and not settings.HORUSBI_API_URL:
+            return Message(
+                "sandbox_not_running", _("The sandbox is not running. Start the portal with `scripts/start` or `up`.")
+            )
+        case horusbi.NotSent():
+            return Message("platform_unreachable", _("The platform could not be reached (%(detail)s)."), detail=detail)
         case horusbi.Redirected():
-            text = _(
-                "The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL, run "
-                "`change_platform_url` and restart."
+            return Message(
+                "platform_redirected",
+                _(
+                    "The platform answered with a redirect (%(detail)s). Correct HORUSBI_API_URL, run "
+                    "`change_platform_url` and restart."
+                ),
+                detail=detail,
             )
         case horusbi.Refusal():
-            text = _("The platform refused: “%(detail)s”")
-        case _:
-            text = _("No readable answer came from the platform (%(detail)s).")
-    return Message(text, detail=error.message)
+            return Message("platform_refused", _("The platform refused: “%(detail)s”"), detail=detail)
+    return Message(
+        "platform_answer_unreadable", _("No readable answer came from the platform (%(detail)s)."), detail=detail
+    )

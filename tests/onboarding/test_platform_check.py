@@ -7,6 +7,7 @@ from onboarding.platform_check import checking
 from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import shape_of
 from portal.audit.trail import Actor
+from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.sandbox.control import ALWAYS
 from portal.upstream import findings
@@ -39,6 +40,13 @@ def test_without_yes_it_only_says_what_it_would_do(sandbox, tenant):
 
     assert "Cobaia Ltda" in check()
     assert (len(sandbox.calls()), results()) == (calls, {})
+
+
+def test_a_person_without_the_permission_is_refused(tenant, django_user_model):
+    with pytest.raises(ServiceError) as refusal:
+        checking.request_check(tenant, Actor("browser", django_user_model.objects.create(username="ana")))
+
+    assert (refusal.value.code, checking.latest()) == ("permission_denied", None)
 
 
 def test_it_settles_every_point_and_leaves_the_tenant_as_it_was(sandbox, tenant):

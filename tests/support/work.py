@@ -2,10 +2,11 @@
 
 import time
 
+from django.db import transaction
 from django.utils import timezone
 
 from onboarding.models import Template
-from onboarding.services import tenant_requests
+from onboarding.services import creation, tenant_requests
 from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
 from portal.audit.trail import Actor
 from portal.horusbi import TemplateRef
@@ -57,8 +58,13 @@ def order(name="Padaria Sol", external_id="1042", template=13, agent=None, varia
     return TenantRequest(name, external_id, template, agent, variables=values, **more)
 
 
+@transaction.atomic
 def request_tenant(*args, actor=None, correcting=None, **kwargs):
-    return tenant_requests.place(order(*args, **kwargs), actor or Actor.system(), correcting=correcting)
+    """Skips validation, so that a test can see what the platform makes of a request that the portal would refuse."""
+    actor = actor or Actor.system()
+    tenant = tenant_requests.store(order(*args, **kwargs), actor, correcting=correcting)
+    queueing.enqueue(creation.CREATE, tenant, actor)
+    return tenant
 
 
 def onboard(*args, **kwargs):

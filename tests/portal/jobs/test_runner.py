@@ -71,7 +71,7 @@ def test_a_cancelled_job_writes_nothing_more(enqueue):
 
 def test_a_retry_does_not_run_early_and_retries_are_bounded(enqueue):
     def work(run):
-        raise runner.Retry(Message("No luck."))
+        raise runner.Retry(Message("no_luck", "No luck."))
 
     job = enqueue(work, max_failures=3)
     runner.run_job(job.pk), runner.run_job(job.pk)
@@ -82,7 +82,9 @@ def test_a_retry_does_not_run_early_and_retries_are_bounded(enqueue):
     assert render_message(reload(job).error) == "Gave up after 3 attempts. No luck."
 
 
-@pytest.mark.parametrize("pause", [runner.Retry(Message("Not now.")), runner.Wait(Message("Not now."), 5)])
+@pytest.mark.parametrize(
+    "pause", [runner.Retry(Message("not_now", "Not now.")), runner.Wait(Message("not_now", "Not now."), 5)]
+)
 def test_a_job_that_waits_says_why_in_its_stored_timeline(enqueue, pause):
     def work(run):
         run.job.progress["reached"] = 3
@@ -160,7 +162,7 @@ def test_consent_lapses_after_an_hour_with_no_worker(enqueue, clock, before, aft
 
     drain()
 
-    assert render_message(reload(job).error) == ("" if runs else restore_guard.UNATTENDED)
+    assert reload(job).error == (None if runs else restore_guard.UNATTENDED)
 
 
 def test_asking_whether_consent_holds_does_not_count_as_a_worker(clock):

@@ -125,7 +125,12 @@ class Command(PortalCommand):
         except spool.Moved:
             self.stderr.write(_("%(name)s: another command has taken it over.") % {"name": offer.name}, style_func=str)
         except OSError as error:
-            why = Message(_("%(path)s: %(cause)s. Run the command again."), path=str(path), cause=error.strerror)
+            why = Message(
+                "upload_copy_failed",
+                _("%(path)s: %(cause)s. Run the command again."),
+                path=str(path),
+                cause=error.strerror,
+            )
             services.cancel(upload, actor, why)
             raise CommandError(render_message(why)) from None
 
