@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
-from allauth.core import context
 from allauth.mfa.adapter import DefaultMFAAdapter
 from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
@@ -28,7 +27,7 @@ class StaffBackend(ModelBackend):
 
 
 class EncryptedSession:
-    """A session holds the TOTP secret while it is being set up."""
+    """Encrypts sessions, since one holds the TOTP secret while that is being set up."""
 
     def dumps(self, content: Any) -> bytes:
         return keys.cipher(keys.listed()).encrypt(json.dumps(content).encode())
@@ -49,20 +48,21 @@ class AccountAdapter(DefaultAccountAdapter):
     }
 
     def add_message(self, request: Any, level: int, message_template: Any = None, *args: Any, **kwargs: Any) -> None:
-        """The page that follows these already says so."""
+        """Drop the messages that only repeat what the next page says."""
         if not (message_template or "").endswith(("logged_in.txt", "recovery_codes_generated.txt")):
             super().add_message(request, level, message_template, *args, **kwargs)
 
-    def _get_login_attempts_cache_key(self, request: Any, **credentials: Any) -> str:
-        """Count all spellings of a name together. The hash is keyed: the name may be a password in the wrong box."""
-        return salted_hmac("sign-in", usernames.normalize(credentials.get("username", ""))).hexdigest()
+    def pre_authenticate(self, request: Any, **credentials: Any) -> None:
+        """Count attempts at all spellings of a name together, under a keyed hash: it may be a misplaced password."""
+        name = usernames.normalize(credentials.get("username", ""))
+        super().pre_authenticate(request, username=salted_hmac("sign-in", name).hexdigest())
 
     def is_reauthentication_required(self, **kwargs: Any) -> bool:
         """Someone who has only just signed in is not asked for the password again."""
-        return sessions.age(context.request) > 300
+        return sessions.age(self.request) > 300
 
     def is_safe_url(self, url: str) -> bool:
-        """ALLOWED_HOSTS, which allauth would trust, names loopback too."""
+        """Accept only relative URLs. ALLOWED_HOSTS, which allauth would trust, names loopback too."""
         return url_has_allowed_host_and_scheme(url, allowed_hosts=None)
 
 

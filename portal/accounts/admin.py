@@ -9,12 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from portal.accounts import groups, people, views
-from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 from portal.ui.tags import ago, badge
-
-navigation.add(navigation.SYSTEM, 40, _("People"), views.PEOPLE, "user", groups.MANAGE_PEOPLE)
-navigation.add(navigation.SYSTEM, 50, _("Groups"), views.GROUPS, "lock", groups.MANAGE_GROUPS)
 
 
 @admin.register(User)

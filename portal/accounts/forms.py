@@ -8,36 +8,37 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from portal.accounts import groups, people, usernames
+from portal.core.messages import render_message
 from portal.ui.forms import NameField
 
-LONGEST_TEXT = 256
+MAX_TEXT_LENGTH = 256
 PASSWORD_RULES = _("At least 12 characters, neither a common password nor like the person's name.")
 
 
-class Bounded(forms.BaseForm):
-    """The libraries' password and code fields have no longest length."""
+class MaxLengthMixin(forms.BaseForm):
+    """Gives every text field a maximum length, which the libraries' password and code fields lack."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for field in self.fields.values():
             if isinstance(field, forms.CharField) and field.max_length is None:
-                field.max_length = LONGEST_TEXT
-                field.validators.append(MaxLengthValidator(LONGEST_TEXT))
+                field.max_length = MAX_TEXT_LENGTH
+                field.validators.append(MaxLengthValidator(MAX_TEXT_LENGTH))
         if "password1" in self.fields:
             self.fields["password1"].help_text = PASSWORD_RULES
             self.fields["password2"].help_text = ""
 
 
-class Memberships(forms.ModelMultipleChoiceField[Group]):
+class GroupsField(forms.ModelMultipleChoiceField[Group]):
     def label_from_instance(self, group: Group) -> str:
         text = '<span><strong>{}</strong> <span class="help">{}</span></span>'
         return format_html(text, groups.label(group), groups.description(group))
 
 
-class PersonForm(Bounded, forms.ModelForm[User]):
-    """A username never changes, since the audit trail knows people by it."""
+class PersonForm(MaxLengthMixin, forms.ModelForm[User]):
+    """A person's details and groups. The username never changes, since the audit trail knows people by it."""
 
-    memberships = Memberships(
+    memberships = GroupsField(
         groups.with_permissions(), label=_("Groups"), required=False, widget=forms.CheckboxSelectMultiple
     )
 
@@ -62,11 +63,11 @@ class NewPersonForm(PersonForm, auth.UserCreationForm[User]):
 
     def clean_username(self) -> str:
         if usernames.spellings(self.cleaned_data["username"]):
-            raise forms.ValidationError(people.USERNAME_IN_USE)
+            raise forms.ValidationError(render_message(people.USERNAME_IN_USE))
         return str(self.cleaned_data["username"])
 
 
-class PasswordForm(Bounded, auth.SetPasswordMixin, forms.Form):
+class PasswordForm(MaxLengthMixin, auth.SetPasswordMixin, forms.Form):
     password1, password2 = auth.SetPasswordMixin.create_password_fields()
 
     def __init__(self, *args: Any, user: User) -> None:
@@ -78,10 +79,10 @@ class PasswordForm(Bounded, auth.SetPasswordMixin, forms.Form):
         self.validate_password_for_user(self.user)
 
 
-def _with_needs(permission: str) -> str:
+def _permission_label(permission: str) -> str:
     """A permission's label, with the others that come with it."""
-    needs = groups.with_needs({permission}) - {permission}
-    listed = ", ".join(str(text) for name, text in groups.LABELS.items() if name in needs)
+    included = groups.with_prerequisites({permission}) - {permission}
+    listed = ", ".join(str(text) for name, text in groups.LABELS.items() if name in included)
     note = _("Includes: %(permissions)s") % {"permissions": listed} if listed else ""
     return format_html('<span>{} <span class="help">{}</span></span>', groups.LABELS[permission], note)
 
@@ -95,7 +96,8 @@ class GroupForm(forms.Form):
         held = list(groups.held_by(group)) if group.pk else []
         for number, (title, section) in enumerate(groups.SECTIONS):
             choices = [
-                (name, text if group.name in groups.READY else _with_needs(name)) for name, text in section.items()
+                (name, text if group.name in groups.READY else _permission_label(name))
+                for name, text in section.items()
             ]
             self.fields[f"section{number}"] = forms.MultipleChoiceField(
                 label=title, choices=choices, initial=held, required=False, widget=forms.CheckboxSelectMultiple
@@ -103,7 +105,7 @@ class GroupForm(forms.Form):
 
     def clean_name(self) -> str:
         if groups.name_in_use(self.cleaned_data["name"], besides=self.group):
-            raise forms.ValidationError(people.GROUP_NAME_IN_USE)
+            raise forms.ValidationError(render_message(people.GROUP_NAME_IN_USE))
         return str(self.cleaned_data["name"])
 
     def permissions(self) -> set[str]:

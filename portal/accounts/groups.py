@@ -67,7 +67,7 @@ _TEMPLATES, _AGENTS = "onboarding.view_template", "onboarding.view_agent"
 # A template's variables are edited on its page, so their permissions go with the template's.
 _VARIABLES = {f"onboarding.{verb}_templatevariable" for verb in ("add", "change", "delete")}
 # Permission -> those without which its pages cannot be reached, or lead to a refusal.
-NEEDS = {
+PREREQUISITES = {
     _TEMPLATES: {"onboarding.view_templatevariable"},
     _AGENTS: {_TENANTS},
     _FILES: {_TENANTS},
@@ -137,15 +137,17 @@ def with_permissions() -> QuerySet[Group]:
     return Group.objects.prefetch_related("permissions__content_type").order_by("pk")
 
 
-def with_needs(names: set[str]) -> set[str]:
+def with_prerequisites(names: set[str]) -> set[str]:
     """These permissions and all that they need."""
-    return names.union(*(with_needs(NEEDS[name]) for name in names & NEEDS.keys()))
+    return names.union(*(with_prerequisites(PREREQUISITES[name]) for name in names & PREREQUISITES.keys()))
 
 
 def grant(group: Group, names: set[str]) -> None:
     """Make these, and those that they need, the group's only permissions."""
     full_name = Concat("content_type__app_label", Value("."), "codename")
-    group.permissions.set(Permission.objects.annotate(full_name=full_name).filter(full_name__in=with_needs(names)))
+    group.permissions.set(
+        Permission.objects.annotate(full_name=full_name).filter(full_name__in=with_prerequisites(names))
+    )
 
 
 def name_in_use(name: str, *, besides: Group) -> bool:

@@ -16,7 +16,7 @@ from portal.accounts import sessions
 
 DEFAULT_MAX_BODY_SIZE = 5 * 2**19
 FORM_TYPES = {"application/x-www-form-urlencoded", "multipart/form-data"}
-BEFORE_SECOND_FACTOR = {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language", "healthz"}
+BEFORE_SECOND_FACTOR = {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language"}
 
 
 class ClientAddress(MiddlewareMixin):
@@ -52,7 +52,7 @@ class BodyLimit(MiddlewareMixin):
             limit = DEFAULT_MAX_BODY_SIZE
         if limit is None or int(length) <= limit:
             return None
-        return render(request, "access/too_large.html", {"limit": limit}, status=413)
+        return render(request, "accounts/too_large.html", {"limit": limit}, status=413)
 
 
 def _may_use(request: HttpRequest, view: Any) -> bool:

@@ -1,38 +1,40 @@
 """Changes to who may do what. Each commits together with its audit event.
 
-A `shown` argument is the version that the page showed. A change made since then stops this one.
+A `version` argument is the one that the page showed: a change made since then stops this one. Commands pass none.
 """
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
 from allauth.mfa.models import Authenticator
 from django.contrib.auth.models import Group, User
+from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
 from portal.accounts import groups, sessions, usernames
-from portal.audit import details, trail
+from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
-
-details.declare("granted", _("granted"), groups.translate_names)
-details.declare("revoked", _("revoked"), groups.translate_names)
+from portal.core.messages import Message
 
 DETAILS = ("first_name", "last_name", "email", "is_active")
-USERNAME_IN_USE = _("A person with this username already exists. Look for them under People, or choose another.")
-GROUP_NAME_IN_USE = _("Another group has this name. Choose a different one.")
-CHANGED_MEANWHILE = _(
-    "Nothing was saved, because this was changed after you opened the page. Check how it stands now, then try again."
+USERNAME_IN_USE = Message(
+    "username_in_use", _("A person with this username already exists. Look for them under People, or choose another.")
 )
+GROUP_NAME_IN_USE = Message("group_name_in_use", _("Another group has this name. Choose a different one."))
 
 
 def named(username: str) -> User:
     if user := usernames.find(username):
         return user
-    raise ServiceError(_("Nobody has the username “%(name)s”. Check it on the People page."), name=username)
+    raise ServiceError(
+        "person_not_found", _("Nobody has the username “%(name)s”. Check it on the People page."), name=username
+    )
 
 
 def group_names(user: User) -> set[str]:
@@ -59,16 +61,40 @@ def _digest(*facts: object) -> str:
     return sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _require_unchanged(shown: str | None, current: str) -> None:
-    if shown not in (None, current):
-        raise ServiceError(CHANGED_MEANWHILE)
+def _require_unchanged(version: str | None, current: str) -> None:
+    if version not in (None, current):
+        raise ServiceError(
+            "access_changed_meanwhile",
+            _(
+                "Nothing was saved, because this was changed after you opened the page. "
+                "Check how it stands now, then try again."
+            ),
+        )
 
 
-def _lock_access(actor: trail.Actor) -> None:
-    """Wait for any other change to people or groups, and check that it left the actor an administrator."""
+def _lock_access(actor: trail.Actor, permission: str = groups.MANAGE_PEOPLE) -> None:
+    """Check the permission, wait for any other change to people or groups, and check that it left the permission."""
+    actor.require(permission)
     Group.objects.select_for_update(no_key=True).get(name=groups.ADMINISTRATOR)
-    if actor.user and not User.objects.get(pk=actor.user.pk).has_perm(groups.MANAGE_PEOPLE):
-        raise ServiceError(_("Nothing was saved, because another administrator has just taken away your access."))
+    if actor.user and not User.objects.get(pk=actor.user.pk).has_perm(permission):
+        raise ServiceError(
+            "access_taken_away", _("Nothing was saved, because another administrator has just taken away your access.")
+        )
+
+
+def _require_someone_else(user: User, actor: trail.Actor) -> None:
+    if user == actor.user:
+        raise ServiceError("own_sign_in", _("Change your own password or app on your account page."))
+
+
+@contextmanager
+def _refusing_invalid() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise ServiceError(
+            "access_invalid", _("Nothing was saved. %(errors)s"), errors=" ".join(error.messages)
+        ) from None
 
 
 def _difference(before: set[str], after: set[str]) -> dict[str, str]:
@@ -77,21 +103,23 @@ def _difference(before: set[str], after: set[str]) -> dict[str, str]:
 
 
 @transaction.atomic
-def save(user: User, memberships: list[Group], actor: trail.Actor, *, shown: str | None = None) -> None:
+def save(user: User, memberships: list[Group], actor: trail.Actor, *, version: str | None = None) -> None:
     """Add a person, or change their details and groups."""
     _lock_access(actor)
     stored = User.objects.filter(pk=user.pk).first()
+    with _refusing_invalid():
+        user.clean_fields(exclude=["username", "password"] if stored else None)
     before, after = group_names(stored) if stored else set(), {group.name for group in memberships}
     edited = {name: getattr(user, name) for name in DETAILS if stored and getattr(user, name) != getattr(stored, name)}
     changes = _difference(before, after) | edited
     if stored and changes:
-        _require_unchanged(shown, person_version(stored))
+        _require_unchanged(version, person_version(stored))
     if not stored and usernames.spellings(user.username):
-        raise ServiceError(USERNAME_IN_USE)
+        raise ServiceError.because(USERNAME_IN_USE)
     require(Group.objects.filter(pk__in=[group.pk for group in memberships]).count() == len(memberships))
     # This is also what keeps the last administrator.
     if user == actor.user and not (user.is_active and groups.ADMINISTRATOR in after):
-        raise ServiceError(_("You cannot take away your own access. Ask another administrator."))
+        raise ServiceError("own_access", _("You cannot take away your own access. Ask another administrator."))
     user.is_staff, user.is_superuser = True, user.is_superuser and groups.ADMINISTRATOR in after
     user.save(update_fields=[*DETAILS, "is_staff", "is_superuser"] if stored else None)
     user.groups.set(memberships)
@@ -106,70 +134,79 @@ def new_password() -> str:
 
 
 def add_administrator(username: str, password: str, actor: trail.Actor) -> None:
-    user = User(username=username, is_superuser=True)
+    user = User(username=User.normalize_username(username), is_superuser=True)
     user.set_password(password)
-    try:
-        user.full_clean(validate_unique=False)
-    except ValidationError as error:
-        raise ServiceError("%(why)s", why=" ".join(error.messages)) from None
     save(user, [Group.objects.get(name=groups.ADMINISTRATOR)], actor)
 
 
 @transaction.atomic
 def set_password(user: User, password: str, actor: trail.Actor) -> None:
-    """Django ends the sessions that were opened with the old one."""
-    user.set_password(password)
+    """Set someone else's password. Django ends the sessions that were opened with the old one."""
     _lock_access(actor)
+    _require_someone_else(user, actor)
+    with _refusing_invalid():
+        validate_password(password, user)
+    user.set_password(password)
     user.save(update_fields=["password"])
     trail.record(actor, AuditAction.PERSON_PASSWORD_SET, target=user)
 
 
 @transaction.atomic
-def reset_totp(user: User, actor: trail.Actor, *, shown: str | None = None) -> None:
+def reset_totp(user: User, actor: trail.Actor, *, version: str | None = None) -> None:
     _lock_access(actor)
+    _require_someone_else(user, actor)
     authenticators = Authenticator.objects.filter(user=user)
     if not authenticators.exists():
-        raise ServiceError(_("%(name)s has no authenticator app, so there is nothing to reset."), name=user.username)
-    _require_unchanged(shown, app_version(user))
+        raise ServiceError(
+            "no_authenticator",
+            _("%(name)s has no authenticator app, so there is nothing to reset."),
+            name=user.username,
+        )
+    _require_unchanged(version, app_version(user))
     authenticators.delete()
     sessions.end_all(user)
     trail.record(actor, AuditAction.PERSON_TOTP_RESET, target=user)
 
 
 def _editable(group: Group) -> Group:
-    """The group as it is stored now."""
+    """The group as it is stored now. Refuse one that is gone or may not be changed."""
     if not (stored := groups.with_permissions().filter(pk=group.pk).first()):
-        raise ServiceError(_("This group has been deleted."))
+        raise ServiceError("group_deleted", _("This group has been deleted."))
     if stored.name in groups.READY:
-        raise ServiceError(_("The four ready groups cannot be changed. Add a group of your own."))
+        raise ServiceError("group_read_only", _("The four ready groups cannot be changed. Add a group of your own."))
     return stored
 
 
 @transaction.atomic
-def save_group(group: Group, name: str, permissions: set[str], actor: trail.Actor, *, shown: str | None = None) -> None:
+def save_group(
+    group: Group, name: str, permissions: set[str], actor: trail.Actor, *, version: str | None = None
+) -> None:
     """Add or change a group. It also gets the permissions that the chosen ones need."""
-    _lock_access(actor)
+    _lock_access(actor, groups.MANAGE_GROUPS)
+    require(permissions <= groups.LABELS.keys())
     stored = _editable(group) if group.pk else None
     before = groups.held_by(stored) if stored else set()
-    changes = _difference(before & groups.LABELS.keys(), groups.with_needs(permissions) & groups.LABELS.keys())
+    changes = _difference(before & groups.LABELS.keys(), groups.with_prerequisites(permissions) & groups.LABELS.keys())
     if stored:
         changes |= {"was": stored.name} if stored.name != name else {}
         if not changes:
             return
-        _require_unchanged(shown, group_version(stored))
+        _require_unchanged(version, group_version(stored))
     if groups.name_in_use(name, besides=group):
-        raise ServiceError(GROUP_NAME_IN_USE)
+        raise ServiceError.because(GROUP_NAME_IN_USE)
     group.name = name
+    with _refusing_invalid():
+        group.clean_fields()
     group.save()
     groups.grant(group, permissions)
     trail.record(actor, AuditAction.GROUP_SAVED, target=name, **changes)
 
 
 @transaction.atomic
-def delete_group(group: Group, actor: trail.Actor, *, shown: str | None = None) -> None:
-    _lock_access(actor)
+def delete_group(group: Group, actor: trail.Actor, *, version: str | None = None) -> None:
+    _lock_access(actor, groups.MANAGE_GROUPS)
     group = _editable(group)
-    _require_unchanged(shown, group_version(group))
+    _require_unchanged(version, group_version(group))
     trail.record(actor, AuditAction.GROUP_DELETED, target=group, members=member_names(group))
     group.delete()
 
@@ -184,5 +221,5 @@ def update_groups(apps: Any = None, **kwargs: Any) -> None:
         held = groups.held_by(group)
         with transaction.atomic():
             groups.grant(group, held)
-            if missing := (groups.with_needs(held) - held) & groups.LABELS.keys():
+            if missing := (groups.with_prerequisites(held) - held) & groups.LABELS.keys():
                 trail.record(trail.Actor.system(), AuditAction.GROUP_SAVED, target=group, **_difference(set(), missing))

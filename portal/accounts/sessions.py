@@ -30,8 +30,8 @@ def note_second_factor(request: HttpRequest, user_id: int | None) -> None:
 
 
 def end_all(user: User) -> None:
-    theirs = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(user.pk)]
-    Session.objects.filter(pk__in=theirs).delete()
+    keys = [row.pk for row in Session.objects.all() if row.get_decoded().get(SESSION_KEY) == str(user.pk)]
+    Session.objects.filter(pk__in=keys).delete()
 
 
 def _record(request: HttpRequest, user: User | None, action: AuditAction) -> None:
@@ -40,7 +40,7 @@ def _record(request: HttpRequest, user: User | None, action: AuditAction) -> Non
 
 
 @receiver(signals.user_logged_in)
-def start_the_clock(request: HttpRequest, **kwargs: Any) -> None:
+def note_sign_in_time(request: HttpRequest, **kwargs: Any) -> None:
     request.session["signed_in_at"] = time.time()
 
 

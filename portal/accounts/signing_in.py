@@ -4,22 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from allauth.account import views as account
-from allauth.account.stages import LoginStageController
 from allauth.mfa.base import views as mfa
-from allauth.mfa.stages import AuthenticateStage
-from allauth.mfa.utils import is_mfa_enabled
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
-from portal.accounts.forms import Bounded
-from portal.accounts.own_app import SetUpApp
+from portal.accounts.forms import MaxLengthMixin
+from portal.accounts.mfa_views import SetUpApp
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 
 
-class Tidied(Bounded):
+class PortalFormMixin(MaxLengthMixin):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for name, field in self.fields.items():
@@ -33,23 +31,20 @@ class Tidied(Bounded):
         next(iter(self.fields.values())).widget.attrs["autofocus"] = True
 
 
-def _with_tidy_form(view: Any, **options: Any) -> Callable[..., HttpResponse]:
-    form = type(view.form_class.__name__, (Tidied, view.form_class), {})
+def _with_portal_form(view: Any, **options: Any) -> Callable[..., HttpResponse]:
+    form = type(view.form_class.__name__, (PortalFormMixin, view.form_class), {})
     return never_cache(view.as_view(form_class=form, **options))
 
 
 class EnterCode(mfa.AuthenticateView):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        # Such a post is the Cancel button. allauth would take it for a security key.
-        if request.method == "POST" and "code" not in request.POST:
-            if not request.user.is_authenticated:
-                request.session.flush()
-            return redirect("account_login")
-        pending = LoginStageController.enter(request, AuthenticateStage.key)
-        if pending and not is_mfa_enabled(pending.login.user):
-            # The app was reset meanwhile. allauth would send them back and forth between the two pages.
+        # A post with no code is the Cancel button. allauth would take it for a security key.
+        cancelled = request.method == "POST" and "code" not in request.POST
+        response = redirect("account_login") if cancelled else super().dispatch(request, *args, **kwargs)
+        if response.get("Location") == reverse("account_login") and not request.user.is_authenticated:
+            # Forget the half-made sign-in, or the first page would lead back here, even if the app has been reset.
             request.session.flush()
-        return super().dispatch(request, *args, **kwargs)
+        return response
 
 
 class ChangePassword(account.PasswordChangeView):
@@ -59,12 +54,12 @@ class ChangePassword(account.PasswordChangeView):
         return super().form_invalid(form)
 
 
-sign_in = _with_tidy_form(account.LoginView)
-enter_code = _with_tidy_form(EnterCode)
-confirm_password = _with_tidy_form(account.ReauthenticateView)
-change_password = _with_tidy_form(ChangePassword, success_url="/admin/account/")
-set_up_app = _with_tidy_form(SetUpApp)
+sign_in = _with_portal_form(account.LoginView)
+enter_code = _with_portal_form(EnterCode)
+confirm_password = _with_portal_form(account.ReauthenticateView)
+change_password = _with_portal_form(ChangePassword, success_url="/admin/account/")
+set_up_app = _with_portal_form(SetUpApp)
 
 
 def too_many(request: HttpRequest) -> HttpResponse:
-    return render(request, "access/too_many.html", status=429)
+    return render(request, "accounts/too_many.html", status=429)

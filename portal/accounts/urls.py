@@ -3,7 +3,7 @@
 from allauth.mfa.base import views as mfa
 from django.urls import path
 
-from portal.accounts import own_app, signing_in, views
+from portal.accounts import mfa_views, signing_in, views
 from portal.ui.views import staff_view
 
 own_account = staff_view()
@@ -15,9 +15,9 @@ urlpatterns = [
     path("account/confirm/", own_account(signing_in.confirm_password), name="account_reauthenticate"),
     path("account/password/", own_account(signing_in.change_password), name="account_change_password"),
     path("account/app/", own_account(signing_in.set_up_app), name="mfa_activate_totp"),
-    path("account/app/remove/", own_account(own_app.remove_app), name="mfa_deactivate_totp"),
-    path("account/codes/", own_account(own_app.show_recovery_codes), name="mfa_view_recovery_codes"),
-    path("account/codes/renew/", own_account(own_app.renew_recovery_codes), name="mfa_generate_recovery_codes"),
+    path("account/app/remove/", own_account(mfa_views.remove_app), name="mfa_deactivate_totp"),
+    path("account/codes/", own_account(mfa_views.show_recovery_codes), name="mfa_view_recovery_codes"),
+    path("account/codes/renew/", own_account(mfa_views.renew_recovery_codes), name="mfa_generate_recovery_codes"),
     path("auth/user/add/", views.add_person, name="add_person"),
     path("auth/user/<int:pk>/password/", views.set_password, name="set_password"),
     path("auth/user/<int:pk>/app/reset/", views.reset_totp, name="reset_totp"),

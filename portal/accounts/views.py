@@ -12,12 +12,12 @@ from portal.audit.trail import Actor
 from portal.ui.views import confirm, reporting_errors, staff_view
 
 PEOPLE, GROUPS = "admin:auth_user_changelist", "admin:auth_group_changelist"
-CONFIRM = "access/confirm.html"
+CONFIRM = "accounts/confirm.html"
 
 
-def _shown(request: HttpRequest, current: str) -> str:
+def _version(request: HttpRequest, current: str) -> str:
     """The version that the person was first shown. It stays with the form while they correct its errors."""
-    return request.POST.get("version", current)
+    return request.POST.get("version", "") if request.method == "POST" else current
 
 
 @staff_view(groups.MANAGE_PEOPLE)
@@ -31,18 +31,18 @@ def add_person(request: HttpRequest) -> HttpResponse:
 
 
 def show_person(request: HttpRequest, person: User) -> HttpResponse:
-    version = _shown(request, people.person_version(person))
+    version = _version(request, people.person_version(person))
     form = PersonForm(request.POST or None, instance=person)
     if form.is_valid():
         with reporting_errors(request, _("The changes are saved.")):
-            people.save(person, list(form.cleaned_data["memberships"]), Actor.of(request), shown=version)
+            people.save(person, list(form.cleaned_data["memberships"]), Actor.of(request), version=version)
         return redirect(request.path)
     context = {"person": person, "form": form, "version": version, "has_app": is_mfa_enabled(person)}
-    return render(request, "access/person.html", {"title": person.username, **context})
+    return render(request, "accounts/person.html", {"title": person.username, **context})
 
 
 def _someone_else(request: HttpRequest, pk: int) -> User:
-    """One's own password and app are changed on the account page, which asks for the current password."""
+    """The person, or 404 for oneself: one's own account page asks for the current password first."""
     return get_object_or_404(User.objects.exclude(username=request.user.get_username()), pk=pk)
 
 
@@ -61,16 +61,16 @@ def set_password(request: HttpRequest, pk: int) -> HttpResponse:
 @staff_view(groups.MANAGE_PEOPLE)
 def reset_totp(request: HttpRequest, pk: int) -> HttpResponse:
     person = _someone_else(request, pk)
-    version = _shown(request, people.app_version(person))
+    version = _version(request, people.app_version(person))
     if request.method == "POST":
         with reporting_errors(request, _("The authenticator app is reset.")):
-            people.reset_totp(person, Actor.of(request), shown=version)
+            people.reset_totp(person, Actor.of(request), version=version)
         return redirect("admin:auth_user_change", pk)
     title = _("Reset the authenticator app")
     text = _("This signs %(name)s out everywhere, and their app and recovery codes stop working.") % {"name": person}
     warning = _("Whoever has their password can then set up a new app. Make sure that it is they who asked.")
     context = {"text": text, "warnings": [warning], "version": version}
-    return confirm(request, title, back=PEOPLE, submit=title, form=None, template=CONFIRM, danger=True, **context)
+    return confirm(request, title, back=PEOPLE, submit=title, template=CONFIRM, danger=True, **context)
 
 
 @staff_view(groups.MANAGE_GROUPS)
@@ -79,27 +79,27 @@ def add_group(request: HttpRequest) -> HttpResponse:
 
 
 def show_group(request: HttpRequest, group: Group) -> HttpResponse:
-    version = _shown(request, people.group_version(group) if group.pk else "")
+    version = _version(request, people.group_version(group) if group.pk else "")
     form = GroupForm(request.POST or None, group=group)
     if form.is_valid():
         with reporting_errors(request, _("The group is saved.")):
-            people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request), shown=version)
+            people.save_group(group, form.cleaned_data["name"], form.permissions(), Actor.of(request), version=version)
             return redirect(GROUPS)
         if group.pk:
             return redirect(request.path)
     context = {"group": group, "form": form, "version": version, "ready": group.name in groups.READY}
-    return render(request, "access/group.html", {"title": groups.label(group) or _("Add a group"), **context})
+    return render(request, "accounts/group.html", {"title": groups.label(group) or _("Add a group"), **context})
 
 
 @staff_view(groups.MANAGE_GROUPS)
 def delete_group(request: HttpRequest, pk: int) -> HttpResponse:
     group = get_object_or_404(Group, pk=pk)
-    version = _shown(request, people.group_version(group))
+    version = _version(request, people.group_version(group))
     if request.method == "POST":
         with reporting_errors(request, _("The group is deleted.")):
-            people.delete_group(group, Actor.of(request), shown=version)
+            people.delete_group(group, Actor.of(request), version=version)
         return redirect(GROUPS)
     title = _("Delete the group")
     text = _("The members of “%(name)s” lose its permissions at once.") % {"name": groups.label(group)}
     context = {"text": text, "members": people.member_names(group), "version": version}
-    return confirm(request, title, back=GROUPS, submit=title, form=None, template=CONFIRM, danger=True, **context)
+    return confirm(request, title, back=GROUPS, submit=title, template=CONFIRM, danger=True, **context)

@@ -6,14 +6,8 @@ from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
 from portal.jobs.models import Job
-from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 from portal.ui.tags import badge, moment
-
-navigation.add(navigation.ONBOARDING, 0, _("Worklist"), "admin:index", "inbox", "onboarding.view_tenant")
-navigation.add(navigation.SYSTEM, 20, _("Status"), "status", "pulse", "jobs.view_job")
-navigation.add(navigation.SYSTEM, 30, _("Audit trail"), "audit:events", "shield", "audit.view_event")
-navigation.add(navigation.SYSTEM, 10, _("Jobs"), "admin:jobs_job_changelist", "clock", "jobs.view_job")
 
 
 @admin.register(Job)

@@ -5,8 +5,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
 
+from portal.ui.admin import PortalAdmin
+
 # The stock site's other pages are a password form with no limit on attempts, and generic look-ups.
-UNUSED = ("password_change", "password_change_done", "autocomplete", "view_on_site")
+UNUSED_URLS = ("password_change", "password_change_done", "autocomplete", "view_on_site")
+# Their pages would show authenticators, and change people and groups unaudited.
+LIBRARY_ADMINS = ("django.contrib.auth.", "allauth.")
 
 
 class PortalSite(admin.AdminSite):
@@ -16,12 +20,14 @@ class PortalSite(admin.AdminSite):
     final_catch_all_view = False
 
     def register(self, model_or_iterable: Any, admin_class: Any = None, **options: Any) -> None:
-        """Libraries register pages of their own, which would show authenticators and change people unaudited."""
-        if admin_class and not admin_class.__module__.startswith(("django.", "allauth.")):
-            super().register(model_or_iterable, admin_class, **options)
+        """Register a model, with `PortalAdmin` unless another class is given."""
+        admin_class = admin_class or PortalAdmin
+        if not admin_class.__module__.startswith(LIBRARY_ADMINS):
+            # The address of "View on site" is among the unused ones.
+            super().register(model_or_iterable, admin_class, **options | {"view_on_site": False})
 
     def get_urls(self) -> list[Any]:
-        stock = [url for url in super().get_urls() if getattr(url, "name", None) not in UNUSED]
+        stock = [url for url in super().get_urls() if getattr(url, "name", None) not in UNUSED_URLS]
         return [path("notices/", self.admin_view(self.notices), name="notices"), *stock]
 
     def notices(self, request: HttpRequest) -> HttpResponse:
@@ -29,17 +35,17 @@ class PortalSite(admin.AdminSite):
         return render(request, "portal/_notice_strip.html")
 
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        """The stock form would skip both the limit on attempts and the second factor."""
+        """Sign in through allauth. The stock form would skip both the limit on attempts and the second factor."""
+        # Imported late, here and in `index`: the site is made before the models are loaded.
         from portal.accounts.signing_in import sign_in
 
         return sign_in(request)
 
     def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
-        """The sidebar has its own entries; building the stock list would slow every page."""
+        """No apps: `menu.py` draws the sidebar, and building the stock list would slow every page."""
         return []
 
     def index(self, request: HttpRequest, extra_context: Any = None) -> Any:
-        # Imported late: the site is made before the models are loaded.
         from portal.dashboard.worklist import show
 
         return show(request)

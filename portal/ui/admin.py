@@ -27,7 +27,7 @@ def containing(rows: QuerySet[M], term: str) -> QuerySet[M]:
 
 
 class PortalAdmin(admin.ModelAdmin[M]):
-    """With `search_fields = ["search_text"]`, a column of folded text, search ignores case and accents."""
+    """The default admin. With `search_fields = ["search_text"]`, a folded column, search ignores case and accents."""
 
     list_per_page = 50
     list_max_show_all = 0
@@ -47,7 +47,7 @@ class PortalAdmin(admin.ModelAdmin[M]):
         return paginator
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Django would let a query string filter on, and so probe, any column."""
+        """Allow only the declared filters. Django would let a query string probe any column."""
         fields = [each[0] if isinstance(each, tuple) else each for each in self.list_filter]
         allowed = {*self.allowed_lookups, *(getattr(each, "parameter_name", None) for each in fields)}
         allowed |= {f"{name}__{how}" for name in fields if isinstance(name, str) for how in ("exact", "id__exact")}
@@ -64,7 +64,7 @@ class PortalAdmin(admin.ModelAdmin[M]):
 
 
 class MirrorAdmin(PortalAdmin[M]):
-    """A list of rows that only workflows may change: a stock form would alter the copy and not the platform."""
+    """A list of rows that only services may change: a stock form would alter the copy and not the platform."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -8,8 +8,8 @@ from portal.core.text import is_token, tidy
 
 
 class Renderer(TemplatesSetting):
-    form_template_name = "forms/form.html"
-    field_template_name = "forms/field.html"
+    form_template_name = "forms/_form.html"
+    field_template_name = "forms/_field.html"
 
 
 class NameField(forms.CharField):

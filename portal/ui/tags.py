@@ -50,6 +50,11 @@ def duration(seconds: float) -> str:
 
 
 @register.filter
+def latency(milliseconds: float) -> str:
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{floatformat(milliseconds / 1000, 1)} s"
+
+
+@register.filter
 def ago(when: datetime | None) -> str:
     if when is None:
         return "—"

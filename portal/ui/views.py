@@ -26,7 +26,7 @@ Service = Callable[[Any, Actor], None]
 
 
 def staff_view(*permissions: str) -> Callable[[View], View]:
-    """For signed-in staff who hold all of the permissions; never cached."""
+    """Admit only signed-in staff who hold all of the permissions, and never cache the response."""
 
     def decorate(view: View) -> View:
         @functools.wraps(view)
@@ -43,7 +43,7 @@ def staff_view(*permissions: str) -> Callable[[View], View]:
 
 
 def staff_post_view(*permissions: str) -> Callable[[View], View]:
-    """A page that only takes a POST. Signing in or changing language on its answer comes back with a GET."""
+    """Like `staff_view`, for POST only. A GET, as after signing in or changing language, gets a 405 page."""
 
     def decorate(view: View) -> View:
         @functools.wraps(view)
@@ -72,11 +72,11 @@ def max_body_size(size: int | None) -> Callable[[View], View]:
 
 @contextmanager
 def reporting_errors(request: HttpRequest, success: "StrOrPromise" = "") -> Iterator[None]:
-    """Turn a workflow's refusal, or its success, into a message on the next page."""
+    """Turn a service's refusal, or its success, into a message on the next page."""
     try:
         yield
-    except ServiceError as reason:
-        messages.error(request, str(reason))
+    except ServiceError as error:
+        messages.error(request, str(error))
     else:
         if success:
             messages.success(request, str(success))
@@ -92,7 +92,10 @@ def confirm(
     template: str = "portal/confirm.html",
     **context: Any,
 ) -> HttpResponse:
-    """A confirmation or a small form. `back` is a model or a URL name. Context: `text`, `warnings`, `danger`."""
+    """Show a confirmation or a small form. `back` is a row or a URL name.
+
+    Context: `text`, `warnings`, `danger`, and `back_label` where "Cancel" would be ambiguous.
+    """
     context |= {
         "back": with_search(request, resolve_url(back)),
         "about": "" if isinstance(back, str) else str(back),
@@ -101,14 +104,15 @@ def confirm(
     return render(request, template, {"title": title, "submit": submit, "form": form, **context})
 
 
-def run_action(request: HttpRequest, row: Any, workflow: Service) -> HttpResponse:
-    """Run a workflow on a row as the signed-in person, and go back to the row's page."""
+def run_action(request: HttpRequest, row: Any, service: Service) -> HttpResponse:
+    """Run a service on a row as the signed-in person, and go back to the row's page."""
     with reporting_errors(request):
-        workflow(row, Actor.of(request))
+        service(row, Actor.of(request))
     return redirect(row)
 
 
-def action_view(model: type[Model], workflow: Service, permission: str) -> View:
+def action_view(model: type[Model], service: Service, permission: str) -> View:
+    """A POST view that runs a service on the row named by `pk`."""
     return staff_post_view(permission)(
-        lambda request, pk: run_action(request, get_object_or_404(model, pk=pk), workflow)
+        lambda request, pk: run_action(request, get_object_or_404(model, pk=pk), service)
     )

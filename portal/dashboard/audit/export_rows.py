@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from django.apps import apps
 from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from portal.audit import details
+from onboarding.models import Tenant
 from portal.audit.actions import ACTIONS
 from portal.audit.models import Event
+from portal.dashboard.audit import details
 from portal.dashboard.audit.forms import older_than
 
 EVENTS_PER_QUERY = 2000
@@ -22,9 +22,9 @@ def header() -> list[str]:
 
 def rows(events: QuerySet[Event]) -> Iterator[list[object]]:
     """Read a slice at a time, so that a trail of any length fits in memory."""
-    tenants, remaining = apps.get_model("onboarding", "Tenant").objects, events
+    remaining = events
     while found := list(remaining[:EVENTS_PER_QUERY]):
-        mentioned = tenants.filter(pk__in={event.tenant_id for event in found if event.tenant_id})
+        mentioned = Tenant.objects.filter(pk__in={event.tenant_id for event in found if event.tenant_id})
         external_ids: dict[int | None, str | None] = dict(mentioned.values_list("pk", "external_id"))
         yield from (_row(event, external_ids.get(event.tenant_id)) for event in found)
         remaining = older_than(events, found[-1])

@@ -4,43 +4,34 @@ from datetime import date, datetime, time
 from typing import Any
 
 from django import forms
-from django.apps import apps
 from django.contrib.auth.models import User
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Q, QuerySet
-from django.http import QueryDict
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal.audit import details
+from onboarding.models import Tenant
 from portal.audit.actions import ACTIONS
 from portal.audit.models import Event, Via
 from portal.core.text import fold
 
 MAX_TENANTS = 20
+EXPOSING_CODES = [code for code, action in ACTIONS.items() if action.exposes]
+# The choices in the Action filter that stand for several actions.
+ACTION_GROUPS = {"reveals": [code for code in ACTIONS if code.endswith("_revealed")], "exposures": EXPOSING_CODES}
 
 
-def exposing() -> list[str]:
-    return [code for code, action in ACTIONS.items() if action.exposes]
-
-
-def action_codes(choice: str) -> list[str]:
-    """The actions that a choice in the Action filter stands for."""
-    several = {"reveals": [code for code in ACTIONS if code.endswith("_revealed")], "exposures": exposing()}
-    return several.get(choice, [choice])
-
-
-class Day(forms.DateField):
+class DayField(forms.DateField):
     widget = forms.DateInput(attrs={"type": "date"})
     default_validators = [MinValueValidator(date(2000, 1, 1)), MaxValueValidator(date(2999, 1, 1))]
 
 
-class Filters(forms.Form):
+class EventFilterForm(forms.Form):
     person = forms.ChoiceField(label=_("Person"))
     tenant = forms.CharField(label=_("Tenant"), max_length=255)
     action = forms.ChoiceField(label=_("Action"))
-    since = Day(label=_("From"))
-    until = Day(label=_("To"))
+    since = DayField(label=_("From"))
+    until = DayField(label=_("To"))
     # The event after which a page begins.
     after = forms.IntegerField(min_value=1, max_value=2**63 - 1)
 
@@ -51,9 +42,8 @@ class Filters(forms.Form):
         for field in self.fields.values():
             field.required = False
         self.fields["tenant"].widget.attrs["placeholder"] = _("Name or external_id")
-        actions = sorted(
-            ((code, str(ACTIONS[code].label)) for code in (exposing() if seen_by else ACTIONS)), key=_label
-        )
+        labels = {code: str(ACTIONS[code].label) for code in (EXPOSING_CODES if seen_by else ACTIONS)}
+        actions = sorted(labels.items(), key=lambda choice: fold(choice[1]))
         several = [("reveals", _("All reveals of tokens and links"))]
         several += [] if seen_by else [("exposures", _("Everything seen or shared"))]
         self.fields["action"].choices = [("", _("Any")), *several, *actions]  # type: ignore[attr-defined]
@@ -67,7 +57,7 @@ class Filters(forms.Form):
     def clean_tenant(self) -> list[int] | None:
         if not (text := self.cleaned_data["tenant"]):
             return None
-        tenants = apps.get_model("onboarding", "Tenant").objects.values_list("pk", flat=True)
+        tenants = Tenant.objects.values_list("pk", flat=True)
         found = list(tenants.filter(Q(name=text) | Q(external_id=text))[: MAX_TENANTS + 1])
         found = found or list(tenants.filter(search_text__contains=fold(text))[: MAX_TENANTS + 1])
         if len(found) > MAX_TENANTS:
@@ -85,7 +75,7 @@ class Filters(forms.Form):
             "user": int(person) if person.isdecimal() else None,
             "via": person if person in Via.values else None,
             "tenant_id__in": chosen["tenant"],
-            "action__in": action_codes(action) if action else None,
+            "action__in": ACTION_GROUPS.get(action, [action]) if action else None,
             "at__gte": chosen["since"] and timezone.make_aware(datetime.combine(chosen["since"], time.min)),
             "at__lte": chosen["until"] and timezone.make_aware(datetime.combine(chosen["until"], time.max)),
         }
@@ -94,22 +84,6 @@ class Filters(forms.Form):
         return (events.filter(user=None) if conditions["via"] else events).order_by("-at", "-id")
 
 
-def describe(query: str) -> str:
-    """The filters of an export, from the query string that its event keeps."""
-    filters, parts = Filters(QueryDict(query)), []
-    for field in filters:
-        if value := field.value():
-            names = {str(code): label for code, label in getattr(field.field, "choices", [])}
-            parts.append(
-                f"{field.label}: {details.day(value) if isinstance(field.field, Day) else names.get(value, value)}"
-            )
-    return ", ".join(parts)
-
-
 def older_than(events: QuerySet[Event], last: Event) -> QuerySet[Event]:
     """The events that follow this one in a list."""
     return events.filter(at__lte=last.at).exclude(at=last.at, pk__gte=last.pk)
-
-
-def _label(choice: tuple[str, str]) -> str:
-    return fold(choice[1])

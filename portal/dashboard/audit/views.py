@@ -11,26 +11,24 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.http import urlencode
-from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext as _
 
-from portal.audit import details, trail
+from portal.audit import trail
 from portal.audit.actions import ACTIONS, AuditAction
 from portal.audit.models import Event
-from portal.dashboard.audit import export_rows
-from portal.dashboard.audit.forms import Filters, describe, exposing, older_than
+from portal.dashboard.audit import details, export_rows
+from portal.dashboard.audit.forms import EXPOSING_CODES, EventFilterForm, older_than
 from portal.ui.export import download
 from portal.ui.pagination import Page, PageLink, url_with
 from portal.ui.views import staff_post_view, staff_view
 
-READ = "audit.view_event"
-details.declare("filters", _("filters"), describe)
+VIEW_EVENTS = "audit.view_event"
 PAGE_SIZE = 50
 # A workbook is written whole before its first byte leaves; a CSV is streamed, and has no limit.
-WORKBOOK_ROWS = 20_000
+MAX_WORKBOOK_ROWS = 20_000
 
 
-def _listing(request: HttpRequest, filters: Filters) -> dict[str, Any]:
+def _listing(request: HttpRequest, filters: EventFilterForm) -> dict[str, Any]:
     events, links = filters.events(), []
     if last := Event.objects.filter(pk=filters.cleaned_data.get("after") or 0).first():
         events = older_than(events, last)
@@ -38,41 +36,43 @@ def _listing(request: HttpRequest, filters: Filters) -> dict[str, Any]:
     # The ids come from an index alone; only the rows that are shown are read.
     ids = list(events.values_list("pk", flat=True)[: PAGE_SIZE + 1])
     if len(ids) > PAGE_SIZE:
-        links.append(PageLink(gettext("Older") + " ›", url_with(request, "after", ids[PAGE_SIZE - 1]), "older"))
+        links.append(PageLink(_("Older") + " ›", url_with(request, "after", ids[PAGE_SIZE - 1]), "older"))
     shown = Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id")
     rows = [(event, ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown]
     return {
         "filters": filters,
         "filtered": any(value for name, value in filters.data.items() if name != "after"),
-        "rows": Page(rows, links, gettext("Events can be neither changed nor removed.")),
+        "rows": Page(rows, links, _("Events can be neither changed nor removed.")),
     }
 
 
-@staff_view(READ)
+@staff_view(VIEW_EVENTS)
 def events(request: HttpRequest) -> HttpResponse:
-    return render(request, "audit/events.html", {"title": _("Audit trail"), **_listing(request, Filters(request.GET))})
+    return render(
+        request, "audit/events.html", {"title": _("Audit trail"), **_listing(request, EventFilterForm(request.GET))}
+    )
 
 
-@staff_view(READ)
+@staff_view(VIEW_EVENTS)
 def seen_by(request: HttpRequest, pk: int) -> HttpResponse:
     person = get_object_or_404(User, pk=pk)
-    filters = Filters(request.GET, seen_by=person)
+    filters = EventFilterForm(request.GET, seen_by=person)
     counts = dict(filters.events(any_action=True).order_by().values_list("action").annotate(Count("pk")))
     context = {
         "title": _("What %(name)s saw or shared") % {"name": person.username},
         "person": person,
-        "tiles": [(ACTIONS[code], counts.get(code, 0)) for code in exposing()],
+        "tiles": [(ACTIONS[code], counts.get(code, 0)) for code in EXPOSING_CODES],
     }
     return render(request, "audit/events.html", context | _listing(request, filters))
 
 
-@staff_post_view(READ)
+@staff_post_view(VIEW_EVENTS)
 def export(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
-    filters = Filters(request.GET, seen_by=get_object_or_404(User, pk=pk) if pk else None)
+    filters = EventFilterForm(request.GET, seen_by=get_object_or_404(User, pk=pk) if pk else None)
     events, workbook = filters.events(), request.POST.get("format") == "xlsx"
-    too_long = workbook and events[WORKBOOK_ROWS : WORKBOOK_ROWS + 1].exists()
+    too_long = workbook and events[MAX_WORKBOOK_ROWS : MAX_WORKBOOK_ROWS + 1].exists()
     if too_long:
-        messages.error(request, gettext("That is too many events for a workbook. Narrow the filters, or export CSV."))
+        messages.error(request, _("That is too many events for a workbook. Narrow the filters, or export CSV."))
     if too_long or filters.errors:
         back = reverse("audit:seen_by", args=[pk]) if pk else reverse("audit:events")
         return redirect(f"{back}?{request.GET.urlencode()}")

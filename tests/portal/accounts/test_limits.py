@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import get_resolver, reverse
 
 from onboarding.forms.tenant_request import OrderForm
-from portal.accounts.forms import Bounded
+from portal.accounts.forms import MaxLengthMixin
 
 MB = 2**20
 
@@ -58,11 +58,11 @@ def test_every_text_field_of_our_forms_has_a_longest_length():
     assert get_resolver().url_patterns
     ours = [form for form in descendants(forms.BaseForm) if form.__module__.startswith(("portal.", "onb", "filesrepo"))]
 
-    # Bounded sets its limits on each instance, and an order's are in the rules that it shares with sheets.
+    # MaxLengthMixin sets its limits on each instance, and an order's are in the rules that it shares with sheets.
     unlimited = [
         f"{form.__name__}.{name}"
         for form in ours
-        if not issubclass(form, Bounded | OrderForm)
+        if not issubclass(form, MaxLengthMixin | OrderForm)
         for name, field in getattr(form, "base_fields", {}).items()
         if isinstance(field, forms.CharField) and takes_anything(field)
     ]

@@ -8,8 +8,10 @@ from django.contrib.auth.models import Group, Permission, User
 from django.core.management import CommandError, call_command
 from django.core.management.sql import emit_post_migrate_signal
 
-from portal.accounts import groups
+from portal.accounts import groups, people
 from portal.audit.models import Event
+from portal.audit.trail import Actor
+from portal.core.errors import ServiceError
 from tests.portal.accounts.signing import PASSWORD, give_password, is_in
 
 NEW_PASSWORD = {"password1": "a much longer phrase", "password2": "a much longer phrase"}
@@ -21,6 +23,12 @@ def ids(*names):
 
 def page_of(user):
     return f"/admin/auth/user/{user.pk}/change/"
+
+
+def submit(client, url, form=None):
+    """Post a form with the version that its page shows now."""
+    version = re.search(r'name="version" value="(\w*)"', client.get(url).text)[1]
+    return client.post(url, {"version": version, **(form or {})}, follow=True)
 
 
 def last_event():
@@ -100,14 +108,14 @@ def test_a_change_of_groups_is_audited_and_holds_at_once(boss, person, signed_in
     hers = signed_in(ana)
     assert hers.get("/admin/audit/").status_code == 200
 
-    boss.post(page_of(ana), {"memberships": ids("Viewer"), "is_active": "on"})
+    submit(boss, page_of(ana), {"memberships": ids("Viewer"), "is_active": "on"})
 
     assert last_event() == ("person.changed", "browser", "ana", {"granted": "Viewer", "revoked": "Auditor"})
     assert hers.get("/admin/audit/").status_code == 403
 
 
 def test_leaving_the_administrators_ends_a_superusers_powers(boss, admin_user):
-    boss.post(page_of(admin_user), {"memberships": ids("Viewer"), "is_active": "on"})
+    submit(boss, page_of(admin_user), {"memberships": ids("Viewer"), "is_active": "on"})
 
     assert not User.objects.get(pk=admin_user.pk).has_perm("auth.change_user")
 
@@ -116,8 +124,8 @@ def test_a_deactivated_persons_session_does_not_come_back(boss, person, signed_i
     ana = person("ana")
     hers = signed_in(ana)
 
-    boss.post(page_of(ana), {"email": ""})
-    boss.post(page_of(ana), {"is_active": "on"})
+    submit(boss, page_of(ana), {"email": ""})
+    submit(boss, page_of(ana), {"is_active": "on"})
 
     assert not is_in(hers)
 
@@ -126,7 +134,7 @@ def test_a_deactivated_persons_session_does_not_come_back(boss, person, signed_i
 def test_an_administrator_cannot_lock_themselves_out(boss, form):
     form = form | ({"memberships": ids("Administrator")} if "memberships" in form else {})
 
-    answer = boss.post(page_of(User.objects.get()), form, follow=True)
+    answer = submit(boss, page_of(User.objects.get()), form)
 
     assert "You cannot take away your own access" in answer.text
     assert User.objects.get().has_perm("auth.change_user")
@@ -183,9 +191,9 @@ def test_a_groups_changes_are_audited(boss, person):
     person("ana", "Files")
     url = f"/admin/auth/group/{ids('Files')[0]}"
 
-    boss.post(f"{url}/change/", {"name": "Files", "section0": ["audit.view_event"]})
+    submit(boss, f"{url}/change/", {"name": "Files", "section0": ["audit.view_event"]})
     assert last_event()[3] == {"granted": "audit.view_event", "revoked": "jobs.view_job"}
-    boss.post(f"{url}/delete/")
+    submit(boss, f"{url}/delete/")
     assert last_event() == ("group.deleted", "browser", "Files", {"members": "ana"})
 
 
@@ -214,7 +222,7 @@ def test_a_lost_app_is_reset(boss, person, signed_in, client, via):
     TOTP.activate(ana, "A" * 32)
     on_the_lost_phone = signed_in(ana)
 
-    boss.post(f"/admin/auth/user/{ana.pk}/app/reset/") if via == "browser" else run("reset_totp", "ana")
+    submit(boss, f"/admin/auth/user/{ana.pk}/app/reset/") if via == "browser" else run("reset_totp", "ana")
 
     assert last_event() == ("person.totp_reset", via, "ana", {})
     assert not is_in(on_the_lost_phone)
@@ -245,3 +253,40 @@ def test_commands_make_an_administrator_and_renew_their_password(db):
 def test_commands_refuse_in_plain_words(admin_user, arguments, message):
     with pytest.raises(CommandError, match=message):
         run(*arguments)
+
+
+@pytest.mark.parametrize(
+    "page", ["user/{ana}/change", "user/{ana}/app/reset", "group/{files}/change", "group/{files}/delete"]
+)
+def test_a_post_with_no_version_changes_nothing(boss, person, page):
+    files, ana = Group.objects.create(name="Files"), person("ana")
+    TOTP.activate(ana, "A" * 32)
+
+    answer = boss.post(f"/admin/auth/{page}/".format(ana=ana.pk, files=files.pk), {"name": "Other"}, follow=True)
+
+    assert "Nothing was saved" in answer.text
+    assert not Event.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("group", "change", "code"),
+    [
+        ("Operator", lambda actor: people.save(User(username="bia", password="!"), [], actor), "permission_denied"),
+        ("Operator", lambda actor: people.set_password(actor.user, PASSWORD, actor), "permission_denied"),
+        ("Operator", lambda actor: people.reset_totp(actor.user, actor), "permission_denied"),
+        ("Operator", lambda actor: people.save_group(Group(), "Files", set(), actor), "permission_denied"),
+        ("Operator", lambda actor: people.delete_group(Group(), actor), "permission_denied"),
+        ("Administrator", lambda actor: people.set_password(actor.user, PASSWORD, actor), "own_sign_in"),
+        ("Administrator", lambda actor: people.reset_totp(actor.user, actor), "own_sign_in"),
+        ("Administrator", lambda actor: people.set_password(actor.user, "short", Actor.command()), "access_invalid"),
+        ("Administrator", lambda actor: people.save(User(username="a b", password="!"), [], actor), "access_invalid"),
+        ("Administrator", lambda actor: people.save_group(Group(), "", set(), actor), "access_invalid"),
+        ("Administrator", lambda actor: people.save_group(Group(), "All", {"auth.change_user"}, actor), "out_of_date"),
+    ],
+)
+def test_the_services_refuse_by_themselves(person, group, change, code):
+    with pytest.raises(ServiceError) as refusal:
+        change(Actor("browser", person("ana", group), "ana"))
+
+    assert refusal.value.code == code
+    assert not Event.objects.exists()

@@ -99,6 +99,8 @@ def test_two_administrators_cannot_remove_each_other(person):
     boss, deputy = person("boss", "Administrator"), person("deputy", "Administrator")
 
     def removal(actor, other):
+        # As in a request, the permissions are read and remembered before the change begins.
+        assert actor.has_perm(groups.MANAGE_PEOPLE)
         return lambda: people.save(other, [], Actor("browser", actor, actor.username))
 
     results = at_once(removal(boss, deputy), removal(deputy, boss))

@@ -9,13 +9,16 @@ from datetime import date, datetime, time
 from typing import Any
 from urllib.parse import parse_qsl
 
-from django.apps import apps
+from django.http import QueryDict
 from django.template.defaultfilters import capfirst, filesizeformat, yesno
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from onboarding.models import Tenant
+from portal.accounts.groups import translate_names
 from portal.audit.models import Event
 from portal.core.messages import render_message
+from portal.dashboard.audit.forms import DayField, EventFilterForm
 from portal.ui.tags import moment
 
 Formatter = Callable[[Any], object]
@@ -54,7 +57,7 @@ DISMISSED_FAILURES = {
 
 
 def plain(value: Any) -> object:
-    """Format a value that needs no words of its own: text, a number, yes or no, a list or a stored phrase."""
+    """Format a value that needs no words of its own: text, a number, yes or no, a list or a stored message."""
     if isinstance(value, list):
         return ", ".join(str(plain(item)) for item in value)
     if isinstance(value, dict) and "text" in value:
@@ -77,14 +80,14 @@ def day(stored: str) -> str:
 
 
 def template_name(code: str) -> object:
-    """`code` is `id:11`, `group:7` or `default`, as in a spreadsheet."""
-    kind, _colon, number = code.partition(":")
+    """Name a template by its code: `id:11`, `group:7` or `default`, as in a spreadsheet."""
+    prefix, _colon, number = code.partition(":")
     names = {
         "id": _("Template %(id)s") % {"id": number},
         "group": _("Product line %(id)s") % {"id": number},
         "default": _("The client's default template"),
     }
-    return names.get(kind, code)
+    return names.get(prefix, code)
 
 
 def changed_fields(listed: str) -> str:
@@ -95,7 +98,7 @@ def changed_fields(listed: str) -> str:
 
 def tenant_filters(query: str) -> str:
     """The search and filters of the tenant list, from its query string."""
-    fields = {field.name: field for field in apps.get_model("onboarding", "Tenant")._meta.fields}
+    fields = {field.name: field for field in Tenant._meta.fields}
     parts = []
     for lookup, value in parse_qsl(query):
         if lookup == "q":
@@ -107,15 +110,29 @@ def tenant_filters(query: str) -> str:
     return ", ".join(parts)
 
 
+def audit_filters(query: str) -> str:
+    """The filters of the audit trail, from its query string."""
+    parts = []
+    for field in EventFilterForm(QueryDict(query)):
+        if value := field.value():
+            names = {str(code): label for code, label in getattr(field.field, "choices", [])}
+            parts.append(
+                f"{field.label}: {day(value) if isinstance(field.field, DayField) else names.get(value, value)}"
+            )
+    return ", ".join(parts)
+
+
 # A detail's name -> its label, and what formats its value.
 DETAILS: dict[str, tuple[object, Formatter]] = {
     "cause": (_("cause"), one_of(PAUSE_CAUSES)),
     "email": (_("e-mail"), plain),
     "expires": (_("expires"), local_time),
     "file": (_("id on the platform"), plain),
+    "filters": (_("filters"), audit_filters),
     "first_name": (_("first name"), plain),
     "format": (_("format"), str.upper),
     "former": (_("before"), plain),
+    "granted": (_("granted"), translate_names),
     "hidden": (_("rows hidden in the sheet"), plain),
     "invalid": (_("rows with errors"), plain),
     "is_active": (_("may sign in"), plain),
@@ -128,6 +145,7 @@ DETAILS: dict[str, tuple[object, Formatter]] = {
     "ready": (_("rows queued"), plain),
     "reason": (_("cause"), plain),
     "revived": (_("rows that had been cancelled"), plain),
+    "revoked": (_("revoked"), translate_names),
     "rows": (_("rows"), plain),
     "size": (_("size"), filesizeformat),
     "skipped": (_("rows skipped"), plain),
@@ -143,11 +161,6 @@ SUBJECTS: dict[str, Formatter] = {
     "tenant.failure_dismissed": one_of(DISMISSED_FAILURES),
     "tenant.exported": tenant_filters,
 }
-
-
-def declare(name: str, label: object, formatter: Formatter = plain) -> None:
-    """Add a detail whose words belong to another module."""
-    DETAILS[name] = (label, formatter)
 
 
 def subject(event: Event) -> str:

@@ -199,7 +199,7 @@ def test_one_filter_finds_every_kind_of_reveal(auditor, ana, choice, expected):
 
 
 def test_a_workbook_is_refused_rather_than_cut_short(auditor):
-    many = (trail.event(Actor.system(), AuditAction.AGENT_SAVED) for _ in range(views.WORKBOOK_ROWS + 1))
+    many = (trail.event(Actor.system(), AuditAction.AGENT_SAVED) for _ in range(views.MAX_WORKBOOK_ROWS + 1))
     Event.objects.bulk_create(many)
 
     refused = auditor.post("/admin/audit/export/", {"format": "xlsx"}, follow=True)

@@ -1,21 +1,18 @@
 import ast
-from importlib import import_module
 
 import pytest
 from django.utils import translation
 
 from onboarding.models.needs import FAILED_JOBS
-from portal.audit import details
 from portal.audit.actions import ACTIONS
 from portal.audit.models import Event
 from portal.core.messages import Message
+from portal.dashboard.audit import details
 from tests.support.stack import ROOT
 
 
 @pytest.fixture(autouse=True)
 def in_english():
-    # Loading the views loads every module that declares a detail.
-    import_module("portal.urls")
     with translation.override("en"):
         yield
 
@@ -24,7 +21,7 @@ def in_english():
     ("detail", "expected"),
     [
         ({"cause": "trial"}, "cause: the first row was run as a trial"),
-        ({"cause": "name", "reason": Message("Five rows failed.")}, "cause: Five rows failed."),
+        ({"cause": "name", "reason": Message("five_failed", "Five rows failed.")}, "cause: Five rows failed."),
         ({"outcome": "offline"}, "outcome: the tenant's agent was not running"),
         ({"outcome": "a later code"}, "outcome: a later code"),
         ({"template": "id:11"}, "template: Template 11"),
@@ -36,7 +33,7 @@ def in_english():
             {"filters": "action=reveals&since=2026-03-01"},
             "filters: Action: All reveals of tokens and links, From: 2026-03-01",
         ),
-        ({"keys": ["A", "B"], "why": Message("%(n)s left", n=2)}, "keys: A, B; why: 2 left"),
+        ({"keys": ["A", "B"], "why": Message("some_left", "%(n)s left", n=2)}, "keys: A, B; why: 2 left"),
     ],
 )
 def test_a_stored_detail_is_shown_in_words(db, detail, expected):

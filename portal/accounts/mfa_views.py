@@ -1,22 +1,23 @@
 """A person's own authenticator app and recovery codes: allauth's pages, made safe for a second click or tab."""
 
-import time
+from datetime import timedelta
 from typing import Any
 
+from allauth.mfa.models import Authenticator
 from allauth.mfa.recovery_codes import views as codes
-from allauth.mfa.recovery_codes.internal.flows import view_recovery_codes
 from allauth.mfa.totp import views as totp
-from allauth.mfa.totp.internal.auth import SECRET_SESSION_KEY
 from allauth.mfa.utils import is_mfa_enabled
 from django.contrib.auth.models import User
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 
 from portal.accounts import sessions
 
 NEW_CODES = "/admin/account/codes/?new"
-REPEAT_SECONDS = 60
+SHOWN_AGAIN_FOR = timedelta(minutes=1)
+SECRET_SESSION_KEY = "new_totp_secret"
 
 
 def _lock_person(request: HttpRequest) -> None:
@@ -33,14 +34,14 @@ class SetUpApp(totp.ActivateTOTPView):
         return super().dispatch(request, *args, **kwargs)
 
     def get_form(self, form_class: Any = None) -> Any:
-        """allauth makes a new key at each load of the page, though the last one may have been scanned."""
-        shown = self.request.session.get(SECRET_SESSION_KEY)
+        """Keep the first key, which may have been scanned. allauth makes a new one at each load of the page."""
         form = super().get_form(form_class)
-        form.secret = self.request.session[SECRET_SESSION_KEY] = shown or form.secret
+        form.secret = self.request.session.setdefault(SECRET_SESSION_KEY, form.secret)
         return form
 
     def form_valid(self, form: Any) -> Any:
         super().form_valid(form)
+        del self.request.session[SECRET_SESSION_KEY]
         # Saved together with the app: a request that found the app and no proof of it would end the session.
         sessions.note_second_factor(self.request, self.request.user.pk)
         self.request.session.save()
@@ -61,9 +62,11 @@ def show_recovery_codes(request: HttpRequest) -> HttpResponse:
 
     A double click asks for that address twice, and the browser displays only the second answer.
     """
-    stored, first_view = view_recovery_codes(request)
+    stored = Authenticator.objects.filter(user=request.user, type=Authenticator.Type.RECOVERY_CODES).first()
     if not stored:
         return redirect("mfa_index")
-    repeated = "new" in request.GET and time.time() - stored.instance.data["viewed_at"] < REPEAT_SECONDS
-    unused = stored.get_unused_codes() if first_view or repeated else []
+    first_view = codes.view_recovery_codes(request).context_data["can_view_codes"]
+    repeated = "new" in request.GET and timezone.now() - stored.created_at < SHOWN_AGAIN_FOR
+    # allauth has no public way to read codes that it has shown once. This is our only use of its internal classes.
+    unused = stored.wrap().get_unused_codes() if first_view or repeated else []
     return render(request, "mfa/recovery_codes/index.html", {"codes": unused})

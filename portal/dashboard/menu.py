@@ -1,0 +1,65 @@
+"""The sidebar. A model that is registered with the admin and has no entry here is listed at the end."""
+
+from typing import Any, NamedTuple
+
+from django.apps import apps
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.text import capfirst
+from django.utils.translation import gettext_lazy as _
+
+from portal.accounts.groups import MANAGE_GROUPS, MANAGE_PEOPLE
+
+
+class Entry(NamedTuple):
+    label: object
+    url_name: str
+    icon: str
+    permission: str
+
+
+ONBOARDING = [
+    Entry(_("Worklist"), "admin:index", "inbox", "onboarding.view_tenant"),
+    Entry(_("Tenants"), "admin:onboarding_tenant_changelist", "building", "onboarding.view_tenant"),
+    Entry(_("Batches"), "admin:batches_batch_changelist", "table", "batches.view_batch"),
+    Entry(_("Templates"), "admin:onboarding_template_changelist", "layers", "onboarding.view_template"),
+    Entry(_("Agents"), "admin:onboarding_agent_changelist", "server", "onboarding.view_agent"),
+]
+FILES = [
+    Entry(_("Files"), "admin:filesrepo_file_changelist", "file", "filesrepo.view_file"),
+    Entry(_("Uploads"), "admin:filesrepo_upload_changelist", "upload", "filesrepo.view_file"),
+    Entry(_("Exposure"), "filesrepo:exposure", "globe", "filesrepo.view_file"),
+]
+ADMINISTRATION = [
+    Entry(_("Jobs"), "admin:jobs_job_changelist", "clock", "jobs.view_job"),
+    Entry(_("Status"), "status", "pulse", "jobs.view_job"),
+    Entry(_("Audit trail"), "audit:events", "shield", "audit.view_event"),
+    Entry(_("People"), "admin:auth_user_changelist", "user", MANAGE_PEOPLE),
+    Entry(_("Groups"), "admin:auth_group_changelist", "lock", MANAGE_GROUPS),
+]
+
+
+def _other_models() -> list[Entry]:
+    listed, entries = {entry.url_name for entry in (*ONBOARDING, *FILES, *ADMINISTRATION)}, []
+    for options in (model._meta for model in apps.get_models() if admin.site.is_registered(model)):
+        app, name = options.app_label, options.model_name
+        if (url_name := f"admin:{app}_{name}_changelist") not in listed:
+            entries.append(Entry(capfirst(options.verbose_name_plural), url_name, "table", f"{app}.view_{name}"))
+    return entries
+
+
+def for_request(request: HttpRequest) -> dict[str, Any]:
+    """The sections with the (entry, URL) pairs that this person may open, and the URL that the page falls under."""
+    table = [
+        (_("Onboarding"), ONBOARDING),
+        (_("Files"), FILES),
+        (_("Administration"), ADMINISTRATION + _other_models()),
+    ]
+    sections = [
+        (title, [(entry, reverse(entry.url_name)) for entry in entries if request.user.has_perm(entry.permission)])
+        for title, entries in table
+    ]
+    home = reverse("admin:index")
+    urls = [url for _title, links in sections for _entry, url in links if url != home or request.path == home]
+    return {"sections": sections, "current": max(filter(request.path.startswith, urls), key=len, default=None)}
