@@ -5,20 +5,18 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets.losses import Content
 from onboarding.models import Agent, Template, TemplateVariable
-from onboarding.services.tenant_requests import TemplateChoice, VariableInput
-from onboarding.services.validation import without_invisible
+from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.validation import VariableInput, without_invisible
 from portal.core.errors import ServiceError
+from portal.core.messages import Message
 from portal.core.text import fold
 from portal.horusbi import TemplateRef
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 T = TypeVar("T")
 YES = ("yes", "y", "sim", "s", "true", "verdadeiro", "1")
@@ -31,7 +29,7 @@ MAX_SUGGESTIONS = 50
 class Words(Generic[T]):
     """Matched without regard to case or accents."""
 
-    def __init__(self, meanings: Iterable[tuple[str, T]], advice: "StrOrPromise") -> None:
+    def __init__(self, meanings: Iterable[tuple[str, T]], advice: Message) -> None:
         self._advice = advice
         self._nearest: dict[str, list[str]] = {}
         self._meanings: dict[str, list[tuple[str, T]]] = defaultdict(list)
@@ -44,14 +42,18 @@ class Words(Generic[T]):
         if len(found) == 1:
             return found[0][1]
         if found:
-            raise ServiceError(_("“%(word)s” has two meanings in the portal. Rename one of them there."), word=text)
+            raise ServiceError(
+                "word_ambiguous", _("“%(word)s” has two meanings in the portal. Rename one of them there."), word=text
+            )
         if text not in self._nearest and len(self._nearest) < MAX_SUGGESTIONS:
             self._nearest[text] = difflib.get_close_matches(fold(text)[:200], self._meanings, 1, 0.7)
         if nearest := self._nearest.get(text):
             raise ServiceError(
-                _("Not recognised. Did you mean “%(nearest)s”?"), nearest=self._meanings[nearest[0]][0][0]
+                "word_misspelt",
+                _("Not recognised. Did you mean “%(nearest)s”?"),
+                nearest=self._meanings[nearest[0]][0][0],
             )
-        raise ServiceError(self._advice)
+        raise ServiceError.because(self._advice)
 
 
 class Catalogue:
@@ -62,13 +64,15 @@ class Catalogue:
         self._by_code = {pick.code: pick for pick in reversed(picks)}
         self._templates = Words(
             [("default", TemplateChoice()), *((str(pick), pick) for pick in picks)],
-            _("Write a template's name from the catalogue, id:11, group:7 or default."),
+            Message("template_unknown", _("Write a template's name from the catalogue, id:11, group:7 or default.")),
         )
         self.agents: Words[Agent | None] = Words(
             [("dedicated", None), ("dedicado", None), *((a.name, a) for a in Agent.objects.shared().defer("token"))],
-            _("Write dedicated, or the name of a shared agent as listed under Agents."),
+            Message("agent_unknown", _("Write dedicated, or the name of a shared agent as listed under Agents.")),
         )
-        self.answers = Words([(word, word in YES) for word in YES + NO], _("Write yes or no, or leave it empty."))
+        self.answers = Words(
+            [(word, word in YES) for word in YES + NO], Message("yes_or_no", _("Write yes or no, or leave it empty."))
+        )
         variables = list(TemplateVariable.objects.all())
         self._secret_keys = {variable.key.casefold() for variable in variables if variable.secret}
         self._cnpj_keys = {variable.key for variable in variables if variable.kind == TemplateVariable.Kind.CNPJ}

@@ -31,7 +31,10 @@ UNSENT = Q(first_sent_at=None, platform_id=None)
 def pause(batch: Batch, actor: trail.Actor) -> None:
     with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.RUNNING)
-        batch.state, batch.reason = Batch.State.PAUSED, Message(_("%(who)s paused it."), who=actor.name)
+        batch.state, batch.reason = (
+            Batch.State.PAUSED,
+            Message("batch_paused_by", _("%(who)s paused it."), who=actor.name),
+        )
         trail.record(actor, AuditAction.BATCH_PAUSED, target=batch)
 
 
@@ -60,7 +63,9 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
 def cancel(batch: Batch, actor: trail.Actor) -> None:
     with lock_batch(batch.pk) as batch:
         require(not batch.over)
-        count = call_off(batch, Message(_("%(who)s cancelled the rows that had not started."), who=actor.name))
+        count = call_off(
+            batch, Message("batch_cancelled_by", _("%(who)s cancelled the rows that had not started."), who=actor.name)
+        )
         trail.record(actor, AuditAction.BATCH_CANCELLED, target=batch, rows=count)
     # Outside `lock_batch`, since a job and its tenant are locked before the batches are.
     for job in _held_jobs(batch):
@@ -92,7 +97,10 @@ def call_off(batch: Batch, reason: Message | None) -> int:
         stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if restore_guard.lapsed(stamp)
     ]
     count = _discard_rows(unsent.exclude(request_stamp__in=lapsed))
-    doubt = Message(_("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."))
+    doubt = Message(
+        "batch_row_in_doubt",
+        _("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."),
+    )
     count += move_requests(waiting, State.STALLED, doubt, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     if lapsed:
@@ -110,7 +118,8 @@ def _discard_unlisted(run: JobRun) -> None:
     listing = platform.client().listing()
     if listing.skipped:
         raise ServiceError(
-            _("Part of the platform's listing is unreadable, so no row was discarded. Look at each in HEC.")
+            "batch_listing_unreadable",
+            _("Part of the platform's listing is unreadable, so no row was discarded. Look at each in HEC."),
         )
     external_ids = {remote.external_id for remote in listing.tenants}
     # A tenant that is listed without its external_id can be told only by its name.

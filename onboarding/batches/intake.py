@@ -16,8 +16,8 @@ from onboarding.batches.scheduling import lock_batch
 from onboarding.models import Agent, State, Template, Tenant, Variable
 from onboarding.models.tenant import IN_USE
 from onboarding.services import locks, tenant_requests
-from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
-from onboarding.services.validation import Known
+from onboarding.services.tenant_requests import KnownTenant, TemplateChoice, TenantRequest
+from onboarding.services.validation import VariableInput
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Event
@@ -33,20 +33,19 @@ from portal.jobs.types import JobType, Queue
 
 ROWS_AT_ONCE = 100
 SECONDS_AT_ONCE = 0.1
-HAS_ERRORS = _("The sheet has errors, so nothing was queued. Mend them and import it again.")
-NOTHING_NEW = _("No row asks for a new tenant, so there is nothing to queue.")
-TAKEN = _("Another request took this external_id after the preview. Look it up in the tenant list.")
-AGENT_GONE = _("A shared agent that the sheet names was deleted after the preview.")
+NOTHING_NEW = Message("sheet_nothing_new", _("No row asks for a new tenant, so there is nothing to queue."))
+TAKEN = Message(
+    "row_id_taken", _("Another request took this external_id after the preview. Look it up in the tenant list.")
+)
 
 
 def queue(
     plan: Plan, name: str, actor: trail.Actor, *, trial: bool = False, valid_only: bool = False
 ) -> tuple[Batch, Job]:
     """The batch, and the job that stores its rows."""
-    if plan.errors or (plan.counts["invalid"] and not valid_only):
-        raise ServiceError(HAS_ERRORS)
+    plan.require_valid(rows_too=not valid_only)
     if not plan.counts["ready"]:
-        raise ServiceError(NOTHING_NEW)
+        raise ServiceError.because(NOTHING_NEW)
     lines = [_pack(line) for line in plan.lines]
     language = translation.get_language() or "en"
     with transaction.atomic():
@@ -84,7 +83,9 @@ def _prepare(run: JobRun) -> None:
         pick = TemplateChoice(TemplateRef(**line["ref"]), templates.get(line["entry"]))
         agent = agents.get(line["agent"])
         if line["agent"] and not agent:
-            raise ServiceError(AGENT_GONE)
+            raise ServiceError(
+                "row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview.")
+            )
         values = [VariableInput(**value) for value in line["variables"]]
         order = TenantRequest(
             line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"]
@@ -112,7 +113,7 @@ def _prepare(run: JobRun) -> None:
                     run.end()
         except IntegrityError:
             # The next attempt sees the request that got there first.
-            raise Retry(Message(TAKEN)) from None
+            raise Retry(TAKEN) from None
         # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
         time.sleep(min(time.monotonic() - started, SECONDS_AT_ONCE) / 2 if run.job.active else 0)
 
@@ -120,7 +121,7 @@ def _prepare(run: JobRun) -> None:
 def _store(batch: Batch, chunk: list[tuple[dict[str, Any], TenantRequest | None]], actor: trail.Actor) -> int:
     """Store as many of the rows as fit in a short transaction, and return how many."""
     holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _order in chunk])
-    known = {each.external_id: each for each in map(Known._make, holders.values_list(*Known._fields))}
+    known = {each.external_id: each for each in map(KnownTenant._make, holders.values_list(*KnownTenant._fields))}
     deadline = time.monotonic() + SECONDS_AT_ONCE
     rows, new = [], []
     for line, order in chunk:
@@ -139,32 +140,27 @@ def _store(batch: Batch, chunk: list[tuple[dict[str, Any], TenantRequest | None]
             row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
         if row.tenant_id is None and row.tenant is None:
             row.stage = Row.Stage.HIDDEN if "hidden" in line else Row.Stage.INVALID
-            row.remarks, row.errors = [Message(TAKEN)] if order else line.get("remarks"), line.get("errors", "")
+            row.remarks, row.errors = [TAKEN] if order else line.get("remarks"), line.get("errors", "")
         rows.append(row)
         if time.monotonic() > deadline:
             break
     Tenant.objects.bulk_create(tenant for tenant, _order in new)
-    Variable.objects.bulk_create(value.row(tenant) for tenant, order in new for value in order.variables)
-    Event.objects.bulk_create(
-        trail.event(
-            actor, AuditAction.TENANT_REQUESTED, tenant=tenant, target=order.external_id, template=order.template.code
-        )
-        for tenant, order in new
-    )
+    Variable.objects.bulk_create(row for tenant, order in new for row in order.variable_rows(tenant))
+    Event.objects.bulk_create(order.audit_event(tenant, actor) for tenant, order in new)
     return len(Row.objects.bulk_create(rows))
 
 
-def _skipping_stage(holder: Known | None) -> Row.Stage:
+def _skipping_stage(holder: KnownTenant | None) -> Row.Stage:
     return Row.Stage.SKIPPED if holder and holder.state in IN_USE else Row.Stage.SHARED
 
 
-def _may_replace(line: dict[str, Any], holder: Known) -> bool:
+def _may_replace(line: dict[str, Any], holder: KnownTenant) -> bool:
     """A refused request is someone's open work, so it is replaced only if the preview said that it would be."""
     shown = line.get("replaces", holder.pk) == holder.pk
     return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
-def _replace(holder: Known, order: TenantRequest, actor: trail.Actor) -> Tenant | None:
+def _replace(holder: KnownTenant, order: TenantRequest, actor: trail.Actor) -> Tenant | None:
     """None if a person has just acted on the request."""
     with suppress(ServiceError):
         tenant = tenant_requests.store(order, actor, correcting=Tenant(pk=holder.pk), waiting=True)
@@ -177,8 +173,14 @@ def _replace(holder: Known, order: TenantRequest, actor: trail.Actor) -> Tenant 
 def _undo_if_unfinished(job: Job) -> None:
     with lock_batch(job.subject_id) as batch:
         if batch.state == Batch.State.PREPARING:
-            text = _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s")
-            call_off(batch, Message(text, why=job.error or ""))
+            call_off(
+                batch,
+                Message(
+                    "batch_not_stored",
+                    _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s"),
+                    why=job.error or "",
+                ),
+            )
             mail.tell_owner(batch)
 
 

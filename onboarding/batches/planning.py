@@ -16,8 +16,7 @@ from onboarding.batches.sheets.losses import Content, loss
 from onboarding.batches.sheets.reading import Cells, Sheet
 from onboarding.models import State
 from onboarding.models.tenant import IN_USE
-from onboarding.services.tenant_requests import TemplateChoice, TenantRequest
-from onboarding.services.validation import Known, Rules
+from onboarding.services.tenant_requests import KnownTenant, TemplateChoice, TenantRequest, Validator
 from portal.core.errors import ServiceError
 from portal.core.messages import Message, render_message
 from portal.core.text import fold, tidy
@@ -27,8 +26,12 @@ T = TypeVar("T")
 Meanings = dict[tuple[str, str, str | None], Any]
 REPLACEABLE = (State.REJECTED, State.DISCARDED)
 CONTENTS: dict[str, Content] = {"name": "name", "external_id": "id"}
-REVIVING = _("This request was cancelled or discarded before. Importing it creates the tenant after all.")
-SHARING = _("It was requested before, and is not provisioned yet. This row leaves it to that request.")
+REVIVING = Message(
+    "row_revives", _("This request was cancelled or discarded before. Importing it creates the tenant after all.")
+)
+SHARING = Message(
+    "row_shared", _("It was requested before, and is not provisioned yet. This row leaves it to that request.")
+)
 # What a preview says of the whole sheet, by the count that it is about.
 NOTICES = {
     "revived": _("Rows that were cancelled or discarded before, and will now be created: %(revived)s."),
@@ -56,7 +59,8 @@ class Remark(NamedTuple):
         return render_message(self.with_title())
 
     def with_title(self) -> Message:
-        return Message("%(title)s: %(message)s", title=self.title, message=self.message) if self.title else self.message
+        titled = Message("cell_remark", _("%(title)s: %(message)s"), title=self.title, message=self.message)
+        return titled if self.title else self.message
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Line:
     number: int
     order: TenantRequest = field(default_factory=lambda: TenantRequest("", "", TemplateChoice(), None))
     verdict: Verdict = Verdict.NEW
-    known: Known | None = None
+    known: KnownTenant | None = None
     remarks: list[Remark] = field(default_factory=list)
     # Columns that could not be read, of which nothing more is said or shown.
     unread: set[str] = field(default_factory=set)
@@ -118,8 +122,14 @@ class Plan:
     def notices(self) -> dict[str, str]:
         return {name: text % self.counts for name, text in NOTICES.items() if self.counts[name]}
 
+    def require_valid(self, *, rows_too: bool = True) -> None:
+        if self.errors or (rows_too and self.counts["invalid"]):
+            raise ServiceError(
+                "sheet_has_errors", _("The sheet has errors, so nothing was queued. Mend them and import it again.")
+            )
 
-def same_name(name: str, known: Known) -> bool:
+
+def same_name(name: str, known: KnownTenant) -> bool:
     return fold(name) in (fold(known.name), fold(known.platform_name))
 
 
@@ -133,9 +143,9 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
             line.verdict, line.remarks = Verdict.HIDDEN, []
         else:
             lines.append(line)
-    rules = Rules([line.order for line in lines])
+    validator = Validator([line.order for line in lines])
     for line in lines:
-        _judge(line, rules, sheet.titles)
+        _judge(line, validator, sheet.titles)
     _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda order: order.external_id)
     _flag_repeats(lines, sheet.titles.get("name", ""), lambda order: fold(order.name))
     for line in lines:
@@ -147,8 +157,11 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
 def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: Catalogue, meanings: Meanings) -> Line:
     line = Line(number, unread={column for column in REQUIRED if column not in titles})
     if cells is None:
-        message = _("This row reaches into a column with no title. Title the column, or look for a stray separator.")
-        return Line(number, remarks=[Remark("", Message(message))], unread=set(TITLES))
+        message = Message(
+            "row_too_wide",
+            _("This row reaches into a column with no title. Title the column, or look for a stray separator."),
+        )
+        return Line(number, remarks=[Remark("", message)], unread=set(TITLES))
 
     def fault(column: str, message: Message) -> None:
         line.remarks.append(Remark(titles[column], message))
@@ -189,24 +202,24 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
     return line
 
 
-def _judge(line: Line, rules: Rules, titles: dict[str, str]) -> None:
+def _judge(line: Line, validator: Validator, titles: dict[str, str]) -> None:
     order = line.order
-    line.known = known = rules.by_external_id.get(order.external_id)
+    line.known = known = validator.by_external_id.get(order.external_id)
     if known and known.state in REPLACEABLE:
         line.verdict = Verdict.REPLACES
         if line.revives:
-            line.remarks.append(Remark("", Message(REVIVING), blocking=False))
+            line.remarks.append(Remark("", REVIVING, blocking=False))
     elif known and order.name and same_name(order.name, known):
         # Nothing in the row is applied, so nothing in it can be wrong.
         line.verdict, line.remarks, line.unread = Verdict.SKIPPED, [], set()
         if known.state not in IN_USE:
-            line.remarks.append(Remark("", Message(SHARING), blocking=False))
+            line.remarks.append(Remark("", SHARING, blocking=False))
         return
-    for problem in rules.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
+    for problem in validator.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
         column = problem.field if problem.key is None else f"var:{problem.key}"
         if column not in line.unread:
             title = titles.get(column) or titles.get(f"secret:{problem.key}") or problem.key or ""
-            line.remarks.append(Remark(title, problem.phrase, problem.blocking))
+            line.remarks.append(Remark(title, problem.message, problem.blocking))
 
 
 def _flag_repeats(lines: list[Line], title: str, key: Callable[[TenantRequest], str]) -> None:
@@ -217,5 +230,7 @@ def _flag_repeats(lines: list[Line], title: str, key: Callable[[TenantRequest], 
     for text, group in groups.items():
         for line in group if text and len(group) > 1 else []:
             other = group[1] if line is group[0] else group[0]
-            message = Message(_("Row %(row)s has the same value. Each row needs its own."), row=other.number)
+            message = Message(
+                "row_repeated", _("Row %(row)s has the same value. Each row needs its own."), row=other.number
+            )
             line.remarks.append(Remark(title, message))

@@ -25,7 +25,10 @@ from portal.upstream.jobs import PlatformJobType
 FAILURES_IN_A_ROW = 5
 # Kinds of problem that lie in the portal's settings and not in the row, so that the next row would meet them too.
 SETTINGS_PROBLEMS = ("unauthorized", "redirected")
-STILL_CANCELLED = _("The failed rows were retried. The cancelled rows were not: import the sheet again for those.")
+STILL_CANCELLED = Message(
+    "batch_still_cancelled",
+    _("The failed rows were retried. The cancelled rows were not: import the sheet again for those."),
+)
 
 
 @contextmanager
@@ -73,7 +76,7 @@ def _advance() -> None:
 def _end(batch: Batch) -> None:
     batch.state, batch.reason, batch.finished_at = Batch.State.FINISHED, None, timezone.now()
     if batch.was_cancelled:
-        batch.state, batch.reason = Batch.State.CANCELLED, Message(STILL_CANCELLED)
+        batch.state, batch.reason = Batch.State.CANCELLED, STILL_CANCELLED
     mail.tell_owner(batch)
     batch.save()
 
@@ -120,10 +123,22 @@ def _row_ended(job: Job) -> None:
             _put_back(batch, job.subject_id)
             return _pause(batch, job.error)
         if kind and batch.streak >= FAILURES_IN_A_ROW:
-            text = _("%(count)s rows in a row failed in the same way. %(why)s")
-            _pause(batch, Message(text, count=batch.streak, why=job.error or ""))
+            _pause(
+                batch,
+                Message(
+                    "batch_failing",
+                    _("%(count)s rows in a row failed in the same way. %(why)s"),
+                    count=batch.streak,
+                    why=job.error or "",
+                ),
+            )
         elif batch.trial:
-            _pause(batch, Message(_("The first row has run. Look at how it went, then resume or cancel the rest.")))
+            _pause(
+                batch,
+                Message(
+                    "batch_trial_done", _("The first row has run. Look at how it went, then resume or cancel the rest.")
+                ),
+            )
         batch.trial = False
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.services import ambiguous_values
-from onboarding.services.validation import MAX_VARIABLES, VALUE_LENGTH
+from onboarding.services.validation import MAX_VALUE_LENGTH, MAX_VARIABLES
 from portal.core.errors import ServiceError
 
 # The most variables at their longest, with room for keys and descriptions.
-MAX_LENGTH = MAX_VARIABLES * (VALUE_LENGTH + 1000)
+MAX_LENGTH = MAX_VARIABLES * (MAX_VALUE_LENGTH + 1000)
 BLANK_OR_COMMENT = re.compile(r"[\s\u200b\ufeff]+|#.*")
 # Not python-dotenv's grammar, in which a backslash escapes: here it is part of a Windows user name or path.
 ASSIGNMENT = re.compile(r"""(?:export[ \t]+)?'?(?P<key>[^=#\s']+)'?[ \t]*=(?P<gap>[ \t]*)(?P<value>["']|.*)""")
@@ -39,7 +39,9 @@ class Pairs(list[tuple[str, Any]]):
 
 def parse(text: str) -> list[Pasted]:
     if len(text) > MAX_LENGTH:
-        raise ServiceError(_("The pasted text is longer than %(limit)s characters. Paste less."), limit=MAX_LENGTH)
+        raise ServiceError(
+            "paste_too_long", _("The pasted text is longer than %(limit)s characters. Paste less."), limit=MAX_LENGTH
+        )
     text = text.removeprefix("\ufeff")
     return _from_json(text) if text.lstrip().startswith(("{", "[")) else _from_env(unix_newlines(text))
 
@@ -59,7 +61,9 @@ def _from_env(text: str) -> list[Pasted]:
             found.append(item)
         else:
             line = text.count("\n", 0, position) + 1
-            raise ServiceError(_("Line %(line)s is not KEY=value. Correct it and add again."), line=line)
+            raise ServiceError(
+                "paste_bad_line", _("Line %(line)s is not KEY=value. Correct it and add again."), line=line
+            )
     return found
 
 
@@ -86,7 +90,9 @@ def _from_json(text: str) -> list[Pasted]:
     except (json.JSONDecodeError, RecursionError) as error:
         place = {"line": getattr(error, "lineno", 1), "column": getattr(error, "colno", 1)}
         raise ServiceError(
-            _("The JSON breaks at line %(line)s, column %(column)s. Correct it and add again."), **place
+            "paste_bad_json",
+            _("The JSON breaks at line %(line)s, column %(column)s. Correct it and add again."),
+            **place,
         ) from None
     if (
         isinstance(data, Pairs)
@@ -103,10 +109,14 @@ def _from_json(text: str) -> list[Pasted]:
 def _from_item(pairs: Any, number: int) -> Pasted:
     item = dict(pairs) if isinstance(pairs, Pairs) else None
     if item is None or len(item) != len(pairs) or not isinstance(item.get("is_secret"), bool | None):
-        text = _("Item %(number)s must be an object with key and value. If it has is_secret, that is true or false.")
-        raise ServiceError(text, number=number)
+        raise ServiceError(
+            "paste_bad_item",
+            _("Item %(number)s must be an object with key and value. If it has is_secret, that is true or false."),
+            number=number,
+        )
     if item.get("agent_overrides"):
         raise ServiceError(
+            "paste_overrides",
             _("Item %(number)s has agent_overrides. Remove them, and add them as rows once the tenant exists."),
             number=number,
         )
@@ -116,5 +126,7 @@ def _from_item(pairs: Any, number: int) -> Pasted:
 
 def _text(value: Any, number: int) -> str | None:
     if isinstance(value, list):
-        raise ServiceError(_("Item %(number)s holds a list or an object. Write it as text, in quotes."), number=number)
+        raise ServiceError(
+            "paste_nested", _("Item %(number)s holds a list or an object. Write it as text, in quotes."), number=number
+        )
     return json.dumps(value) if isinstance(value, bool) else value

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from onboarding.forms.paste import unix_newlines
 from onboarding.models import TemplateVariable, Variable
 from onboarding.services import ambiguous_values
-from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import VariableInput
 from portal.core.text import tidy
 
 # What a text box would drop or alter.

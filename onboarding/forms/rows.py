@@ -5,18 +5,17 @@ from dataclasses import asdict
 from typing import Any
 
 from django.http import QueryDict
-from django.utils.translation import gettext as _
 
 from onboarding.forms import paste
 from onboarding.forms.row import Row
 from onboarding.models import TemplateVariable
-from onboarding.services.tenant_requests import VariableInput
-from onboarding.services.validation import MAX_VARIABLES, UNSTORABLE, VALUE_LENGTH, Problem
+from onboarding.services.validation import MAX_VALUE_LENGTH, MAX_VARIABLES, TOO_MANY, UNSTORABLE, Problem, VariableInput
 from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.core.text import tidy
 
 # A character takes up to 12 bytes in a form. The rest is for keys, descriptions and pasted text.
-MAX_BODY_SIZE = MAX_VARIABLES * VALUE_LENGTH * 16
+MAX_BODY_SIZE = MAX_VARIABLES * MAX_VALUE_LENGTH * 16
 
 
 class Rows:
@@ -52,7 +51,7 @@ class Rows:
         # Each row is filled once, so that a key pasted twice shows as two rows.
         fillable = {row.key: row for row in self.rows if row.key and not row.agent}
         if len(self.rows) + len(items) - len(fillable.keys() & {item.key for item in items}) > MAX_VARIABLES:
-            raise ServiceError(_("A tenant takes at most %(limit)s variables here."), limit=MAX_VARIABLES)
+            raise ServiceError.because(TOO_MANY)
         flags = {variable.key: variable.secret for variable in expected}
         for item in items:
             key = tidy(UNSTORABLE.sub("", item.key))
@@ -88,13 +87,12 @@ class Rows:
         for row in self.rows:
             row.errors = [fault] if (fault := row.fault()) else []
         for problem in problems:
-            # What can be asked about, the row itself has asked.
-            if problem.blocking and not problem.askable and problem.field == "variables":
+            if problem.blocking and problem.field == "variables":
                 rows = [row for row in self.rows if row.key == problem.key and (row.key or row.value is not None)]
                 for row in rows:
-                    row.errors = row.errors or [problem.message]
+                    row.errors = row.errors or [render_message(problem.message)]
                 if not rows:
-                    self.errors.append(problem.message)
+                    self.errors.append(render_message(problem.message))
 
     @property
     def valid(self) -> bool:

@@ -4,7 +4,9 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Template, Tenant
-from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
+from onboarding.services.tenant_requests import ID_FIXED, TemplateChoice, TenantRequest
+from onboarding.services.validation import VariableInput
+from portal.core.messages import render_message
 from portal.ui.forms import NameField
 
 DEDICATED = "dedicated"
@@ -74,7 +76,7 @@ class OrderForm(forms.Form):
         if correcting and correcting.may_exist:
             field = self.fields["external_id"]
             field.disabled, self.initial["external_id"] = True, correcting.external_id
-            field.help_text = _("A tenant may already exist under this request's external_id, so it is fixed.")
+            field.help_text = render_message(ID_FIXED)
 
     @staticmethod
     def typed_for(tenant: Tenant) -> dict[str, Any]:
@@ -98,4 +100,5 @@ class OrderForm(forms.Form):
             shared_agent=self.agents.get(data.get("agent", "")),
             variables=variables,
             first_load=data.get("first_load", False),
+            allow_invisible=True,
         )

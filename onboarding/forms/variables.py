@@ -8,8 +8,7 @@ from onboarding.forms.rows import Rows
 from onboarding.models import Tenant
 from onboarding.services import variables
 from onboarding.services.listed_variables import Slot
-from onboarding.services.tenant_requests import VariableInput
-from onboarding.services.validation import Problem, check_per_agent, check_values
+from onboarding.services.validation import Problem, VariableInput, check_variables
 from portal.upstream import findings
 
 Content = dict[str, Any]
@@ -116,8 +115,7 @@ class VariableEditor:
         """Put errors on the rows, and return the warnings. What the person has left alone is not judged."""
         self.mark_rows()
         values, keys = self.rows.values(), {None, *(change.slot[0] for change in self.changes())}
-
-        found = [*check_values(values, self.expected), *check_per_agent(values, variables.agents(self.tenant))]
+        found = check_variables(values, self.expected, agent_ids=variables.agents(self.tenant), allow_invisible=True)
         problems = [problem for problem in found if problem.key in keys]
         self.rows.validate(problems)
         return [problem for problem in problems if not problem.blocking]

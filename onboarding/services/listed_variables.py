@@ -6,7 +6,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import TemplateVariable, Tenant, Variable
-from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import VariableInput
 from portal import horusbi
 from portal.core.errors import ServiceError
 from portal.upstream import platform
@@ -46,7 +46,8 @@ def fetch(tenant: Tenant, *, expected_name: str = "") -> Listed:
         (remote.external_id and tenant.external_id) or remote.name == (expected_name or tenant.platform_name)
     ):
         raise ServiceError(
-            _("The platform does not list this tenant under its known id and external_id. Sync, and check it in HEC.")
+            "variables_tenant_unlisted",
+            _("The platform does not list this tenant under its known id and external_id. Sync, and check it in HEC."),
         )
     entries, descriptions = [], dict(tenant.variables.filter(agent="").values_list("key", "description"))
     for variable in remote.variables or []:
@@ -58,7 +59,8 @@ def fetch(tenant: Tenant, *, expected_name: str = "") -> Listed:
             entries.append(((variable.key, override.agent_id), variable.model_copy(update={"value": override.value})))
     if remote.variables is None or len(dict(entries)) != len(entries):
         raise ServiceError(
-            _("The platform does not list this tenant's variables, so a change could wipe some. Use HEC.")
+            "variables_unlisted",
+            _("The platform does not list this tenant's variables, so a change could wipe some. Use HEC."),
         )
     return Listed(remote, dict(entries))
 

@@ -1,23 +1,37 @@
-"""An order is everything that staff ask for a new tenant, whether by the form or by a spreadsheet row."""
+"""Requesting a tenant. `place` checks a request, stores it and queues the job that `creation.attempt` runs."""
 
+import re
 import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 from django.utils import timezone, translation
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Agent, State, Template, Tenant, Variable
-from onboarding.services import creation, locks
+from onboarding.models import Agent, State, Template, TemplateVariable, Tenant, Variable
+from onboarding.services import creation, locks, validation
+from onboarding.services.similarity import branch_numbers, likeness
+from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
+from portal.audit.models import Event
 from portal.core.errors import ServiceError
+from portal.core.messages import Message
 from portal.core.text import fold
 from portal.jobs import restore_guard
 from portal.jobs.queueing import enqueue
+
+MAX_LENGTHS = {"name": 200, "external_id": 100}
+DOMAIN = re.compile(r"(?=.{1,253}\Z)(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z][a-z0-9-]{1,62}", re.IGNORECASE)
+ID_FIXED = Message(
+    "external_id_fixed", _("A tenant may already exist under this request's external_id, so it is fixed.")
+)
 
 
 @dataclass(frozen=True)
@@ -49,20 +63,9 @@ class TemplateChoice:
 
 
 @dataclass
-class VariableInput:
-    key: str
-    value: str = field(repr=False)
-    secret: bool
-    description: str = ""
-    # The platform's id of an agent, on a per-agent value.
-    agent: str = ""
-
-    def row(self, tenant: Tenant) -> Variable:
-        return Variable(tenant=tenant, empty=self.value == "", **vars(self))
-
-
-@dataclass
 class TenantRequest:
+    """Everything that is asked for a new tenant, by the form or by a row of a sheet."""
+
     name: str
     external_id: str
     template: TemplateChoice
@@ -71,19 +74,18 @@ class TenantRequest:
     domain: str = ""
     variables: list[VariableInput] = field(default_factory=list)
     first_load: bool = False
-    # For an order that is stored some time after it was given: when, and the `restore_guard.stamp()` taken then.
+    # The person was asked about each invisible character in a value, and kept it.
+    allow_invisible: bool = False
+    # For a request that is stored some time after it was made: when, and the `restore_guard.stamp()` taken then.
     requested_at: datetime | None = None
     stamp: str | None = None
 
     def fill(self, tenant: Tenant, actor: trail.Actor) -> Tenant:
-        """Write the order onto a new or corrected request, without saving it."""
+        """Write the request onto a new or corrected tenant row, without saving it."""
         tenant.request_stamp = restore_guard.stamp() if self.stamp is None else self.stamp
         tenant.name, tenant.external_id, tenant.domain = self.name, self.external_id, self.domain
-        tenant.template, tenant.shared_agent, tenant.first_load = (
-            self.template.entry,
-            self.shared_agent,
-            self.first_load,
-        )
+        tenant.template, tenant.shared_agent = self.template.entry, self.shared_agent
+        tenant.first_load = self.first_load
         tenant.platform_template, tenant.platform_group = self.template.ref.template_id, self.template.ref.group_id
         tenant.owner, tenant.requested_at = actor.user, self.requested_at or timezone.now()
         tenant.edited_after_sending = tenant.may_exist
@@ -91,55 +93,137 @@ class TenantRequest:
         locks.set_state(tenant, State.QUEUED)
         return tenant
 
+    def variable_rows(self, tenant: Tenant) -> list[Variable]:
+        return [Variable(tenant=tenant, empty=variable.value == "", **vars(variable)) for variable in self.variables]
+
+    def audit_event(self, tenant: Tenant, actor: trail.Actor) -> Event:
+        action = AuditAction.TENANT_REQUESTED
+        return trail.event(actor, action, tenant=tenant, target=self.external_id, template=self.template.code)
+
 
 def new_external_id() -> str:
     return f"hp-{secrets.token_hex(5)}"
 
 
-def place(order: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
-    """Store the request and queue its job. The order must have passed `rules.check`."""
+def place(request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
+    """Store the request and queue its job. The request must have passed `rules.check`."""
     with transaction.atomic():
-        tenant = store(order, actor, correcting=correcting)
+        tenant = store(request, actor, correcting=correcting)
         enqueue(creation.CREATE, tenant, actor)
     return tenant
 
 
 def store(
-    order: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None, waiting: bool = False
+    request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None, waiting: bool = False
 ) -> Tenant:
-    """Store the request alone. `waiting` is for a row that its batch will release."""
+    """Store a request that has been checked, and queue nothing. `waiting` is for a row that its batch will release."""
     try:
         with transaction.atomic():
             # A discarded request keeps its history. Only the same customer's is taken up again.
             discarded = Tenant.objects.filter(pk=correcting.pk, state=State.DISCARDED).first() if correcting else None
-            if discarded and fold(discarded.name) != fold(order.name):
+            if discarded and fold(discarded.name) != fold(request.name):
                 correcting = None
-            locks.free_external_id(order.external_id, keeping=correcting)
+            locks.free_external_id(request.external_id, keeping=correcting)
             # A new request starts as a blank discarded one, so that both cases are filled in alike.
             row = correcting or Tenant.objects.create(state=State.DISCARDED)
             with locks.lock_idle_tenant(row) as tenant:
                 if not (tenant.correctable or tenant.state == State.DISCARDED):
-                    raise ServiceError(_("This request has moved on and can no longer be corrected. Open it to see."))
-                creation.allow_for_restore(tenant)
-                if tenant.may_exist and tenant.external_id != order.external_id:
                     raise ServiceError(
-                        _("A tenant may already exist under this request's external_id, so it is fixed.")
+                        "not_correctable",
+                        _("This request has moved on and can no longer be corrected. Open it to see."),
                     )
-                order.fill(tenant, actor)
+                creation.allow_for_restore(tenant)
+                if tenant.may_exist and tenant.external_id != request.external_id:
+                    raise ServiceError.because(ID_FIXED)
+                request.fill(tenant, actor)
                 tenant.state = State.WAITING if waiting else State.QUEUED
                 tenant.mail_language = "" if waiting else translation.get_language() or "en"
                 tenant.variables.all().delete()
-                Variable.objects.bulk_create(value.row(tenant) for value in order.variables)
-                trail.record(
-                    actor,
-                    AuditAction.TENANT_REQUESTED,
-                    tenant=tenant,
-                    target=order.external_id,
-                    template=order.template.code,
-                )
+                Variable.objects.bulk_create(request.variable_rows(tenant))
+                request.audit_event(tenant, actor).save()
     except IntegrityError:
         raise ServiceError(
+            "external_id_just_taken",
             _("Another request has just taken the external_id “%(id)s”. Look it up in the tenant list."),
-            id=order.external_id,
+            id=request.external_id,
         ) from None
     return tenant
+
+
+class KnownTenant(NamedTuple):
+    pk: int
+    external_id: str | None
+    name: str
+    platform_name: str
+    state: str
+    likeness: str
+
+
+class Validator:
+    """Checks requests. It reads what it needs once, so that each row of a sheet costs no query."""
+
+    def __init__(self, requests: Sequence[TenantRequest]) -> None:
+        tenants = Tenant.objects.all()
+        if len(requests) <= 100:
+            # Text that the database cannot hold matches nothing, and `check` refuses it.
+            sound = [each for each in requests if not validation.UNSTORABLE.search(each.name + each.external_id)]
+            keys = [likeness(each.name, each.external_id) for each in sound]
+            tenants = tenants.filter(Q(external_id__in=[each.external_id for each in sound]) | Q(likeness__in=keys))
+        self.by_external_id: dict[str | None, KnownTenant] = {}
+        # Each tenant is filed twice: under its branch numbers, and under None.
+        self._similar: dict[tuple[str, str | None], list[KnownTenant]] = defaultdict(list)
+        for known in map(KnownTenant._make, tenants.values_list(*KnownTenant._fields)):
+            self.by_external_id[known.external_id] = known
+            if known.state != State.DISCARDED:
+                for numbers in (branch_numbers(known.platform_name or known.name, known.external_id), None):
+                    self._similar[known.likeness, numbers].append(known)
+        self._expected: dict[int | None, list[TemplateVariable]] = defaultdict(list)
+        for variable in TemplateVariable.objects.all():
+            self._expected[variable.template_id].append(variable)
+
+    def check(self, request: TenantRequest, *, correcting: int | None = None) -> list[Problem]:
+        """The request's errors and warnings. `correcting` is the id of the request that it replaces."""
+        expected = self._expected[request.template.entry.pk if request.template.entry else None]
+        problems = [*_check_fields(request), *self._check_identity(request, correcting)]
+        problems += validation.check_variables(request.variables, expected, allow_invisible=request.allow_invisible)
+        given = {variable.key for variable in request.variables}
+        for key in (variable.key for variable in expected if variable.required and variable.key not in given):
+            missing = Message("key_required", _("%(key)s is required by this template. Give it a value."), key=key)
+            problems.append(Problem(missing, "variables", key))
+        return problems
+
+    def _check_identity(self, request: TenantRequest, correcting: int | None) -> Iterator[Problem]:
+        holder = self.by_external_id.get(request.external_id)
+        if holder and holder.pk != correcting and holder.state != State.DISCARDED:
+            taken = Message(
+                "external_id_taken",
+                _("This external_id belongs to “%(name)s”. Open that tenant, or use another id."),
+                name=holder.name,
+            )
+            yield Problem(taken, "external_id")
+        key, numbers = likeness(request.name, request.external_id), branch_numbers(request.name, request.external_id)
+        # Names with different numbers are branches, not look-alikes.
+        groups = [(key, numbers), (key, "")] if numbers else [(key, None)]
+        similar = [known for group in groups for known in self._similar.get(group, [])[:4] if known.pk != correcting]
+        if similar:
+            warning = Message(
+                "name_similar",
+                _("The name matches or resembles %(names)s. Is it another customer? A tenant cannot be deleted."),
+                names=", ".join(f"“{known.platform_name or known.name}”" for known in similar[:3]),
+            )
+            yield Problem(warning, "name", blocking=False)
+
+
+def _check_fields(request: TenantRequest) -> Iterator[Problem]:
+    for name, limit in MAX_LENGTHS.items():
+        if not (text := getattr(request, name)).strip():
+            yield Problem(Message("required", _("This is required. Fill it in.")), name)
+        elif len(text) > limit:
+            yield Problem(validation.too_long(limit), name)
+        elif validation.UNSTORABLE.search(text):
+            yield Problem(validation.NOT_TEXT, name)
+    if request.domain and not DOMAIN.fullmatch(request.domain):
+        advice = Message("bad_domain", _("Write the domain alone, like bi.example.com.br, with no https:// or path."))
+        yield Problem(advice, "domain")
+    if request.shared_agent and request.shared_agent.dedicated:
+        yield Problem(Message("agent_not_shared", _("Choose a dedicated agent or a shared one.")), "agent")

@@ -1,30 +1,25 @@
-"""The rules that every order passes, from the form or from a spreadsheet."""
+"""The rules for variables, and how a problem with someone's input is reported. No message quotes a value."""
 
 import difflib
 import functools
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import State, TemplateVariable, Tenant
-from onboarding.models.catalogue import KEY, KEY_LENGTH, valid_key
+from onboarding.models import TemplateVariable
+from onboarding.models.catalogue import KEY, KEY_LENGTH
 from onboarding.services import cnpj
-from onboarding.services.similarity import likeness
-from onboarding.services.tenant_requests import TenantRequest, VariableInput
-from portal.core.messages import Message, render_message
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
 
-NAME_LENGTH = 200
-ID_LENGTH = 100
-VALUE_LENGTH = 20_000
-DESCRIPTION_LENGTH = 255
+MAX_VALUE_LENGTH = 20_000
+MAX_DESCRIPTION_LENGTH = 255
 MAX_VARIABLES = 200
-FOREIGN_AGENT = _("That agent is not this tenant's. Choose one from the list.")
-DOMAIN = re.compile(r"(?=.{1,253}\Z)(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z][a-z0-9-]{1,62}", re.IGNORECASE)
+TOO_MANY = Message("too_many_variables", _("A tenant takes at most %(limit)s variables here."), limit=MAX_VARIABLES)
+NOT_TEXT = Message("not_text", _("This holds a character that is not text. Type it again."))
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # What copying from a web page or a chat brings along. The two joiners mean something in emoji and non-Latin scripts.
 INVISIBLE = re.compile(
@@ -34,161 +29,149 @@ INVISIBLE = re.compile(
 UNUSUAL = re.compile("[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\xa0\u2000-\u200a\u2028\u2029\u202f]")
 
 
-@dataclass(frozen=True)
-class Problem:
-    """`field` is name, external_id, domain or variables; with the last, `key` says which."""
+@dataclass
+class VariableInput:
+    key: str
+    value: str = field(repr=False)
+    secret: bool
+    description: str = ""
+    # The platform's id of an agent, on a per-agent value.
+    agent: str = ""
 
+
+class Problem(NamedTuple):
+    """An error in a field, or only a warning. If the field is "variables", `key` says which variable."""
+
+    message: Message
     field: str
-    phrase: Message
     key: str | None = None
     blocking: bool = True
-    # A caller that has asked the person about this very value may go ahead.
-    askable: bool = False
-
-    @property
-    def message(self) -> str:
-        return render_message(self.phrase)
 
 
-class Known(NamedTuple):
-    pk: int
-    external_id: str | None
-    name: str
-    platform_name: str
-    state: str
-    likeness: str
+class InvalidInputError(ServiceError):
+    """Has the code, field and key of the first of its `problems`."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        self.problems = problems
+        self.message, self.field, self.key, _blocking = problems[0]
 
 
-class Rules:
-    """Reads what it needs once, so that checking a row costs no query."""
-
-    def __init__(self, orders: Sequence[TenantRequest]) -> None:
-        tenants = Tenant.objects.all()
-        if len(orders) <= 100:
-            likenesses = [likeness(order.name, order.external_id) for order in orders]
-            tenants = tenants.filter(Q(external_id__in=[o.external_id for o in orders]) | Q(likeness__in=likenesses))
-        self.by_external_id: dict[str | None, Known] = {}
-        self._by_likeness: dict[str, list[Known]] = defaultdict(list)
-        for known in map(Known._make, tenants.values_list(*Known._fields)):
-            self.by_external_id[known.external_id] = known
-            if known.state != State.DISCARDED:
-                self._by_likeness[known.likeness].append(known)
-        self._expected: dict[int | None, list[TemplateVariable]] = defaultdict(list)
-        for variable in TemplateVariable.objects.all():
-            self._expected[variable.template_id].append(variable)
-
-    def expected(self, order: TenantRequest) -> list[TemplateVariable]:
-        return self._expected[order.template.entry.pk if order.template.entry else None]
-
-    def check(self, order: TenantRequest, *, correcting: int | None = None) -> list[Problem]:
-        """`correcting` is the id of the request that this order replaces."""
-        expected = self.expected(order)
-        problems = [*_check_fields(order), *self._check_identity(order, correcting)]
-        problems += check_values(order.variables, expected)
-        given = {value.key for value in order.variables}
-        for variable in expected:
-            if variable.required and variable.key not in given:
-                message = _("%(key)s is required by this template. Give it a value.")
-                problems.append(Problem("variables", Message(message, key=variable.key), variable.key))
-        return problems
-
-    def _check_identity(self, order: TenantRequest, correcting: int | None) -> Iterator[Problem]:
-        holder = self.by_external_id.get(order.external_id)
-        if holder and holder.pk != correcting and holder.state != State.DISCARDED:
-            message = _("This external_id belongs to “%(name)s”. Open that tenant, or use another id.")
-            yield Problem("external_id", Message(message, name=holder.name))
-        alike = self._by_likeness.get(likeness(order.name, order.external_id), [])[:4]
-        if names := [f"“{known.platform_name or known.name}”" for known in alike if known.pk != correcting]:
-            message = _("The name matches or resembles %(names)s. Is it another customer? A tenant cannot be deleted.")
-            yield Problem("name", Message(message, names=", ".join(names[:3])), blocking=False)
+def require_valid(problems: Iterable[Problem]) -> None:
+    if errors := [problem for problem in problems if problem.blocking]:
+        raise InvalidInputError(errors)
 
 
-def _too_long(field: str, limit: int, key: str | None = None) -> Problem:
-    return Problem(field, Message(_("This is longer than %(limit)s characters. Shorten it."), limit=limit), key)
-
-
-def _check_fields(order: TenantRequest) -> Iterator[Problem]:
-    for field, text, limit in (("name", order.name, NAME_LENGTH), ("external_id", order.external_id, ID_LENGTH)):
-        if not text:
-            yield Problem(field, Message(_("This is required. Fill it in.")))
-        elif len(text) > limit:
-            yield _too_long(field, limit)
-    if order.domain and not DOMAIN.fullmatch(order.domain):
-        yield Problem("domain", Message(_("Write the domain alone, like bi.example.com.br, with no https:// or path.")))
+def too_long(limit: int) -> Message:
+    return Message("too_long", _("This is longer than %(limit)s characters. Shorten it."), limit=limit)
 
 
 def without_invisible(text: str) -> str:
     return INVISIBLE.sub("", text)
 
 
-def check_values(values: list[VariableInput], expected: Sequence[TemplateVariable]) -> Iterator[Problem]:
-    """Check variables, alone and against those that the template expects. No message quotes a value."""
-    if len(values) > MAX_VARIABLES:
-        yield Problem("variables", Message(_("A tenant takes at most %(limit)s variables here."), limit=MAX_VARIABLES))
-    seen = set()
-    for value in values:
-        key = value.key
-        if not key:
-            yield Problem("variables", Message(_("This value has no key. Name it, or remove the row.")), key)
-        elif len(key) > KEY_LENGTH:
-            yield _too_long("variables", KEY_LENGTH, key)
-        elif not KEY.match(key):
-            yield Problem("variables", Message(valid_key.message), key)
-        elif (key, value.agent) in seen:
-            yield Problem("variables", Message(_("%(key)s appears more than once. Keep one."), key=key), key)
-        seen.add((key, value.agent))
-        yield from _check_text(value)
-    yield from _compare_with_template(values, expected)
+def check_variables(
+    variables: list[VariableInput],
+    expected: Sequence[TemplateVariable],
+    *,
+    agent_ids: Collection[str] = (),
+    allow_invisible: bool = False,
+) -> Iterator[Problem]:
+    """Check a tenant's variables. `allow_invisible` says that a person was asked about such characters."""
+    if len(variables) > MAX_VARIABLES:
+        yield Problem(TOO_MANY, "variables")
+    seen: set[tuple[str, str]] = set()
+    for variable in variables:
+        if error := _key_error(variable, seen):
+            yield Problem(error, "variables", variable.key)
+        seen.add((variable.key, variable.agent))
+        if error := _text_error(variable, allow_invisible) or _agent_error(variable, variables, agent_ids):
+            yield Problem(error, "variables", variable.key)
+        elif warning := _text_warning(variable):
+            yield Problem(warning, "variables", variable.key, blocking=False)
+    for key, warning in _template_warnings(variables, expected):
+        yield Problem(warning, "variables", key, blocking=False)
 
 
-def check_per_agent(values: list[VariableInput], agent_ids: Collection[str]) -> Iterator[Problem]:
-    """Check the per-agent values, given the ids of the tenant's own agents."""
-    own = {value.key: value for value in values if not value.agent}
-    for value in values:
-        if value.agent and value.agent not in agent_ids:
-            yield Problem("variables", Message(FOREIGN_AGENT), value.key)
-        elif value.agent and (value.key not in own or own[value.key].secret != value.secret):
-            message = _("A per-agent value needs a row for all agents with the same key, and the same “Secret” tick.")
-            yield Problem("variables", Message(message), value.key)
+def _key_error(variable: VariableInput, seen: set[tuple[str, str]]) -> Message | None:
+    if not (key := variable.key):
+        return Message("key_missing", _("This value has no key. Name it, or remove the row."))
+    if len(key) > KEY_LENGTH:
+        return too_long(KEY_LENGTH)
+    if not KEY.match(key):
+        return Message("key_invalid", _("A key has no spaces or braces: write API_KEY, not {API KEY}."))
+    if (key, variable.agent) in seen:
+        return Message("key_repeated", _("%(key)s appears more than once. Keep one."), key=key)
+    return None
 
 
-def _check_text(value: VariableInput) -> Iterator[Problem]:
-    key, text = value.key, value.value
-    if len(text) > VALUE_LENGTH:
-        yield _too_long("variables", VALUE_LENGTH, key)
-    elif len(value.description) > DESCRIPTION_LENGTH:
-        yield _too_long("variables", DESCRIPTION_LENGTH, key)
-    elif UNSTORABLE.search(text + value.description):
-        yield Problem("variables", Message(_("This holds a character that is not text. Type it again.")), key)
-    elif found := INVISIBLE.search(text):
-        message = _("%(key)s holds an invisible character (%(code)s), as copied text often does. Type it by hand.")
-        yield Problem("variables", Message(message, key=key, code=_code_point(found)), key, askable=True)
-    elif found := UNUSUAL.search(text):
-        message = _("%(key)s holds an unusual space or control character (%(code)s), which will be sent as it is.")
-        yield Problem("variables", Message(message, key=key, code=_code_point(found)), key, blocking=False)
+def _text_error(variable: VariableInput, allow_invisible: bool) -> Message | None:
+    if len(variable.value) > MAX_VALUE_LENGTH:
+        return too_long(MAX_VALUE_LENGTH)
+    if len(variable.description) > MAX_DESCRIPTION_LENGTH:
+        return too_long(MAX_DESCRIPTION_LENGTH)
+    if UNSTORABLE.search(variable.key + variable.value + variable.description):
+        return NOT_TEXT
+    if not allow_invisible and (found := INVISIBLE.search(variable.value)):
+        return Message(
+            "value_invisible",
+            _("%(key)s holds an invisible character (%(code)s), as copied text often does. Type it by hand."),
+            key=variable.key,
+            code=_code_point(found),
+        )
+    return None
+
+
+def _agent_error(variable: VariableInput, others: list[VariableInput], agent_ids: Collection[str]) -> Message | None:
+    if not variable.agent:
+        return None
+    if variable.agent not in agent_ids:
+        return Message("agent_foreign", _("That agent is not this tenant's. Choose one from the list."))
+    if not any((other.key, other.secret, other.agent) == (variable.key, variable.secret, "") for other in others):
+        return Message(
+            "agent_value_alone",
+            _("A per-agent value needs a row for all agents with the same key, and the same “Secret” tick."),
+        )
+    return None
+
+
+def _text_warning(variable: VariableInput) -> Message | None:
+    key, text = variable.key, variable.value
+    if found := UNUSUAL.search(text):
+        return Message(
+            "value_unusual",
+            _("%(key)s holds an unusual space or control character (%(code)s), which will be sent as it is."),
+            key=key,
+            code=_code_point(found),
+        )
     # A text of several lines, such as a private key, normally ends with a line break.
-    elif text.strip() != (text.rstrip("\r\n") if "\n" in text.strip() else text):
-        message = _("%(key)s begins or ends with a space, which will be sent as it is.")
-        yield Problem("variables", Message(message, key=key), key, blocking=False)
+    if text.strip() != (text.rstrip("\r\n") if "\n" in text.strip() else text):
+        return Message("value_padded", _("%(key)s begins or ends with a space, which will be sent as it is."), key=key)
+    return None
 
 
 def _code_point(found: re.Match[str]) -> str:
     return f"U+{ord(found[0][0]):04X}"
 
 
-def _compare_with_template(values: list[VariableInput], expected: Sequence[TemplateVariable]) -> Iterator[Problem]:
-    known = {variable.key: variable for variable in expected}
-    given = {value.key: value.value for value in values}
+def _template_warnings(
+    variables: list[VariableInput], expected: Sequence[TemplateVariable]
+) -> Iterator[tuple[str, Message]]:
+    known = {entry.key: entry for entry in expected}
+    given = {variable.key: variable.value for variable in variables}
     # A key that has a value of its own is not the one that was meant.
-    unfilled = tuple(key for key, variable in known.items() if given.get(key, "") in ("", variable.default))
-    for value in values:
-        key, variable = value.key, known.get(value.key)
-        if variable is None and unfilled and (meant := _closest_key(key[:KEY_LENGTH], unfilled)):
-            message = _("The template does not expect %(key)s. Did you mean %(meant)s?")
-            yield Problem("variables", Message(message, key=key, meant=meant), key, blocking=False)
-        elif variable and variable.kind == variable.Kind.CNPJ and value.value and not cnpj.is_valid(value.value):
-            message = _("%(key)s does not pass the CNPJ check digits. Look for a typo.")
-            yield Problem("variables", Message(message, key=key), key, blocking=False)
+    unfilled = tuple(key for key, entry in known.items() if given.get(key, "") in ("", entry.default))
+    for key, value in ((variable.key, variable.value) for variable in variables):
+        entry = known.get(key)
+        if entry is None and unfilled and (meant := _closest_key(key[:KEY_LENGTH], unfilled)):
+            typo = Message(
+                "key_unexpected",
+                _("The template does not expect %(key)s. Did you mean %(meant)s?"),
+                key=key,
+                meant=meant,
+            )
+            yield key, typo
+        elif entry and entry.kind == entry.Kind.CNPJ and value and not cnpj.is_valid(value):
+            yield key, Message("bad_cnpj", _("%(key)s does not pass the CNPJ check digits. Look for a typo."), key=key)
 
 
 # Every row of a sheet asks about the same keys.

@@ -8,15 +8,15 @@ from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Tenant
-from onboarding.services import listed_variables
+from onboarding.services import listed_variables, validation
 from onboarding.services.listed_variables import Listed, Slot, is_hidden
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job, note_outcome
-from onboarding.services.tenant_requests import VariableInput
-from onboarding.services.validation import FOREIGN_AGENT
+from onboarding.services.validation import VariableInput
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
+from portal.core.messages import Message
 from portal.crypto.keys import fingerprint
 from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
@@ -25,11 +25,9 @@ from portal.jobs.types import Queue
 from portal.upstream import findings, platform
 from portal.upstream.jobs import PlatformJobType
 
-OVERTAKEN = _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again.")
-WOULD_WIPE = _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again.")
-NOT_REPEATED = _(
-    "The change may have been made, but that is not confirmed, and sending it again could wipe %(keys)s. "
-    "Check the variables in HEC."
+OVERTAKEN = Message(
+    "variables_outdated",
+    _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again."),
 )
 
 
@@ -45,7 +43,13 @@ def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
 
 
 def request_change(
-    tenant: Tenant, values: list[VariableInput], removed: list[Slot], actor: trail.Actor, *, shown: str | None = None
+    tenant: Tenant,
+    values: list[VariableInput],
+    removed: list[Slot],
+    actor: trail.Actor,
+    *,
+    shown: str | None = None,
+    allow_invisible: bool = False,
 ) -> None:
     """Queue a change. `shown` is the `version` that the person saw.
 
@@ -54,12 +58,20 @@ def request_change(
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.in_use)
         if shown is not None and shown != version(tenant):
-            raise ServiceError(OVERTAKEN)
-        if {value.agent for value in values} - {"", *agents(tenant)}:
-            raise ServiceError(FOREIGN_AGENT)
+            raise ServiceError.because(OVERTAKEN)
+        validation.require_valid(_check_change(tenant, values, allow_invisible))
         keys = sorted({value.key for value in values} | dict(removed).keys())
         trail.record(actor, AuditAction.TENANT_VARIABLES_CHANGED, tenant=tenant, target=", ".join(keys))
         enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
+
+
+def _check_change(tenant: Tenant, values: list[VariableInput], allow_invisible: bool) -> list[validation.Problem]:
+    """The problems of the changed keys, judged together with the variables that stay."""
+    slots = {(value.key, value.agent) for value in values}
+    staying = (row for row in tenant.variables.all() if (row.key, row.agent) not in slots)
+    after = [*values, *(VariableInput(row.key, "", row.secret) for row in staying if not row.agent)]
+    problems = validation.check_variables(after, (), agent_ids=agents(tenant), allow_invisible=allow_invisible)
+    return [problem for problem in problems if problem.key in {None, *(value.key for value in values)}]
 
 
 def agents(tenant: Tenant) -> dict[str, str]:
@@ -95,7 +107,7 @@ def _read(run: JobRun) -> None:
     listed = listed_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
     with lock_tenant_for_job(run) as tenant:
         listed_variables.mirror(tenant, listed, {})
-        run.note(_("Read the variables from the platform."))
+        run.note("variables_read", _("Read the variables from the platform."))
         run.end()
 
 
@@ -113,15 +125,16 @@ def _change(run: JobRun) -> None:
     keys = {key for key, _agent in (*given, *removed, *([] if merges else kept))}
     resent = {slot: variable for slot, variable in kept.items() if slot[0] in keys}
     if wiped := {slot[0] for slot, variable in resent.items() if _would_wipe(variable, given.get(slot))}:
-        raise ServiceError(
-            NOT_REPEATED if "sent_over" in run.job.progress else WOULD_WIPE, keys=", ".join(sorted(wiped))
-        )
+        raise _wipe_error(", ".join(sorted(wiped)), sent_before="sent_over" in run.job.progress)
     wanted = {
         slot: VariableInput(slot[0], str(v.value), False, v.description or "", slot[1]) for slot, v in resent.items()
     }
     wanted |= given
     _send(run, tenant, before, wanted)
-    run.note(_("Sent only the variables that change.") if merges else _("Sent the complete set of variables."))
+    if merges:
+        run.note("variables_sent_some", _("Sent only the variables that change."))
+    else:
+        run.note("variables_sent_all", _("Sent the complete set of variables."))
     _read_back(run, tenant, before, wanted, given, removed)
 
 
@@ -142,6 +155,7 @@ def _stop_if_overtaken(
         with lock_tenant_for_job(run) as tenant:
             listed_variables.mirror(tenant, before, {})
         raise ServiceError(
+            "variables_changed_remotely",
             _("The change was stopped, because someone changed %(keys)s on the platform meanwhile. Edit them again."),
             keys=", ".join(sorted(overtaken)),
         )
@@ -151,6 +165,23 @@ def _would_wipe(listed: horusbi.Variable, given: VariableInput | None) -> bool:
     if given is None:
         return is_hidden(listed) or bool(listed.unreadable)
     return is_hidden(listed) and not given.value
+
+
+def _wipe_error(keys: str, *, sent_before: bool) -> ServiceError:
+    if sent_before:
+        return ServiceError(
+            "variables_not_repeated",
+            _(
+                "The change may have been made, but that is not confirmed, and sending it again could wipe %(keys)s. "
+                "Check the variables in HEC."
+            ),
+            keys=keys,
+        )
+    return ServiceError(
+        "variables_would_wipe",
+        _("Nothing was sent: it would have wiped %(keys)s, which the portal cannot read. Edit them again."),
+        keys=keys,
+    )
 
 
 def _send(run: JobRun, tenant: Tenant, before: Listed, values: dict[Slot, VariableInput]) -> None:
@@ -201,10 +232,11 @@ def _read_back(
     if differing:
         run.job.progress["differing"] = sorted(differing)
         raise ServiceError(
+            "variables_differ",
             _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
             keys=", ".join(sorted(differing)),
         )
-    run.note(_("Read them back, and they match. Secret values cannot be compared."))
+    run.note("variables_match", _("Read them back, and they match. Secret values cannot be compared."))
 
 
 def _nest(values: dict[Slot, VariableInput], theirs: horusbi.Tenant) -> list[horusbi.Variable]:

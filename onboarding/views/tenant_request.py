@@ -13,7 +13,7 @@ from onboarding.forms.rows import MAX_BODY_SIZE, Rows
 from onboarding.forms.tenant_request import OrderForm
 from onboarding.models import TemplateVariable, Tenant
 from onboarding.services import tenant_requests
-from onboarding.services.validation import Problem, Rules
+from onboarding.services.validation import Problem
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -106,10 +106,10 @@ def _check(
     form = OrderForm(draft.content["typed"], correcting=correcting)
     form.is_valid()
     order = form.order(rows.values(), draft.content["generated_id"])
-    problems = Rules([order]).check(order, correcting=correcting.pk if correcting else None)
+    problems = tenant_requests.Validator([order]).check(order, correcting=correcting.pk if correcting else None)
     for problem in problems:
         if problem.blocking and problem.field in form.fields and problem.field not in form.errors:
-            form.add_error(problem.field, problem.message)
+            form.add_error(problem.field, render_message(problem.message))
     rows.validate(problems)
     return form, order, [problem for problem in problems if not problem.blocking]
 
@@ -128,7 +128,7 @@ def _review(request: HttpRequest, draft: Draft) -> HttpResponse:
     rows = Rows(draft.content["rows"])
     form, order, warnings = _check(draft, rows, correcting)
     if form.errors or not rows.valid:
-        raise ServiceError(_("The form is no longer valid. Press Review to see why."))
+        raise ServiceError("form_outdated", _("The form is no longer valid. Press Review to see why."))
     if request.method == "POST" and request.POST.get("version") == draft.content["version"]:
         tenant = tenant_requests.place(order, Actor.of(request), correcting=correcting)
         draft.content, draft.subject = {"placed": tenant.pk}, ""

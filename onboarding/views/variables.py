@@ -48,7 +48,7 @@ def _wait(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
         context = {"title": _("Change the variables"), "tenant": tenant, "reading": job}
         return render(request, "onboarding/variables.html", context)
     if job.error:
-        raise ServiceError("%(why)s", why=render_message(job.error))
+        raise ServiceError.because(job.error)
     # The job may have ended since the tenant was read.
     tenant.refresh_from_db()
     editor = VariableEditor(tenant, draft.content)
@@ -84,7 +84,7 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
 def _review(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
     editor, form_url = VariableEditor(tenant, draft.content), f"{request.path}?step=edit"
     if editor.shown != variables.version(tenant):
-        messages.warning(request, str(variables.OVERTAKEN))
+        messages.warning(request, render_message(variables.OVERTAKEN))
         return redirect(form_url)
     warnings, changes = editor.check(), editor.changes()
     if not (editor.rows.valid and changes):

@@ -5,7 +5,7 @@ import pytest
 from onboarding.models import Load
 from onboarding.services import decisions, tokens, variables
 from onboarding.services.next_step import steps
-from onboarding.services.tenant_requests import VariableInput
+from onboarding.services.validation import VariableInput
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.jobs.models import Job

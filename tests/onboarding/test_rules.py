@@ -1,15 +1,15 @@
 import pytest
 
 from onboarding.models import TemplateVariable
-from onboarding.services.tenant_requests import VariableInput
-from onboarding.services.validation import check_values, without_invisible
+from onboarding.services.validation import VariableInput, check_variables, without_invisible
+from portal.core.messages import render_message
 
 EXPECTED = [TemplateVariable(key="DB_USER"), TemplateVariable(key="DB_PORT", default="1433")]
 
 
 def problems(**values):
-    found = check_values([VariableInput(key, value, secret=True) for key, value in values.items()], EXPECTED)
-    return [(problem.message, problem.blocking) for problem in found]
+    found = check_variables([VariableInput(key, value, secret=True) for key, value in values.items()], EXPECTED)
+    return [(render_message(problem.message), problem.blocking) for problem in found]
 
 
 @pytest.mark.parametrize(("key", "meant"), [("DB_USR", "DB_USER"), ("db_user", "DB_USER"), ("DB_PROT", "DB_PORT")])

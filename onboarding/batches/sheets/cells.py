@@ -52,4 +52,4 @@ Records = Iterator[Record]
 
 
 def too_many_rows() -> ServiceError:
-    return ServiceError(_("The sheet has more than 20,000 rows. Split it into smaller files."))
+    return ServiceError("sheet_too_many_rows", _("The sheet has more than 20,000 rows. Split it into smaller files."))

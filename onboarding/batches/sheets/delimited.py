@@ -54,7 +54,8 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Records:
         for number, row in enumerate(rows, 1):
             if number > LAST_ROW:
                 raise ServiceError(
-                    _("The file has over a million rows, counting empty ones. Delete those and save it.")
+                    "sheet_too_long",
+                    _("The file has over a million rows, counting empty ones. Delete those and save it."),
                 )
             cells = {position: cell for position, cell in enumerate(row[:MAX_COLUMNS]) if cell.strip()}
             record = Record(number, cells, {}, len(row))
@@ -64,5 +65,8 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Records:
                 yield record
     except csv.Error:
         # Read leniently, an open quote would pull the next rows, secrets included, into one visible cell.
-        message = _("Row %(row)s has a misplaced quotation mark or an enormous cell. Mend it, or save as XLSX.")
-        raise ServiceError(message, row=number + 1) from None
+        raise ServiceError(
+            "sheet_bad_quote",
+            _("Row %(row)s has a misplaced quotation mark or an enormous cell. Mend it, or save as XLSX."),
+            row=number + 1,
+        ) from None

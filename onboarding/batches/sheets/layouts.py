@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
 from onboarding.batches.sheets.cells import MAX_COLUMNS, MAX_ROWS, Mark
-from onboarding.batches.sheets.losses import CURRENCY
+from onboarding.batches.sheets.numbers import CURRENCY
 
 # A row's number, counted from 1, and a column's position, counted from 0.
 Place = tuple[int, int]

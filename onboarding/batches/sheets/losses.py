@@ -7,6 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.sheets import garbling
 from onboarding.batches.sheets.cells import Mark
+from onboarding.batches.sheets.numbers import CURRENCY
 from onboarding.services import cnpj
 from portal.core.messages import Message
 
@@ -14,22 +15,51 @@ from portal.core.messages import Message
 Content = Literal["secret", "id", "cnpj", "name", "other"]
 
 LOSSES = {
-    Mark.RESPELT: _("The spreadsheet did not keep this as it was typed. Format the column as text and type it again."),
-    Mark.UNWRAPPED: _("This is written as a formula, so it can be read two ways. Type it in a text cell of an XLSX."),
-    Mark.AMOUNT: _("The spreadsheet made an amount of this. Format the column as text, retype it and save as XLSX."),
-    Mark.PADDING: _("This cell's format may hide leading zeros. Format the column as text and type it again."),
-    Mark.DIGITS: _("The spreadsheet rounded this long number. Format the column as text and type it again."),
-    Mark.DATE: _("The spreadsheet made a date of this. Format the column as text, type it again and save as XLSX."),
-    Mark.FRACTION: _("The spreadsheet made a decimal of this. Format the column as text, retype it and save as XLSX."),
-    Mark.FORMULA: _("This formula has no saved value. Open the file in a spreadsheet program and save it again."),
-    Mark.ERROR: _("This cell holds a formula's error. Mend the formula, or type the value."),
-    Mark.GARBLED: _(
-        "The accents here look garbled, as when a file is saved in another encoding. Retype any that are wrong, "
-        "and save as CSV UTF-8 or XLSX."
+    Mark.RESPELT: Message(
+        "cell_respelt",
+        _("The spreadsheet did not keep this as it was typed. Format the column as text and type it again."),
+    ),
+    Mark.UNWRAPPED: Message(
+        "cell_unwrapped",
+        _("This is written as a formula, so it can be read two ways. Type it in a text cell of an XLSX."),
+    ),
+    Mark.AMOUNT: Message(
+        "cell_amount",
+        _("The spreadsheet made an amount of this. Format the column as text, retype it and save as XLSX."),
+    ),
+    Mark.PADDING: Message(
+        "cell_padding", _("This cell's format may hide leading zeros. Format the column as text and type it again.")
+    ),
+    Mark.DIGITS: Message(
+        "cell_digits", _("The spreadsheet rounded this long number. Format the column as text and type it again.")
+    ),
+    Mark.DATE: Message(
+        "cell_date",
+        _("The spreadsheet made a date of this. Format the column as text, type it again and save as XLSX."),
+    ),
+    Mark.FRACTION: Message(
+        "cell_fraction",
+        _("The spreadsheet made a decimal of this. Format the column as text, retype it and save as XLSX."),
+    ),
+    Mark.FORMULA: Message(
+        "cell_formula", _("This formula has no saved value. Open the file in a spreadsheet program and save it again.")
+    ),
+    Mark.ERROR: Message("cell_error", _("This cell holds a formula's error. Mend the formula, or type the value.")),
+    Mark.GARBLED: Message(
+        "cell_garbled",
+        _(
+            "The accents here look garbled, as when a file is saved in another encoding. Retype any that are wrong, "
+            "and save as CSV UTF-8 or XLSX."
+        ),
     ),
 }
-APOSTROPHE = _("This begins with an apostrophe, which a spreadsheet may hide. Remove it, or save as XLSX.")
-LOST_ZEROS = _("This looks like a CNPJ that lost its leading zeros. Format the column as text and type it again.")
+APOSTROPHE = Message(
+    "cell_apostrophe", _("This begins with an apostrophe, which a spreadsheet may hide. Remove it, or save as XLSX.")
+)
+LOST_ZEROS = Message(
+    "cell_lost_zeros",
+    _("This looks like a CNPJ that lost its leading zeros. Format the column as text and type it again."),
+)
 
 MONTH = "(?:jan|fe[bv]|mar|a[pb]r|ma[yi]|jun|jul|aug|ago|se[pt]|o[cu]t|nov|de[cz])"
 SCIENTIFIC = re.compile(r"-?\d(?:[.,]\d+)?E\+\d+", re.IGNORECASE)
@@ -41,8 +71,6 @@ DATE = re.compile(
 )
 DECIMAL = re.compile(r"\d+,\d+|\d+\.0{1,2}")
 GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,\s'’])\d{3}(?:\1\d{3})*(?:[.,]\d+)?")
-SYMBOL = r"(?:(?:R|US)?\$|[€£])"
-CURRENCY = re.compile(rf"[-(]?(?:{SYMBOL}\s*-?\d[\d.,\s]*|\d[\d.,\s]*(?:{SYMBOL}|%))\)?")
 # What is left of a CNPJ whose branch is 0001 to 0009, as nearly all are.
 SHORT_CNPJ = re.compile(r"[1-9]\d{2,6}000[1-9]\d\d")
 # A CSV does not say which cells were text, so there an id of these shapes is not believed.
@@ -61,16 +89,16 @@ def loss(text: str, mark: str | None, content: Content) -> Message | None:
         return None
     text = text.strip()
     if mark and mark not in HARMLESS.get(content, HARMLESS_ELSEWHERE):
-        return Message(LOSSES[Mark(mark)])
+        return LOSSES[Mark(mark)]
     if content == "secret" and mark == Mark.TYPED and "\ufffd" not in text:
         # A secret may look like anything, and a text cell is the only way to say so.
         return None
     if found := _mark_by_shape(text, content, from_csv=not mark):
-        return Message(LOSSES[found])
+        return LOSSES[found]
     if not mark and text.startswith("'") and (content == "id" or text[1:].isdecimal()):
-        return Message(APOSTROPHE)
+        return APOSTROPHE
     if text.isdecimal() and _lost_zeros(text, is_cnpj=content == "cnpj", is_text=mark in (Mark.TYPED, Mark.UNWRAPPED)):
-        return Message(LOST_ZEROS)
+        return LOST_ZEROS
     return None
 
 

@@ -19,6 +19,8 @@ MASK_PART = re.compile(rf"{LITERAL}|[0 ()/-]")
 # The value as it is, with literal text around it, as in "CLI-"General or "CLI-"@.
 AFFIXED = re.compile(rf"((?:{LITERAL}|[ ()/-])*)(?:general|@)((?:{LITERAL}|[ ()/-])*)", re.IGNORECASE)
 UNPADDED = re.compile(r"[^0]*0?(\.[0#?]*)?[^0]*")
+SYMBOL = r"(?:(?:R|US)?\$|[€£])"
+CURRENCY = re.compile(rf"[-(]?(?:{SYMBOL}\s*-?\d[\d.,\s]*|\d[\d.,\s]*(?:{SYMBOL}|%))\)?")
 
 
 def as_text(value: float, number_format: str) -> tuple[str, Mark]:

@@ -11,13 +11,17 @@ from onboarding.batches.sheets import delimited, workbooks
 from onboarding.batches.sheets.cells import MAX_ROWS, TITLE_ROWS, Record, Records, too_many_rows
 from onboarding.batches.sheets.columns import Header, is_header, read_header
 from portal.core.errors import ServiceError
+from portal.core.messages import Message
 
 MAX_BYTES = 20 * 2**20
-TOO_LARGE = _("The file is larger than 20 MB. Split it into smaller files.")
-ONE_COLUMN = _(
-    "Everything is in one column. Split it in the spreadsheet program (Data › Text to Columns), and save it again."
+TOO_LARGE = Message("sheet_too_large", _("The file is larger than 20 MB. Split it into smaller files."))
+ONE_COLUMN = Message(
+    "sheet_one_column",
+    _("Everything is in one column. Split it in the spreadsheet program (Data › Text to Columns), and save it again."),
 )
-NO_HEADER = _("No header row was found. The sheet needs the columns name, external_id, template and agent.")
+NO_HEADER = Message(
+    "sheet_no_header", _("No header row was found. The sheet needs the columns name, external_id, template and agent.")
+)
 
 # Column -> the cell's text and its `Mark`, if it has one.
 Cells = dict[str, tuple[str, str | None]]
@@ -36,7 +40,7 @@ class Sheet(NamedTuple):
 
 def read(data: bytes) -> Sheet:
     if len(data) > MAX_BYTES:
-        raise ServiceError(TOO_LARGE)
+        raise ServiceError.because(TOO_LARGE)
     records = workbooks.records(data) if workbooks.is_workbook(data) else delimited.records(data)
     top = _find_header(records)
     header = read_header(top.cells)
@@ -47,7 +51,7 @@ def read(data: bytes) -> Sheet:
     width = max(top.width, min(record.width for record in below) if len(below) > 1 else 0)
     rows = [(record.number, _by_column(record, header) if record.width <= width else None) for record in below]
     if not rows:
-        raise ServiceError(_("The sheet has no rows under its header. Add one row for each tenant."))
+        raise ServiceError("sheet_empty", _("The sheet has no rows under its header. Add one row for each tenant."))
     return Sheet(header.titles, header.errors, rows, [record.number for record in below if record.hidden])
 
 
@@ -58,7 +62,7 @@ def _find_header(records: Records) -> Record:
         if is_header(record.cells.values()):
             return record
         in_one_cell |= any(is_header(re.split(r'[;,\t|"]', text[:1000])) for text in record.cells.values())
-    raise ServiceError(ONE_COLUMN if in_one_cell else NO_HEADER)
+    raise ServiceError.because(ONE_COLUMN if in_one_cell else NO_HEADER)
 
 
 def _by_column(record: Record, header: Header) -> Cells | None:

@@ -17,14 +17,13 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTyp
 from onboarding.batches.sheets import layouts, numbers
 from onboarding.batches.sheets.cells import MAX_COLUMNS, MAX_ROWS, TITLE_ROWS, Mark, too_many_rows
 from onboarding.batches.sheets.columns import is_header
-from onboarding.batches.sheets.workbooks import TOO_HEAVY, ZIP_SIGNATURE
+from onboarding.batches.sheets.workbooks import ZIP_SIGNATURE, too_heavy
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 
 MAX_MEMORY = 512 * 2**20
 MAX_UNPACKED = 60 * 2**20
 MAX_CHARACTERS = 20_000_000
-DAMAGED = _("The file is damaged, has a password, or is not an XLSX, ODS or XLS workbook. Save it again as XLSX.")
 
 # A cell's position -> its value as calamine gives it, or the `Mark` of one that has no value.
 Values = dict[int, Any]
@@ -40,20 +39,27 @@ def main() -> None:
     try:
         answer = json.dumps({"rows": _read(sys.stdin.buffer.read())})
     except ServiceError as reason:
-        answer = json.dumps({"refusal": reason.message})
+        answer = json.dumps({"error": reason.message})
     except ImportError:
         raise
     except BaseException as error:
         # Each library has errors of its own, and a panic in calamine is not even an Exception.
-        too_heavy = isinstance(error, MemoryError) or "limit exceeded" in str(error)
-        answer = json.dumps({"refusal": Message(TOO_HEAVY if too_heavy else DAMAGED)})
+        damaged = Message(
+            "workbook_damaged",
+            _("The file is damaged, has a password, or is not an XLSX, ODS or XLS workbook. Save it again as XLSX."),
+        )
+        exhausted = isinstance(error, MemoryError) or "limit exceeded" in str(error)
+        answer = json.dumps({"error": too_heavy().message if exhausted else damaged})
     sys.stdout.write(answer)
 
 
 def _read(data: bytes) -> list[Any]:
     archive = zipfile.ZipFile(io.BytesIO(data)) if data.startswith(ZIP_SIGNATURE) else None
     if archive and sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-        raise ServiceError(_("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."))
+        raise ServiceError(
+            "workbook_too_large",
+            _("Unpacked, the workbook is larger than 60 MB. Copy the rows into a new one, or split it."),
+        )
     tab, length = _choose_tab(CalamineWorkbook.from_filelike(io.BytesIO(data)))
     rows = dict(islice(_rows(tab), length))
     _check_size(rows)
@@ -81,8 +87,11 @@ def _choose_tab(book: CalamineWorkbook) -> tuple[CalamineSheet, int]:
     ]
     found = [tab for tab in tabs if _has_header(tab)]
     if len(found) > 1:
-        message = _("More than one tab holds tenants (%(names)s). Keep one tab in each file.")
-        raise ServiceError(message, names=", ".join(tab.name for tab in found))
+        raise ServiceError(
+            "workbook_many_tabs",
+            _("More than one tab holds tenants (%(names)s). Keep one tab in each file."),
+            names=", ".join(tab.name for tab in found),
+        )
     return (found[0], MAX_ROWS + TITLE_ROWS + 1) if found else (tabs[0], TITLE_ROWS)
 
 
@@ -106,7 +115,7 @@ def _check_size(rows: dict[int, Values]) -> None:
     if len(rows) > MAX_ROWS + TITLE_ROWS:
         raise too_many_rows()
     if sum(len(value) for row in rows.values() for value in row.values() if isinstance(value, str)) > MAX_CHARACTERS:
-        raise ServiceError(TOO_HEAVY)
+        raise too_heavy()
 
 
 def _content(value: Any, number_format: str) -> tuple[str, Mark]:

@@ -15,10 +15,16 @@ from portal.core.errors import ServiceError
 
 ZIP_SIGNATURE, OLE_SIGNATURE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MAX_SECONDS = 60
-TOO_HEAVY = _(
-    "The workbook is too large to read. It may hold 20 million characters in all, and no stray cells far from the "
-    "table. Copy the rows into a new one, or split it."
-)
+
+
+def too_heavy() -> ServiceError:
+    return ServiceError(
+        "workbook_too_heavy",
+        _(
+            "The workbook is too large to read. It may hold 20 million characters in all, and no stray cells far from "
+            "the table. Copy the rows into a new one, or split it."
+        ),
+    )
 
 
 def is_workbook(data: bytes) -> bool:
@@ -31,14 +37,14 @@ def records(data: bytes) -> Records:
     try:
         child = subprocess.run(command, input=data, capture_output=True, env=environment, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
-        raise ServiceError(TOO_HEAVY) from None
+        raise too_heavy() from None
     if child.returncode < 0:
-        raise ServiceError(TOO_HEAVY)
+        raise too_heavy()
     if child.returncode:
         raise RuntimeError(f"The workbook reader could not run: {child.stderr.decode(errors='replace')}")
     answer = json.loads(child.stdout)
-    if refusal := answer.get("refusal"):
-        raise ServiceError(refusal["text"], **refusal["values"])
+    if error := answer.get("error"):
+        raise ServiceError.because(error)
     for number, hidden, cells in answer["rows"]:
         texts = {position: text for position, text, _mark in cells}
         yield Record(number, texts, {position: mark for position, _text, mark in cells}, hidden=hidden)

@@ -31,13 +31,13 @@ def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         with reporting_errors(request):
             if (file := request.FILES.get("sheet")) is None:
-                raise ServiceError(_("Choose a file first."))
+                raise ServiceError("sheet_missing", _("Choose a file first."))
             draft = drafts.start(request, PURPOSE, name=file.name, sheet=reading.read(file.read()))
             return redirect("batches:preview", draft.pk)
     context = {
         "title": _("Import a spreadsheet"),
         "templates": Template.objects.all(),
-        "most_bytes": str(reading.MAX_BYTES),
+        "max_bytes": str(reading.MAX_BYTES),
         "too_large": reading.TOO_LARGE,
     }
     return render(request, "batches/upload.html", context)
@@ -78,7 +78,9 @@ def _queue(request: HttpRequest, draft_id: UUID, plan: Plan) -> HttpResponse:
     if response := _already_queued(draft):
         return response
     if request.POST.get("digest") != plan.digest:
-        raise ServiceError(_("Tenants or templates have changed since this preview was shown. Look it over again."))
+        raise ServiceError(
+            "preview_outdated", _("Tenants or templates have changed since this preview was shown. Look it over again.")
+        )
     options = {name: name in request.POST for name in ("trial", "valid_only")}
     batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), **options)
     draft.content = {"queued": batch.pk}
