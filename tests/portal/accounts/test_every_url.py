@@ -93,7 +93,8 @@ def status(client, method, url):
         form = {"data": "", "content_type": "application/x-www-form-urlencoded"} if method == "post" else {}
         answer = getattr(client, method)(url, follow=True, headers={"Tus-Resumable": "1.0.0"}, **form)
         transaction.set_rollback(True)
-    return answer.status_code
+    # The stock admin answers for a missing row with a redirect and a message.
+    return 404 if not answer.streaming and "Perhaps it was deleted?" in answer.text else answer.status_code
 
 
 def working_request(client, route):
@@ -155,6 +156,11 @@ def test_a_password_alone_opens_only_the_set_up_of_an_app(admin_client, settings
     others = {r.name for r in routes() if admin_client.get(r.url).get("Location") != "/admin/account/app/"}
 
     assert others == {"mfa_activate_totp", "account_reauthenticate", "admin:logout", "set_language", "healthz"}
+
+
+@pytest.mark.parametrize("url", ["/admin/onboarding/tenant/999/change/", "/admin/onboarding/template/999/change/"])
+def test_the_walk_does_not_take_a_missing_row_for_an_open_page(admin_client, url):
+    assert status(admin_client, "get", url) == 404
 
 
 def test_each_group_reaches_what_it_should_and_nothing_else(ana):
