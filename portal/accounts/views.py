@@ -70,7 +70,7 @@ def reset_totp(request: HttpRequest, pk: int) -> HttpResponse:
     text = _("This signs %(name)s out everywhere, and their app and recovery codes stop working.") % {"name": person}
     warning = _("Whoever has their password can then set up a new app. Make sure that it is they who asked.")
     context = {"text": text, "warnings": [warning], "version": version}
-    return confirm(request, title, back=PEOPLE, submit=title, template=CONFIRM, danger=True, **context)
+    return confirm(request, title, back=PEOPLE, submit=title, form=None, template=CONFIRM, danger=True, **context)
 
 
 @staff_view(groups.MANAGE_GROUPS)
@@ -102,4 +102,4 @@ def delete_group(request: HttpRequest, pk: int) -> HttpResponse:
     title = _("Delete the group")
     text = _("The members of “%(name)s” lose its permissions at once.") % {"name": groups.label(group)}
     context = {"text": text, "members": people.member_names(group), "version": version}
-    return confirm(request, title, back=GROUPS, submit=title, template=CONFIRM, danger=True, **context)
+    return confirm(request, title, back=GROUPS, submit=title, form=None, template=CONFIRM, danger=True, **context)
