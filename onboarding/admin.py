@@ -13,19 +13,10 @@ from onboarding.services.tenant_requests import TemplateChoice
 from onboarding.views.tenant import show
 from portal.audit import trail
 from portal.audit.actions import AuditAction
-from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin, PortalAdmin
 from portal.ui.tags import badge, moment
 
 MAX_TENANTS_NAMED = 20
-
-for position, label, model, icon in [
-    (10, _("Tenants"), "tenant", "building"),
-    (30, _("Templates"), "template", "layers"),
-    (40, _("Agents"), "agent", "server"),
-]:
-    url_name = f"admin:onboarding_{model}_changelist"
-    navigation.add(navigation.ONBOARDING, position, label, url_name, icon, f"onboarding.view_{model}")
 
 
 class DriftFilter(admin.SimpleListFilter):

@@ -1,6 +1,6 @@
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template, TemplateVariable
-from onboarding.models.needs import Attention, Need
+from onboarding.models.needs import Attention, Need, TenantJob
 from onboarding.models.status_word import StatusWord
 from onboarding.models.tenant import Load, State, Tenant, Variable
 
@@ -14,5 +14,6 @@ __all__ = [
     "Template",
     "TemplateVariable",
     "Tenant",
+    "TenantJob",
     "Variable",
 ]

@@ -1,5 +1,7 @@
 """What a tenant can need from a person. `onboarding.services.needs` works out which of them it does."""
 
+from enum import StrEnum
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -52,15 +54,28 @@ class Need(models.TextChoices):
         return next(section for section, needs in SECTIONS.items() if self in needs)
 
 
-# The kinds of job whose failure is a need until another of that kind succeeds, or a person dismisses it.
-FAILED_JOBS = {
-    "discard": Need.DISCARD_FAILED,
-    "apply": Need.APPLY_FAILED,
-    "change_variables": Need.CHANGE_FAILED,
-    "read_variables": Need.READ_FAILED,
+class TenantJob(StrEnum):
+    """The names of the job types that create or change a tenant. A person can start one only while none is active."""
+
+    CREATE = "create"
+    BATCH_CREATE = "batch_create"
+    DISCARD = "discard"
+    APPLY = "apply"
+    LOAD = "load"
+    READ_VARIABLES = "read_variables"
+    CHANGE_VARIABLES = "change_variables"
+    PLATFORM_CHECK = "check_platform"
+
+
+# A failure of one of these is a need until another job of its type succeeds, or a person dismisses it.
+FAILED_JOBS: dict[str, Need] = {
+    TenantJob.DISCARD: Need.DISCARD_FAILED,
+    TenantJob.APPLY: Need.APPLY_FAILED,
+    TenantJob.CHANGE_VARIABLES: Need.CHANGE_FAILED,
+    TenantJob.READ_VARIABLES: Need.READ_FAILED,
 }
-# The kinds of job that hold the first load while they run, and while their failure stands.
-BEFORE_A_LOAD = {"apply", "change_variables"}
+# These hold the first load while they run, and while their failure stands.
+BEFORE_A_LOAD = {TenantJob.APPLY, TenantJob.CHANGE_VARIABLES}
 SECTIONS = {
     Attention.DECISION: (Need.REFUSED, Need.CONFLICT, Need.STALLED, Need.NEW_ID),
     Attention.FAILED: (*FAILED_JOBS.values(), Need.AGENT_OFFLINE, Need.LOAD_FAILED, Need.LOAD_UNKNOWN),

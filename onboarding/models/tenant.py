@@ -8,12 +8,11 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models.agent import Agent
 from onboarding.models.catalogue import Template
-from onboarding.models.needs import BEFORE_A_LOAD, SECTIONS, Attention, Need, unpack
+from onboarding.models.needs import BEFORE_A_LOAD, SECTIONS, Attention, Need, TenantJob, unpack
 from portal import horusbi
 from portal.core.errors import ServiceError
 from portal.crypto.fields import EncryptedField
 from portal.jobs.models import Job, JobQuerySet
-from portal.jobs.types import Queue
 from portal.upstream import platform
 
 
@@ -66,7 +65,7 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
 
 
 class Tenant(models.Model):
-    """A request for a tenant, and then the mirror of that tenant. Change it only through `changes.editing`."""
+    """A request for a tenant, and then the mirror of that tenant. Change it only under `locks.lock_tenant`."""
 
     # What was asked
     name = models.CharField(_("name"), max_length=255)
@@ -84,7 +83,7 @@ class Tenant(models.Model):
     # The language in which the owner is written to; blank if they are not.
     mail_language = models.CharField(max_length=10, blank=True)
     adopted = models.BooleanField(default=False)
-    # `consent.stamp()` of the request. Once it has lapsed, another copy of the database may have sent the request.
+    # `restore_guard.stamp()` of the request. Once it has lapsed, another copy of the database may have sent the request.
     request_stamp = models.CharField(max_length=100, blank=True)
 
     # What may have reached the platform
@@ -112,7 +111,7 @@ class Tenant(models.Model):
     drift = models.JSONField(default=dict)
     # "id", "external_id" or "agent" -> a value that contradicts ours, until a person accepts it.
     offered_ids = models.JSONField(default=dict)
-    # Phrases: what was unreadable or not believed in the latest answer.
+    # Messages: what was unreadable or not believed in the latest answer.
     oddities = models.JSONField(default=list)
     variables_read_at = models.DateTimeField(null=True)
 
@@ -127,7 +126,7 @@ class Tenant(models.Model):
     load = models.CharField(max_length=20, choices=Load, default=Load.NONE)
     load_at = models.DateTimeField(null=True)
     data_confirmed = models.BooleanField(default=False)
-    # Kind of job -> why the latest one failed, until it is mended or dismissed.
+    # Job type -> why the latest one failed, until it is mended or dismissed.
     failures = models.JSONField(default=dict)
     told = models.JSONField(default=list)
     updated_at = models.DateTimeField(auto_now=True)
@@ -167,7 +166,7 @@ class Tenant(models.Model):
 
     @property
     def draft_subject(self) -> str:
-        """Not its URL: reversing one would load every view into a worker."""
+        """The key that links a draft to this tenant. It avoids `reverse()`, which imports all views in workers."""
         return f"tenant:{self.pk}"
 
     @property
@@ -177,13 +176,15 @@ class Tenant(models.Model):
     def api(self) -> horusbi.Api:
         if not self.token:
             raise ServiceError(
-                _("The portal has no Tenant Token for “%(name)s”. Enter it on the tenant's page."), name=self.name
+                "tenant_token_missing",
+                _("The portal has no Tenant Token for “%(name)s”. Enter it on the tenant's page."),
+                name=self.name,
             )
         return platform.api(self.token)
 
     def jobs(self) -> JobQuerySet:
         """The jobs that create or change this tenant."""
-        return Job.objects.about(self).filter(queue__in=[Queue.TENANTS, Queue.BATCHES])
+        return Job.objects.about(self).filter(kind__in=list(TenantJob))
 
     @property
     def needs(self) -> list[Need]:

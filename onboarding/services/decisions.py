@@ -1,40 +1,49 @@
 """What a person may decide about a request that stopped short, a failure or a new id."""
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services import creation, identity, mirror, rereading
+from onboarding.services.lifecycle import bulk_set_state, erase_secrets, free_external_id, set_state
 from onboarding.services.locks import (
-    erase_secrets,
-    free_external_id,
     lock_idle_tenant,
     lock_tenant,
     lock_tenant_for_job,
     note_outcome,
-    set_state,
 )
+from onboarding.services.permissions import ONBOARD
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
 from portal.core.messages import Message
+from portal.jobs.models import Job
 from portal.jobs.queueing import cancel, enqueue
 from portal.jobs.runner import JobRun
 from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
+RETRYABLE = (State.STALLED, State.REJECTED)
+
 
 def retry(tenant: Tenant, actor: trail.Actor) -> None:
     with lock_idle_tenant(tenant) as tenant:
-        require(tenant.state in (State.STALLED, State.REJECTED))
-        set_state(tenant, State.QUEUED)
-        tenant.told, tenant.failures = [], {}
+        require(retry_requests(Tenant.objects.filter(pk=tenant.pk), State.QUEUED))
+        tenant.refresh_from_db()
+        tenant.told = []
         trail.record(actor, AuditAction.TENANT_RETRIED, tenant=tenant)
         enqueue(creation.CREATE, tenant, actor)
+
+
+def retry_requests(requests: QuerySet[Tenant], state: State) -> int:
+    """Put the stalled and refused ones back in line, as QUEUED or as WAITING in their batch. Return how many."""
+    # One that a person has asked to discard is left to that job.
+    being_discarded = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
+    return bulk_set_state(requests.filter(state__in=RETRYABLE).exclude(pk__in=being_discarded), state)
 
 
 def adopt(tenant: Tenant, actor: trail.Actor) -> None:
@@ -91,9 +100,17 @@ def dismiss_failure(tenant: Tenant, actor: trail.Actor, kind: str) -> None:
         trail.record(actor, AuditAction.TENANT_FAILURE_DISMISSED, tenant=tenant, target=FAILED_JOBS[kind].value)
 
 
-@transaction.atomic
 def discard(tenant: Tenant, actor: trail.Actor) -> None:
-    """Discard a request, even one that waits out an outage. If a call may have arrived, a job looks there first."""
+    actor.require(ONBOARD)
+    withdraw(tenant, actor)
+
+
+@transaction.atomic
+def withdraw(tenant: Tenant, actor: trail.Actor) -> None:
+    """Discard a request, even one that waits out an outage. If a call may have arrived, a job looks there first.
+
+    The caller checks the permission, which differs for a batch.
+    """
     if tenant.under_way:
         for job in tenant.jobs().active().filter(held=True).select_for_update():
             cancel(job)
@@ -106,10 +123,15 @@ def discard(tenant: Tenant, actor: trail.Actor) -> None:
             _discard(tenant, actor)
 
 
+def discard_requests(requests: QuerySet[Tenant]) -> int:
+    """Discard requests that are known to have created nothing, erase their secrets, and return how many."""
+    erase_secrets(*requests.select_for_update().only("pk"))
+    return bulk_set_state(requests, State.DISCARDED, found=None, first_sent_at=None, last_sent_at=None)
+
+
 def _discard(tenant: Tenant, actor: trail.Actor) -> None:
-    set_state(tenant, State.DISCARDED)
-    tenant.found = tenant.first_sent_at = tenant.last_sent_at = None
-    erase_secrets(tenant)
+    discard_requests(Tenant.objects.filter(pk=tenant.pk))
+    tenant.refresh_from_db()
     trail.record(actor, AuditAction.TENANT_DISCARDED, tenant=tenant, target=tenant.external_id)
 
 

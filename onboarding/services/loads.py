@@ -1,11 +1,16 @@
-"""Requesting a load. `changes.editing` starts the automatic one; neither is ever repeated on a guess."""
+"""Requesting a load, by hand or automatically. The call is never repeated on a guess."""
 
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Load, Need, Tenant
-from onboarding.services import rereading
-from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job, note_outcome
+from onboarding.models import Load, Need, Tenant, TenantJob
+from onboarding.models.needs import BEFORE_A_LOAD
+from onboarding.services import needs, rereading
+from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
+from onboarding.services.mail import notify_owner_of_new_needs
+from onboarding.services.next_step import AGENT_OFFLINE, LOAD_UNKNOWN
+from onboarding.services.permissions import ONBOARD
+from onboarding.services.tenant_jobs import record_failure, recorded_call
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
@@ -19,41 +24,66 @@ from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
-OFFLINE = _(
-    "The platform answered AGENT_OFFLINE: the tenant's agent is not running. Install or start it, then load again."
-)
-UNKNOWN = _("The answer was lost, so the load may or may not have started. Check in HorusETL before loading again.")
+
+def start_first_load_if_due(tenant: Tenant) -> None:
+    """Queue the first load of a locked tenant, if it was asked for and nothing holds it any longer."""
+    if not (tenant.in_use and tenant.first_load and tenant.load == Load.NONE):
+        return
+    tenant.missing_required = needs.missing_required(tenant)
+    ready = tenant.token and tenant.agent and not tenant.agent.awaits_installation and not tenant.load_held
+    if ready and not tenant.jobs().active().filter(kind__in=BEFORE_A_LOAD).exists():
+        tenant.load = Load.QUEUED
+        enqueue(LOAD, tenant, trail.Actor.system(tenant.owner))
 
 
 def doubts(tenant: Tenant) -> list[Message]:
     """What a person must have seen before loading by hand."""
-    found = []
+    warnings = []
     if tenant.missing_required:
-        found.append(Message(_("Required variables are empty: %(keys)s."), keys=", ".join(tenant.missing_required)))
+        warnings.append(
+            Message(
+                "load_required_empty",
+                _("Required variables are empty: %(keys)s."),
+                keys=", ".join(tenant.missing_required),
+            )
+        )
     if tenant.variables_unconfirmed:
-        found.append(Message(_("It is not confirmed that the variables reached the tenant.")))
+        warnings.append(
+            Message("load_variables_unconfirmed", _("It is not confirmed that the variables reached the tenant."))
+        )
     if Need.APPLY_FAILED in tenant.needs:
-        found.append(Message(_("The last template may not have been applied.")))
+        warnings.append(Message("load_template_in_doubt", _("The last template may not have been applied.")))
     if Need.CHANGE_FAILED in tenant.needs:
-        found.append(Message(_("A change of variables has failed, so the load may use wrong values.")))
+        warnings.append(
+            Message("load_change_failed", _("A change of variables has failed, so the load may use wrong values."))
+        )
     if tenant.agent and tenant.agent.awaits_installation and not tenant.adopted:
-        found.append(Message(_("The agent is not marked as installed, so the load may end with AGENT_OFFLINE.")))
+        warnings.append(
+            Message(
+                "load_agent_not_installed",
+                _("The agent is not marked as installed, so the load may end with AGENT_OFFLINE."),
+            )
+        )
     if tenant.load in (Load.REQUESTED, Load.UNKNOWN):
-        found.append(Message(_("A load was requested before, and may still be running.")))
-    return found
+        warnings.append(Message("load_maybe_running", _("A load was requested before, and may still be running.")))
+    return warnings
 
 
 def request_load(tenant: Tenant, actor: trail.Actor, *, confirmed: bool = False) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.in_use and (confirmed or not doubts(tenant)))
         if tenant.lacks_agent:
-            raise ServiceError(_("This tenant has no agent to run a load. Apply a template first."))
+            raise ServiceError(
+                "tenant_has_no_agent", _("This tenant has no agent to run a load. Apply a template first.")
+            )
         tenant.api()
         tenant.load = Load.QUEUED
         enqueue(LOAD, tenant, actor)
 
 
 def leave_to_schedule(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.in_use and tenant.load != Load.REQUESTED)
         tenant.load = Load.SCHEDULED
@@ -61,6 +91,7 @@ def leave_to_schedule(tenant: Tenant, actor: trail.Actor) -> None:
 
 
 def confirm_data(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(Need.CONFIRM_DATA in tenant.needs)
         tenant.data_confirmed = True
@@ -69,28 +100,24 @@ def confirm_data(tenant: Tenant, actor: trail.Actor) -> None:
 
 def _load(run: JobRun) -> None:
     if run.job.progress.get("sent"):
-        return _conclude(run, Load.UNKNOWN, Message(UNKNOWN))
+        return _conclude(run, Load.UNKNOWN, LOAD_UNKNOWN)
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    api, theirs = tenant.api(), rereading.after_waiting(run.job, tenant)
-    if theirs and theirs.failed:
+    api, remote = tenant.api(), rereading.after_waiting(run.job, tenant)
+    if remote and remote.failed:
         raise ServiceError(
-            _("No load was requested: while this waited, a template failed on the tenant. Check it in HEC.")
+            "load_overtaken",
+            _("No load was requested: while this waited, a template failed on the tenant. Check it in HEC."),
         )
-    with run.atomic() as job:
-        job.progress["sent"] = True
     try:
-        horusbi.run_load(api)
-    except horusbi.NotSent:
-        with run.atomic() as job:
-            job.progress["sent"] = False
-        raise
+        with recorded_call(run, sent=True):
+            horusbi.run_load(api)
     except horusbi.UnknownOutcome:
-        _conclude(run, Load.UNKNOWN, Message(UNKNOWN))
+        _conclude(run, Load.UNKNOWN, LOAD_UNKNOWN)
     except horusbi.Refusal as refusal:
         offline = refusal.cause is horusbi.Cause.AGENT_OFFLINE
-        _conclude(run, *((Load.OFFLINE, Message(OFFLINE)) if offline else (Load.FAILED, platform.explain(refusal))))
+        _conclude(run, *((Load.OFFLINE, AGENT_OFFLINE) if offline else (Load.FAILED, platform.explain(refusal))))
     else:
-        run.note(_("The platform accepted the load. HorusETL shows when it has run."))
+        run.note("load_accepted", _("The platform accepted the load. HorusETL shows when it has run."))
         _conclude(run, Load.REQUESTED, None)
 
 
@@ -101,13 +128,14 @@ def _conclude(run: JobRun, load: Load, error: Message | None) -> None:
         run.end(error)
 
 
-def _record_end(job: Job) -> None:
+def _on_end(job: Job) -> None:
     """Keep the job's failure, and settle a load that the job left queued by giving up."""
-    note_outcome(job)
-    if Tenant.objects.filter(pk=job.subject_id, load=Load.QUEUED).exists():
-        maybe_sent = job.progress.get("sent") or restore_guard.lapsed(job.arguments.get("agreed_in", ""))
-        with lock_tenant(job.subject_id, by_worker=True) as tenant:
+    with lock_tenant(job.subject_id) as tenant:
+        record_failure(tenant, job)
+        if tenant.load == Load.QUEUED:
+            maybe_sent = job.progress.get("sent") or restore_guard.lapsed(job.arguments.get("agreed_in", ""))
             tenant.load = Load.UNKNOWN if maybe_sent else Load.FAILED
+        notify_owner_of_new_needs(tenant)
 
 
-LOAD = PlatformJobType("load", _("Request a load"), Queue.TENANTS, _load, _record_end, overwrites=True)
+LOAD = PlatformJobType(TenantJob.LOAD, _("Request a load"), Queue.TENANTS, _load, _on_end, overwrites=True)

@@ -6,20 +6,14 @@ from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Attention, Load, State, TemplateVariable, Tenant, Variable
-from onboarding.models.needs import BEFORE_A_LOAD, pack
-from onboarding.services import needs
-from onboarding.services.similarity import likeness
+from onboarding.models import Attention, Load, Tenant
+from onboarding.models.needs import BEFORE_A_LOAD
+from onboarding.services import lifecycle, needs
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.core.text import fold
-from portal.crypto.keys import fingerprint
-from portal.crypto.models import Draft
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.runner import JobRun
@@ -29,6 +23,11 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 
+# TRANSITION: until every caller imports these from `lifecycle`.
+set_state, move_requests, derive = lifecycle.set_state, lifecycle.bulk_set_state, lifecycle.update_derived_fields
+free_external_id, erase_secrets = lifecycle.free_external_id, lifecycle.erase_secrets
+
+
 @contextmanager
 def lock_tenant(tenant_id: int, *, by_worker: bool = False) -> Iterator[Tenant]:
     """Lock the row, yield it as it is now, and save it."""
@@ -36,7 +35,7 @@ def lock_tenant(tenant_id: int, *, by_worker: bool = False) -> Iterator[Tenant]:
         tenant = Tenant.objects.select_for_update().get(pk=tenant_id)
         yield tenant
         if tenant.in_use:
-            tenant.missing_required = _missing_required(tenant)
+            tenant.missing_required = needs.missing_required(tenant)
             if not tenant.variables_unconfirmed:
                 erase_secrets(tenant)
             if _first_load_is_due(tenant):
@@ -101,69 +100,6 @@ def note_outcome(job: Job) -> None:
             earlier["keys"] = sorted(unmended)
         else:
             tenant.failures.pop(job.kind, None)
-
-
-def move_requests(tenants: QuerySet[Tenant], state: State, problem: Message | None = None, kind: str = "") -> int:
-    """Put requests into WAITING, STALLED or DISCARDED in one statement, and return how many.
-
-    Through `lock_tenant`, thousands would hold the lock for a minute.
-    """
-    model = Tenant(state=state, problem=problem, problem_kind=kind, attention_since=timezone.now())
-    derive(model)
-    columns = (
-        "state",
-        "problem",
-        "problem_kind",
-        "platform_message",
-        "failures",
-        "need_codes",
-        "attention",
-        "attention_since",
-    )
-    return tenants.update(updated_at=timezone.now(), **{name: getattr(model, name) for name in columns})
-
-
-def set_state(tenant: Tenant, state: State, problem: Message | None = None, kind: str = "", message: str = "") -> None:
-    tenant.state, tenant.problem, tenant.problem_kind, tenant.platform_message = state, problem, kind, message
-
-
-def free_external_id(external_id: str | None, *, keeping: Tenant | None = None) -> None:
-    """Take an external_id from the discarded request that has it, so that another tenant can."""
-    if external_id:
-        discarded = Tenant.objects.filter(external_id=external_id, state=State.DISCARDED)
-        discarded.exclude(pk=keeping.pk if keeping else 0).update(external_id=None)
-
-
-def erase_secrets(*tenants: Tenant) -> None:
-    Variable.objects.filter(tenant__in=tenants, secret=True, value__isnull=False).update(value=None)
-    # An open "correct and resend" form holds copies.
-    Draft.objects.filter(subject__in=[tenant.draft_subject for tenant in tenants]).delete()
-
-
-def derive(tenant: Tenant) -> None:
-    """Fill in the columns that follow from the others. Call it before a bulk insert too."""
-    tenant.search_text = fold(f"{tenant.name} {tenant.external_id or ''} {tenant.platform_domain or tenant.domain}")
-    if tenant.platform_name != tenant.name:
-        tenant.search_text += f" {fold(tenant.platform_name)}"
-    tenant.likeness = likeness(tenant.platform_name or tenant.name, tenant.external_id)
-    tenant.token_fingerprint = fingerprint(tenant.token) if tenant.token else None
-    open_needs = needs.of(tenant)
-    tenant.need_codes = pack(open_needs)
-    running = tenant.under_way or tenant.load == Load.QUEUED
-    attention = Attention.RUNNING if running else open_needs[0].section if open_needs else ""
-    if attention != tenant.attention:
-        tenant.attention, tenant.attention_since = attention, timezone.now()
-
-
-def _missing_required(tenant: Tenant) -> list[str]:
-    expected = TemplateVariable.objects.filter(template=tenant.template_id, required=True)
-    # Deleting the catalogue entry must not release a held load.
-    required = list(expected.values_list("key", flat=True)) if tenant.template_id else tenant.missing_required
-    if not required:
-        return []
-    empty = dict(tenant.variables.filter(agent="").values_list("key", "empty"))
-    reported = tenant.empty_variables
-    return [key for key in required if empty.get(key, reported is None) or key in (reported or [])]
 
 
 def _first_load_is_due(tenant: Tenant) -> bool:

@@ -1,6 +1,6 @@
 """Works out what a tenant needs from a person. Every page, list and mail reads the result from the tenant's row."""
 
-from onboarding.models import Load, Need, State, Tenant
+from onboarding.models import Load, Need, State, TemplateVariable, Tenant
 from onboarding.models.needs import FAILED_JOBS
 
 BY_STATE: dict[str, Need] = {
@@ -16,7 +16,7 @@ BY_LOAD: dict[str, Need] = {
 }
 
 
-def of(tenant: Tenant) -> list[Need]:
+def open_needs(tenant: Tenant) -> list[Need]:
     """Every open need, failures first. An empty list on a tenant in use means that nothing more is needed."""
     if tenant.under_way or tenant.state in (State.WAITING, State.DISCARDED):
         return []
@@ -49,3 +49,15 @@ def _set_up_steps(tenant: Tenant) -> dict[Need, bool]:
         and bool(agent and agent.dedicated)
         and not tenant.data_confirmed,
     }
+
+
+def missing_required(tenant: Tenant) -> list[str]:
+    """The keys that the template requires and the tenant has no value for."""
+    expected = TemplateVariable.objects.filter(template=tenant.template_id, required=True)
+    # Deleting the catalogue entry must not release a held load.
+    required = list(expected.values_list("key", flat=True)) if tenant.template_id else tenant.missing_required
+    if not required:
+        return []
+    empty = dict(tenant.variables.filter(agent="").values_list("key", "empty"))
+    reported = tenant.empty_variables
+    return [key for key in required if empty.get(key, reported is None) or key in (reported or [])]

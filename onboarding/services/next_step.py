@@ -4,17 +4,25 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from django.urls import reverse
+from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Attention, Need, State, Tenant
+from onboarding.models import Attention, Need, State, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
-from onboarding.services import loads
-from portal.core.messages import render_message
+from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD, VIEW_TENANT
+from portal.core.messages import Message, render_message
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-ONBOARD, CHANGE_VARIABLES = "onboarding.onboard_tenant", "onboarding.change_variables"
+AGENT_OFFLINE = Message(
+    "load_agent_offline",
+    _("The platform answered AGENT_OFFLINE: the tenant's agent is not running. Install or start it, then load again."),
+)
+LOAD_UNKNOWN = Message(
+    "load_unknown",
+    _("The answer was lost, so the load may or may not have started. Check in HorusETL before loading again."),
+)
 
 
 @dataclass(frozen=True)
@@ -56,18 +64,19 @@ ACTIONS: dict[Need, tuple[Action, Action | None]] = {
         Action(_("I checked them in HEC"), "accept_variables", CHANGE_VARIABLES, posts=True),
     ),
     Need.VARIABLES_REQUIRED: (FILL_IN, LEAVE_EMPTY),
-    Need.INSTALL_AGENT: (Action(_("Hand over the agent"), "handover", "onboarding.view_tenant"), None),
+    Need.INSTALL_AGENT: (Action(_("Hand over the agent"), "handover", VIEW_TENANT), None),
     Need.VARIABLES_EMPTY: (FILL_IN, LEAVE_EMPTY),
     Need.FIRST_LOAD: (Action(_("Run the first load"), "load", posts=True), LEAVE_LOAD),
     Need.CONFIRM_DATA: (Action(_("The data arrived"), "confirm_data", posts=True), LOAD_AGAIN),
 }
+lazy_render = lazy(render_message, str)
 TEXTS = {
     Need.NEW_ID: _(
         "The platform now gives another id for this tenant or its agent. Nothing changes until you accept it."
     ),
-    Need.AGENT_OFFLINE: loads.OFFLINE,
+    Need.AGENT_OFFLINE: lazy_render(AGENT_OFFLINE),
     Need.LOAD_FAILED: _("The load could not be started; the tenant's timeline says why."),
-    Need.LOAD_UNKNOWN: loads.UNKNOWN,
+    Need.LOAD_UNKNOWN: lazy_render(LOAD_UNKNOWN),
     Need.NO_AGENT: _(
         "The platform reported no agent. Without a default template none is applied, and no agent is made."
     ),
@@ -152,8 +161,8 @@ def _text(tenant: Tenant, need: Need) -> str:
     if need == Need.VARIABLES_EMPTY:
         return _("The template left these variables empty: %(keys)s.") % {"keys": ", ".join(tenant.optional_empty)}
     if need.section == Attention.FAILED:
-        kind = next((kind for kind, failure in FAILED_JOBS.items() if failure == need), loads.LOAD.name)
-        failure = tenant.failures.get(kind, {})
+        job_type = next((name for name, failed in FAILED_JOBS.items() if failed == need), TenantJob.LOAD)
+        failure = tenant.failures.get(job_type, {})
         text = render_message(failure) or str(TEXTS[need])
         keys = ", ".join(failure.get("keys", []))
         return f"{text} " + _("Still to be put right: %(keys)s.") % {"keys": keys} if keys else text

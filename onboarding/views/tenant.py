@@ -11,7 +11,8 @@ from onboarding.forms.small import ApplyForm
 from onboarding.models import Tenant
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services import applying, decisions, identity, loads, locks, sync, variables
-from onboarding.services.next_step import CHANGE_VARIABLES, ONBOARD, progress_text, steps
+from onboarding.services.next_step import progress_text, steps
+from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.trail import Actor
 from portal.core.messages import render_message

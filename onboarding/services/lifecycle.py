@@ -1,0 +1,96 @@
+"""The states that a tenant may move between, and the only functions that move it."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from onboarding.models import Attention, Load, State, Tenant, Variable
+from onboarding.models.needs import pack
+from onboarding.services import needs
+from onboarding.services.similarity import likeness
+from portal.core.messages import Message
+from portal.core.text import fold
+from portal.crypto.keys import fingerprint
+from portal.crypto.models import Draft
+
+# None is a row that is not saved yet. Staying in a state is always allowed. docs/reliability.md draws this table.
+TRANSITIONS: dict[State | None, set[State]] = {
+    None: {State.QUEUED, State.WAITING, State.ADOPTED, State.INCOMPLETE},
+    State.WAITING: {State.QUEUED, State.STALLED, State.INCOMPLETE, State.DISCARDED},
+    State.QUEUED: {State.CREATING, State.STALLED},
+    State.CREATING: {State.QUEUED, State.PROVISIONED, State.INCOMPLETE, State.REJECTED, State.CONFLICT, State.STALLED},
+    State.REJECTED: {State.QUEUED, State.WAITING, State.INCOMPLETE, State.DISCARDED},
+    State.CONFLICT: {State.QUEUED, State.WAITING, State.ADOPTED, State.INCOMPLETE, State.DISCARDED},
+    State.STALLED: {State.QUEUED, State.WAITING, State.PROVISIONED, State.INCOMPLETE, State.DISCARDED},
+    State.INCOMPLETE: {State.PROVISIONED, State.ADOPTED},
+    State.PROVISIONED: {State.INCOMPLETE},
+    State.ADOPTED: {State.INCOMPLETE},
+    State.DISCARDED: {State.QUEUED, State.WAITING},
+}
+
+
+class TransitionError(Exception):
+    """The table does not allow this change of state, so the caller has a bug."""
+
+
+def set_state(
+    tenant: Tenant, state: State, problem: Message | None = None, cause: str = "", platform_message: str = ""
+) -> None:
+    """Change the state of a locked or new tenant, without saving it. The rest says why it stopped there."""
+    current = State(tenant.state) if tenant.pk else None
+    if state != current and state not in TRANSITIONS[current]:
+        raise TransitionError(f"Tenant {tenant.pk} cannot go from {current} to {state}")
+    tenant.state, tenant.problem, tenant.problem_kind = state, problem, cause
+    tenant.platform_message = platform_message
+
+
+def bulk_set_state(
+    requests: QuerySet[Tenant], state: State, problem: Message | None = None, cause: str = "", **also: Any
+) -> int:
+    """Move the requests that the table allows into a state, forget their failures, and return how many moved.
+
+    It is one statement, because locking thousands of rows one by one would take a minute.
+    """
+    blank = Tenant(state=state, problem=problem, problem_kind=cause, attention_since=timezone.now())
+    update_derived_fields(blank)
+    columns = ["state", "problem", "problem_kind", "platform_message", "failures"]
+    columns += ["need_codes", "attention", "attention_since"]
+    allowed = requests.filter(state__in=[old for old, new in TRANSITIONS.items() if old and state in new])
+    return allowed.update(updated_at=timezone.now(), **{name: getattr(blank, name) for name in columns}, **also)
+
+
+def update_derived_fields(tenant: Tenant) -> None:
+    """Fill in the columns that follow from the others. The locks call it; call it yourself before an insert."""
+    tenant.search_text = fold(f"{tenant.name} {tenant.external_id or ''} {tenant.platform_domain or tenant.domain}")
+    if tenant.platform_name != tenant.name:
+        tenant.search_text += f" {fold(tenant.platform_name)}"
+    tenant.likeness = likeness(tenant.platform_name or tenant.name, tenant.external_id)
+    tenant.token_fingerprint = fingerprint(tenant.token) if tenant.token else None
+    if tenant.pk and tenant.in_use:
+        tenant.missing_required = needs.missing_required(tenant)
+    open_needs = needs.open_needs(tenant)
+    tenant.need_codes = pack(open_needs)
+    running = tenant.under_way or tenant.load == Load.QUEUED
+    attention = Attention.RUNNING if running else open_needs[0].section if open_needs else ""
+    if attention != tenant.attention:
+        tenant.attention, tenant.attention_since = attention, timezone.now()
+
+
+def free_external_id(external_id: str | None, *, keeping: Tenant | None = None) -> None:
+    """Take an external_id from the discarded request that has it, so that another tenant can use it."""
+    if external_id:
+        discarded = Tenant.objects.filter(external_id=external_id, state=State.DISCARDED)
+        discarded.exclude(pk=keeping.pk if keeping else 0).update(external_id=None)
+
+
+def erase_sent_secrets(tenant: Tenant) -> None:
+    """Erase a tenant's secrets if it is in use and they are known to have arrived."""
+    if tenant.in_use and not tenant.variables_unconfirmed:
+        erase_secrets(tenant)
+
+
+def erase_secrets(*tenants: Tenant) -> None:
+    Variable.objects.filter(tenant__in=tenants, secret=True, value__isnull=False).update(value=None)
+    # An open "correct and resend" form holds copies.
+    Draft.objects.filter(subject__in=[tenant.draft_subject for tenant in tenants]).delete()

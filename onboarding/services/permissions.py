@@ -1,0 +1,7 @@
+VIEW_TENANT = "onboarding.view_tenant"
+ONBOARD = "onboarding.onboard_tenant"
+CHANGE_VARIABLES = "onboarding.change_variables"
+REVEAL_TENANT_TOKEN = "onboarding.reveal_tenant_token"
+REVEAL_AGENT_TOKEN = "onboarding.reveal_agent_token"
+ADD_AGENT = "onboarding.add_agent"
+CHANGE_AGENT = "onboarding.change_agent"

@@ -1,0 +1,61 @@
+"""What the jobs that change one tenant have in common."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from onboarding.models import Tenant
+from onboarding.services.locks import lock_tenant_for_job
+from portal import horusbi
+from portal.core.messages import Message
+from portal.jobs.models import Job
+from portal.jobs.runner import JobRun
+
+
+@contextmanager
+def recorded_call(
+    run: JobRun,
+    announcement: Message | None = None,
+    *,
+    mark: Callable[[Tenant], None] = lambda tenant: None,
+    unmark: Callable[[Tenant], None] = lambda tenant: None,
+    **progress: Any,
+) -> Iterator[Tenant]:
+    """Commit the record of a call, let the block make the call, and take the record back if nothing was sent.
+
+    The record is a timeline step, `progress` on the job and whatever `mark` writes on the tenant. It tells the next
+    attempt, even after a crash, that the call may have arrived.
+    """
+    with lock_tenant_for_job(run) as tenant:
+        mark(tenant)
+        run.job.progress.update(progress)
+        if announcement:
+            run.job.add_step(announcement)
+    try:
+        yield tenant
+    except horusbi.NotSent:
+        with lock_tenant_for_job(run) as tenant:
+            unmark(tenant)
+            run.job.progress.update(dict.fromkeys(progress))
+            if announcement and run.job.timeline[-1]["what"] == announcement:
+                run.job.timeline.pop()
+        raise
+
+
+def record_failure(tenant: Tenant, job: Job) -> None:
+    """Keep an ended job's failure on its tenant, or clear the earlier failure that the job has mended.
+
+    A job about some `keys` mends the failure only for those.
+    """
+    earlier, keys = tenant.failures.get(job.kind, {}), job.arguments.get("keys", [])
+    unmended = set(earlier.get("keys", [])) - set(keys)
+    # A failure that has changed the tenant's state is shown there.
+    if job.error and job.error != tenant.problem:
+        unmended.update(job.progress.get("differing", keys))
+        tenant.failures[job.kind] = job.error | ({"keys": sorted(unmended)} if unmended else {})
+    elif job.state == Job.State.CANCELLED:
+        return
+    elif unmended:
+        earlier["keys"] = sorted(unmended)
+    else:
+        tenant.failures.pop(job.kind, None)
