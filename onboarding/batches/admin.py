@@ -9,11 +9,8 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import show
-from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
 from portal.ui.tags import badge, moment
-
-navigation.add(navigation.ONBOARDING, 20, _("Batches"), "admin:batches_batch_changelist", "table", "batches.view_batch")
 
 
 @admin.register(Batch)

@@ -26,7 +26,7 @@ CODE = re.compile(r"(id|group) ?: ?([A-Za-z0-9._-]{1,64})", re.IGNORECASE)
 MAX_SUGGESTIONS = 50
 
 
-class Words(Generic[T]):
+class Vocabulary(Generic[T]):
     """Matched without regard to case or accents."""
 
     def __init__(self, meanings: Iterable[tuple[str, T]], advice: Message) -> None:
@@ -60,17 +60,17 @@ class Catalogue:
     """Read once for a whole sheet."""
 
     def __init__(self) -> None:
-        picks = [TemplateChoice.of(entry) for entry in Template.objects.all()]
-        self._by_code = {pick.code: pick for pick in reversed(picks)}
-        self._templates = Words(
-            [("default", TemplateChoice()), *((str(pick), pick) for pick in picks)],
+        templates = [TemplateChoice.of(entry) for entry in Template.objects.all()]
+        self._by_code = {template.code: template for template in reversed(templates)}
+        self._templates = Vocabulary(
+            [("default", TemplateChoice()), *((str(template), template) for template in templates)],
             Message("template_unknown", _("Write a template's name from the catalogue, id:11, group:7 or default.")),
         )
-        self.agents: Words[Agent | None] = Words(
+        self.agents: Vocabulary[Agent | None] = Vocabulary(
             [("dedicated", None), ("dedicado", None), *((a.name, a) for a in Agent.objects.shared().defer("token"))],
             Message("agent_unknown", _("Write dedicated, or the name of a shared agent as listed under Agents.")),
         )
-        self.answers = Words(
+        self.answers = Vocabulary(
             [(word, word in YES) for word in YES + NO], Message("yes_or_no", _("Write yes or no, or leave it empty."))
         )
         variables = list(TemplateVariable.objects.all())
@@ -82,13 +82,13 @@ class Catalogue:
     def template(self, text: str) -> TemplateChoice:
         if not (code := CODE.fullmatch(text)):
             return self._templates[text]
-        pick = TemplateChoice(TemplateRef(code[2], "") if code[1].lower() == "id" else TemplateRef("", code[2]))
-        return self._by_code.get(pick.code, pick)
+        template = TemplateChoice(TemplateRef(code[2], "") if code[1].lower() == "id" else TemplateRef("", code[2]))
+        return self._by_code.get(template.code, template)
 
-    def value(self, pick: TemplateChoice, column: str, text: str) -> VariableInput:
+    def value(self, template: TemplateChoice, column: str, text: str) -> VariableInput:
         """The row's own template decides a key's spelling and secrecy; failing that, any template makes it secret."""
         prefix, _colon, key = column.partition(":")
-        template_id = pick.entry.pk if pick.entry else 0
+        template_id = template.entry.pk if template.entry else 0
         known = self._variables.get((template_id, key)) or self._variables.get((template_id, key.casefold()))
         secret = prefix == "secret" or (known.secret if known else key.casefold() in self._secret_keys)
         if not secret:

@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches.models import Batch, Row
+from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.scheduling import CREATE, lock_batch
 from onboarding.models import State, Tenant
 from onboarding.services.decisions import DISCARD, discard
@@ -29,6 +29,7 @@ UNSENT = Q(first_sent_at=None, platform_id=None)
 
 
 def pause(batch: Batch, actor: trail.Actor) -> None:
+    actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.RUNNING)
         batch.state, batch.reason = (
@@ -39,6 +40,7 @@ def pause(batch: Batch, actor: trail.Actor) -> None:
 
 
 def resume(batch: Batch, actor: trail.Actor) -> None:
+    actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.PAUSED)
         _restart(batch)
@@ -47,6 +49,7 @@ def resume(batch: Batch, actor: trail.Actor) -> None:
 
 def retry_failed(batch: Batch, actor: trail.Actor) -> None:
     """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
+    actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         # One that a person has asked to discard is left to that job.
         busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
@@ -61,9 +64,10 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
 
 
 def cancel(batch: Batch, actor: trail.Actor) -> None:
+    actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(not batch.over)
-        count = call_off(
+        count = cancel_waiting_rows(
             batch, Message("batch_cancelled_by", _("%(who)s cancelled the rows that had not started."), who=actor.name)
         )
         trail.record(actor, AuditAction.BATCH_CANCELLED, target=batch, rows=count)
@@ -87,7 +91,7 @@ def _held_jobs(batch: Batch) -> JobQuerySet:
     return Job.objects.filter(kind=CREATE.name, held=True, arguments__batch=batch.pk)
 
 
-def call_off(batch: Batch, reason: Message | None) -> int:
+def cancel_waiting_rows(batch: Batch, reason: Message | None) -> int:
     """Inside `lock_batch`: discard the rows that wait. Those in flight run to their end."""
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
@@ -134,7 +138,7 @@ def _discard_unlisted(run: JobRun) -> None:
 
 def _restart(batch: Batch) -> None:
     batch.state, batch.reason, batch.finished_at = Batch.State.RUNNING, None, None
-    batch.streak, batch.told = 0, False
+    batch.streak, batch.notified = 0, False
 
 
 def _tenants(batch: Batch, stage: Row.Stage) -> QuerySet[Tenant]:

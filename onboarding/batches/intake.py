@@ -9,8 +9,8 @@ from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches import mail
-from onboarding.batches.controls import call_off
-from onboarding.batches.models import OWN, Batch, Row
+from onboarding.batches.controls import cancel_waiting_rows
+from onboarding.batches.models import OWN, RUN_BATCH, Batch, Row
 from onboarding.batches.planning import REPLACEABLE, Line, Plan, Verdict, same_name
 from onboarding.batches.scheduling import lock_batch
 from onboarding.models import Agent, State, Template, Tenant, Variable
@@ -40,9 +40,20 @@ TAKEN = Message(
 
 
 def queue(
-    plan: Plan, name: str, actor: trail.Actor, *, trial: bool = False, valid_only: bool = False
+    plan: Plan,
+    name: str,
+    actor: trail.Actor,
+    *,
+    trial: bool = False,
+    valid_only: bool = False,
+    shown: str | None = None,
 ) -> tuple[Batch, Job]:
-    """The batch, and the job that stores its rows."""
+    """Make the batch and queue the job that stores its rows. `shown` is the digest of the plan that the person saw."""
+    actor.require(RUN_BATCH)
+    if shown is not None and shown != plan.digest:
+        raise ServiceError(
+            "preview_outdated", _("Tenants or templates have changed since this preview was shown. Look it over again.")
+        )
     plan.require_valid(rows_too=not valid_only)
     if not plan.counts["ready"]:
         raise ServiceError.because(NOTHING_NEW)
@@ -80,7 +91,7 @@ def _prepare(run: JobRun) -> None:
     templates, agents = Template.objects.in_bulk(), Agent.objects.shared().in_bulk()
 
     def unpack(line: dict[str, Any]) -> TenantRequest:
-        pick = TemplateChoice(TemplateRef(**line["ref"]), templates.get(line["entry"]))
+        template = TemplateChoice(TemplateRef(**line["ref"]), templates.get(line["entry"]))
         agent = agents.get(line["agent"])
         if line["agent"] and not agent:
             raise ServiceError(
@@ -88,7 +99,7 @@ def _prepare(run: JobRun) -> None:
             )
         values = [VariableInput(**value) for value in line["variables"]]
         order = TenantRequest(
-            line["name"], line["external_id"], pick, agent, line["domain"], values, line["first_load"]
+            line["name"], line["external_id"], template, agent, line["domain"], values, line["first_load"]
         )
         # In a restored database, the rows may have been stored and sent since they were asked for.
         order.stamp, order.requested_at = run.job.arguments.get("stamp", ""), run.job.created_at
@@ -173,7 +184,7 @@ def _replace(holder: KnownTenant, order: TenantRequest, actor: trail.Actor) -> T
 def _undo_if_unfinished(job: Job) -> None:
     with lock_batch(job.subject_id) as batch:
         if batch.state == Batch.State.PREPARING:
-            call_off(
+            cancel_waiting_rows(
                 batch,
                 Message(
                     "batch_not_stored",
@@ -181,7 +192,7 @@ def _undo_if_unfinished(job: Job) -> None:
                     why=job.error or "",
                 ),
             )
-            mail.tell_owner(batch)
+            mail.notify_owner(batch)
 
 
 PREPARE = JobType("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)

@@ -20,14 +20,14 @@ NEVER_CREATED = _(
 )
 
 
-def tell_owner(batch: Batch) -> None:
+def notify_owner(batch: Batch) -> None:
     """The caller saves the batch."""
-    if settings.SEND_MAIL and not batch.told and batch.owner and batch.owner.email:
-        batch.told = True
-        enqueue(TELL_OWNER, batch, Actor.system(batch.owner))
+    if settings.SEND_MAIL and not batch.notified and batch.owner and batch.owner.email:
+        batch.notified = True
+        enqueue(NOTIFY_OWNER, batch, Actor.system(batch.owner))
 
 
-def _write(run: JobRun) -> None:
+def _send(run: JobRun) -> None:
     batch = Batch.objects.get(pk=run.job.subject_id)
     needy = batch.rows.filter(stage__in=OWN).exclude(tenant__need_codes="").count()
     counts = [(NEEDY, needy), (NEVER_CREATED, Progress(batch).discarded_elsewhere)] if batch.over else []
@@ -38,4 +38,4 @@ def _write(run: JobRun) -> None:
             send_once(run, to=batch.owner.email, subject=subject, text=text, path=batch.get_absolute_url())
 
 
-TELL_OWNER = JobType("batch_tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _write)
+NOTIFY_OWNER = JobType("batch_tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _send)

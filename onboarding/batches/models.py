@@ -8,9 +8,11 @@ from django.utils.translation import pgettext_lazy
 from onboarding.models import Tenant
 from portal.core.messages import render_message
 
+RUN_BATCH = "batches.run_batch"
+
 
 class Batch(models.Model):
-    """One imported sheet. Change it only inside `flow.steering`."""
+    """One imported sheet. Change it only inside `scheduling.lock_batch`."""
 
     class State(models.TextChoices):
         PREPARING = "preparing", _("Preparing")
@@ -25,20 +27,20 @@ class Batch(models.Model):
         settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+", verbose_name=_("owner")
     )
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.PREPARING, db_index=True)
-    # Why it stopped, as a phrase.
+    # Why it stopped, as a message.
     reason = models.JSONField(null=True)
     # It runs only to retry failed rows, and is cancelled again when they end.
     was_cancelled = models.BooleanField(default=False)
     # Run one row, then pause.
     trial = models.BooleanField(default=False)
-    # The latest run of failures of one kind.
-    streak_kind = models.CharField(max_length=30, blank=True)
+    # The latest run of failures with one cause.
+    streak_cause = models.CharField(max_length=30, blank=True)
     streak = models.PositiveIntegerField(default=0)
     # A moving average of the time that a row takes.
     row_seconds = models.FloatField(null=True)
     mail_language = models.CharField(max_length=10)
     # The owner has been written to since a person last started it.
-    told = models.BooleanField(default=False)
+    notified = models.BooleanField(default=False)
     created_at = models.DateTimeField(_("requested"), default=timezone.now)
     finished_at = models.DateTimeField(_("finished"), null=True)
 
@@ -84,7 +86,7 @@ class Row(models.Model):
     # As the sheet had them. A row that was left out has no tenant, and a discarded request may lose its id.
     name = models.CharField(max_length=255, blank=True)
     external_id = models.CharField(max_length=255, blank=True)
-    # Why it was left out: as phrases, or on older rows as text in the importer's language.
+    # Why it was left out: as messages, or on older rows as text in the importer's language.
     remarks = models.JSONField(null=True)
     errors = models.TextField(blank=True)
 
@@ -105,6 +107,13 @@ class Row(models.Model):
     @property
     def error_text(self) -> str:
         return "\n".join(map(render_message, self.remarks or [])) or self.errors
+
+
+class SchedulerLock(models.Model):
+    """One row, which is locked to change any batch, because the limit of rows in flight spans them all."""
+
+    class Meta:
+        default_permissions = ()
 
 
 OWN = (Row.Stage.WAITING, Row.Stage.RELEASED)

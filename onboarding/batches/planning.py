@@ -86,7 +86,7 @@ class Line:
         return self.known is not None and self.known.state == State.DISCARDED and self.creates
 
     @property
-    def fate(self) -> tuple[object, ...]:
+    def outcome(self) -> tuple[object, ...]:
         """All that the preview shows of the row and that the sheet alone does not decide."""
         if not self.creates:
             return (self.verdict.value,)
@@ -105,7 +105,7 @@ class Plan:
     def counts(self) -> dict[str, int]:
         verdicts = Counter(line.verdict for line in self.lines)
         return {
-            "ready": verdicts[Verdict.NEW] + verdicts[Verdict.REPLACES],
+            "ready": 0 if self.errors else verdicts[Verdict.NEW] + verdicts[Verdict.REPLACES],
             "skipped": verdicts[Verdict.SKIPPED],
             "invalid": verdicts[Verdict.INVALID],
             "hidden": verdicts[Verdict.HIDDEN],
@@ -116,7 +116,7 @@ class Plan:
     @property
     def digest(self) -> str:
         """Changes if the portal would now do something else with any row."""
-        return hashlib.sha256(repr([line.fate for line in self.lines]).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr([line.outcome for line in self.lines]).encode()).hexdigest()[:16]
 
     @property
     def notices(self) -> dict[str, str]:
@@ -145,7 +145,7 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
             lines.append(line)
     validator = Validator([line.order for line in lines])
     for line in lines:
-        _judge(line, validator, sheet.titles)
+        _check(line, validator, sheet.titles)
     _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda order: order.external_id)
     _flag_repeats(lines, sheet.titles.get("name", ""), lambda order: fold(order.name))
     for line in lines:
@@ -163,7 +163,7 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
         )
         return Line(number, remarks=[Remark("", message)], unread=set(TITLES))
 
-    def fault(column: str, message: Message) -> None:
+    def reject(column: str, message: Message) -> None:
         line.remarks.append(Remark(titles[column], message))
         line.unread.add(column)
 
@@ -174,12 +174,12 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
         if (column, text, mark) in meanings:
             return cast(T, meanings[column, text, mark])
         if lost := loss(text, mark, CONTENTS.get(column, "other")):
-            fault(column, lost)
+            reject(column, lost)
             return otherwise
         try:
             found = meaning(tidy(text))
         except ServiceError as reason:
-            fault(column, reason.message)
+            reject(column, reason.message)
             return otherwise
         if column not in CONTENTS:
             meanings[column, text, mark] = found
@@ -202,7 +202,7 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
     return line
 
 
-def _judge(line: Line, validator: Validator, titles: dict[str, str]) -> None:
+def _check(line: Line, validator: Validator, titles: dict[str, str]) -> None:
     order = line.order
     line.known = known = validator.by_external_id.get(order.external_id)
     if known and known.state in REPLACEABLE:

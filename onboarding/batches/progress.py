@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from django.db.models import Count, QuerySet
+from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
@@ -13,15 +13,12 @@ from onboarding.batches.models import COUNTED, OWN, Batch, Row
 from onboarding.models import State
 from onboarding.models.tenant import UNDECIDED, UNDER_WAY
 
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
-
 PENDING = (State.WAITING, *UNDER_WAY)
 
 
 @dataclass(frozen=True)
 class Group:
-    label: "StrOrPromise"
+    label: Promise
     tone: str
     # Empty for the rows that were left out, or whose tenant already existed.
     states: tuple[State, ...] = ()
@@ -38,7 +35,7 @@ GROUPS = {
     "waiting": Group(_("Waiting"), "plain", (State.WAITING,)),
     "failed": Group(pgettext_lazy("rows", "Failed"), "bad", (*UNDECIDED, State.INCOMPLETE)),
     # An adopted tenant existed before, so the row's template and variables were never applied.
-    "discarded": Group(_("Discarded or adopted"), "plain", (State.DISCARDED, State.ADOPTED)),
+    "discarded": Group(_("Cancelled, discarded or adopted"), "plain", (State.DISCARDED, State.ADOPTED)),
     "other": Group(_("Skipped or left out"), "plain"),
 }
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches import mail
-from onboarding.batches.models import Batch, Row
+from onboarding.batches.models import Batch, Row, SchedulerLock
 from onboarding.batches.progress import PENDING
 from onboarding.models import State, Tenant
 from onboarding.services import creation, locks
@@ -23,7 +23,7 @@ from portal.jobs.types import Queue
 from portal.upstream.jobs import PlatformJobType
 
 FAILURES_IN_A_ROW = 5
-# Kinds of problem that lie in the portal's settings and not in the row, so that the next row would meet them too.
+# Causes that lie in the portal's settings and not in the row, so that the next row would meet them too.
 SETTINGS_PROBLEMS = ("unauthorized", "redirected")
 STILL_CANCELLED = Message(
     "batch_still_cancelled",
@@ -35,7 +35,7 @@ STILL_CANCELLED = Message(
 def lock_batch(batch_id: int) -> Iterator[Batch]:
     """Yield the batch as it is now, save it, and release whatever may start, all in one transaction."""
     with transaction.atomic():
-        _take_turn()
+        _lock_scheduler()
         batch = Batch.objects.get(pk=batch_id)
         yield batch
         batch.save()
@@ -46,30 +46,29 @@ def sweep() -> None:
     """Catch up with what people did on the tenants' own pages, and with a raised limit."""
     if Batch.objects.filter(state__in=[Batch.State.RUNNING, Batch.State.PAUSED]).exists():
         with transaction.atomic():
-            _take_turn()
+            _lock_scheduler()
             _advance()
 
 
-def _take_turn() -> None:
-    """The limit spans all batches, so all share one lock: the row of the first batch ever made."""
-    Batch.objects.select_for_update(no_key=True).order_by("pk").values("pk").first()
+def _lock_scheduler() -> None:
+    SchedulerLock.objects.select_for_update().get_or_create(pk=1)
 
 
 def _advance() -> None:
-    flying = Counter(
+    in_flight = Counter(
         job["batch"] for job in Job.objects.active().filter(kind=CREATE.name).values_list("arguments", flat=True)
     )
     batches = list(Batch.objects.filter(state__in=[Batch.State.RUNNING, Batch.State.PAUSED]).order_by("pk"))
-    hungry = [batch for batch in batches if batch.state == Batch.State.RUNNING]
-    while hungry and flying.total() < settings.CREATE_CONCURRENCY:
+    candidates = [batch for batch in batches if batch.state == Batch.State.RUNNING]
+    while candidates and in_flight.total() < settings.CREATE_CONCURRENCY:
         # A small batch is not kept waiting behind a large one.
-        batch = min(hungry, key=lambda each: flying[each.pk])
-        if not (batch.trial and flying[batch.pk]) and _release_next(batch):
-            flying[batch.pk] += 1
+        batch = min(candidates, key=lambda each: in_flight[each.pk])
+        if not (batch.trial and in_flight[batch.pk]) and _release_next(batch):
+            in_flight[batch.pk] += 1
         else:
-            hungry.remove(batch)
+            candidates.remove(batch)
     for batch in batches:
-        if not flying[batch.pk] and not _has_waiting(batch) and not _awaits_other_requests(batch):
+        if not in_flight[batch.pk] and not _has_waiting(batch) and not _awaits_other_requests(batch):
             _end(batch)
 
 
@@ -77,7 +76,7 @@ def _end(batch: Batch) -> None:
     batch.state, batch.reason, batch.finished_at = Batch.State.FINISHED, None, timezone.now()
     if batch.was_cancelled:
         batch.state, batch.reason = Batch.State.CANCELLED, STILL_CANCELLED
-    mail.tell_owner(batch)
+    mail.notify_owner(batch)
     batch.save()
 
 
@@ -112,17 +111,17 @@ def _row_ended(job: Job) -> None:
         if job.state == Job.State.CANCELLED:
             # It frees its slot, but says nothing of how the rows fare.
             return
-        kind = Tenant.objects.values_list("problem_kind", flat=True).get(pk=job.subject_id)
-        batch.streak = batch.streak + 1 if kind == batch.streak_kind else 1
-        batch.streak_kind = kind
+        cause = Tenant.objects.values_list("problem_kind", flat=True).get(pk=job.subject_id)
+        batch.streak = batch.streak + 1 if cause == batch.streak_cause else 1
+        batch.streak_cause = cause
         # A row that had to wait, as through an outage, says nothing of the pace.
         if not job.error and job.attempts == 1:
             seconds = (timezone.now() - job.created_at).total_seconds()
             batch.row_seconds = 0.8 * (batch.row_seconds or seconds) + 0.2 * seconds
-        if kind in SETTINGS_PROBLEMS and not batch.over:
+        if cause in SETTINGS_PROBLEMS and not batch.over:
             _put_back(batch, job.subject_id)
             return _pause(batch, job.error)
-        if kind and batch.streak >= FAILURES_IN_A_ROW:
+        if cause and batch.streak >= FAILURES_IN_A_ROW:
             _pause(
                 batch,
                 Message(
@@ -156,10 +155,10 @@ def _pause(batch: Batch, reason: Message | None) -> None:
             trail.Actor.system(),
             AuditAction.BATCH_PAUSED,
             target=batch,
-            cause=batch.streak_kind or "trial",
+            cause=batch.streak_cause or "trial",
             reason=reason,
         )
-        mail.tell_owner(batch)
+        mail.notify_owner(batch)
 
 
 CREATE = PlatformJobType("batch_create", _("Create the tenant"), Queue.BATCHES, creation.attempt, _row_ended)

@@ -4,7 +4,7 @@ from onboarding.batches import controls, intake, mail, scheduling
 from portal.jobs import broker
 from portal.jobs.types import register
 
-register(controls.DISCARD_UNLISTED, intake.PREPARE, mail.TELL_OWNER, scheduling.CREATE)
+register(controls.DISCARD_UNLISTED, intake.PREPARE, mail.NOTIFY_OWNER, scheduling.CREATE)
 
 
 broker.every(10, scheduling.sweep)

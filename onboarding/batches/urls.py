@@ -14,8 +14,8 @@ urlpatterns = [
     path("workbook/", downloads.workbook, name="workbook"),
     path("workbook/<int:pk>/", downloads.workbook, name="workbook"),
 ]
-for kind in ("csv", "xlsx"):
+for suffix in ("csv", "xlsx"):
     urlpatterns += [
-        path(f"batch/<int:pk>/results.{kind}", downloads.results, {"file_format": kind}, name=f"results_{kind}"),
-        path(f"tenants.{kind}", downloads.tenants, {"file_format": kind}, name=f"tenants_{kind}"),
+        path(f"batch/<int:pk>/results.{suffix}", downloads.results, {"file_format": suffix}, name=f"results_{suffix}"),
+        path(f"tenants.{suffix}", downloads.tenants, {"file_format": suffix}, name=f"tenants_{suffix}"),
     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.services import ambiguous_values
+from onboarding.services.ambiguous_values import COMMENT, INVISIBLE, ONLY_COMMENT, QUOTED, Ambiguity
 from onboarding.services.validation import MAX_VALUE_LENGTH, MAX_VARIABLES
 from portal.core.errors import ServiceError
 
@@ -30,7 +30,7 @@ class Pasted:
     # None: the text does not say.
     secret: bool | None = None
     # What to ask about, should it apply to the value.
-    possible_doubts: tuple[ambiguous_values.Doubt, ...] = (ambiguous_values.INVISIBLE,)
+    ambiguities: tuple[Ambiguity, ...] = (INVISIBLE,)
 
 
 class Pairs(list[tuple[str, Any]]):
@@ -77,10 +77,8 @@ def _read_entry(text: str, position: int) -> tuple[Pasted, int] | None:
         if closing and (end := LINE_END.match(text, closing.end())):
             return Pasted(key, text[start.end() : closing.start()]), end.end()
         return None
-    comment = ambiguous_values.ONLY_COMMENT if start["gap"] and value.startswith("#") else ambiguous_values.COMMENT
-    return Pasted(
-        key, value.rstrip(" \t"), possible_doubts=(ambiguous_values.INVISIBLE, comment, ambiguous_values.QUOTED)
-    ), start.end()
+    comment = ONLY_COMMENT if start["gap"] and value.startswith("#") else COMMENT
+    return Pasted(key, value.rstrip(" \t"), ambiguities=(INVISIBLE, comment, QUOTED)), start.end()
 
 
 def _from_json(text: str) -> list[Pasted]:

@@ -3,20 +3,10 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.forms.tenant_request import PickField
-from onboarding.models import Agent, Tenant
+from onboarding.forms.template import ApplyForm as ApplyForm
+from onboarding.models import Agent
 from portal.core.text import fold
 from portal.ui.forms import NameField, TokenField
-
-
-class ApplyForm(forms.Form):
-    template = PickField(label=_("Template"))
-
-    def __init__(self, data: Any, *, tenant: Tenant) -> None:
-        # The template that was asked for is the likely choice, unless it is in place or has just failed.
-        likely = not (tenant.in_use or tenant.apply_failed)
-        super().__init__(data, initial={"template": PickField.value_for(tenant)} if likely else {})
-        self.fields["template"].offer(tenant)  # type: ignore[attr-defined]
 
 
 class TokenForm(forms.Form):

@@ -1,41 +1,34 @@
+"""The onboarding form. It lives in an encrypted draft, so that no secret is ever sent back to the browser."""
+
 from typing import Any
 
 from django import forms
+from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Agent, Template, Tenant
-from onboarding.services.tenant_requests import ID_FIXED, TemplateChoice, TenantRequest
-from onboarding.services.validation import VariableInput
+from onboarding.forms.template import TemplateField
+from onboarding.forms.variable_row import VariableRow
+from onboarding.forms.variable_rows import VariableRows
+from onboarding.models import Agent, TemplateVariable, Tenant
+from onboarding.services.tenant_requests import ID_FIXED, TemplateChoice, TenantRequest, Validator, new_external_id
 from portal.core.messages import render_message
+from portal.horusbi import Cause
 from portal.ui.forms import NameField
 
 DEDICATED = "dedicated"
-
-
-class PickField(forms.ChoiceField):
-    """A choice from the catalogue, cleaned to a `TemplateChoice`."""
-
-    def offer(self, tenant: Tenant | None) -> None:
-        entries = list(Template.objects.prefetch_related("variables"))
-        self.picks = {str(entry.pk): TemplateChoice.of(entry) for entry in entries} | {"default": TemplateChoice()}
-        if tenant and not tenant.template:
-            self.picks[self.value_for(tenant)] = TemplateChoice.asked_for(tenant)
-        groups: dict[Any, list[tuple[str, str]]] = {_("Templates"): [], _("Product lines"): [], _("Other"): []}
-        for value, pick in self.picks.items():
-            group = _("Other") if not pick.entry else _("Product lines") if pick.ref.group_id else _("Templates")
-            groups[group].append((value, str(pick)))
-        self.choices = [("", _("Choose…")), *((label, options) for label, options in groups.items() if options)]
-
-    @staticmethod
-    def value_for(tenant: Tenant) -> str:
-        return str(tenant.template_id or TemplateChoice.asked_for(tenant).code)
-
-    def clean(self, value: Any) -> TemplateChoice:
-        return self.picks[super().clean(value)]
+# The field to correct, by the cause of a request's failure.
+FIELD_AT_FAULT = {
+    Cause.NAME: "name",
+    Cause.AGENT: "agent",
+    Cause.TEMPLATE: "template",
+    Cause.BOTH_TEMPLATES: "template",
+    Cause.PRODUCT_LINE: "template",
+    "conflict": "external_id",
+}
 
 
 class OrderForm(forms.Form):
-    """The choices are checked here; everything else by `rules`, which spreadsheets share."""
+    """Only the choices are checked here. The rules are the service's, and `check` shows what they find."""
 
     name = NameField(
         label=_("Name"),
@@ -51,7 +44,7 @@ class OrderForm(forms.Form):
         required=False,
         help_text=_("Optional. If your company has a main domain in HEC, that one wins."),
     )
-    template = PickField(label=_("Template"))
+    template = TemplateField(label=_("Template"))
     agent = forms.ChoiceField(
         label=_("Agent"),
         widget=forms.RadioSelect,
@@ -66,10 +59,12 @@ class OrderForm(forms.Form):
         help_text=_("At once with a shared agent; with a dedicated one, when it is marked as installed."),
     )
 
-    def __init__(self, data: Any = None, *, correcting: Tenant | None, **kwargs: Any) -> None:
-        super().__init__(data, use_required_attribute=False, **kwargs)
-        self.template_field: PickField = self.fields["template"]  # type: ignore[assignment]
-        self.template_field.offer(correcting)
+    def __init__(self, draft: dict[str, Any]) -> None:
+        super().__init__(initial=dict(draft["typed"]), use_required_attribute=False)
+        self.typed, self.generated_id, self.rows = draft["typed"], draft["generated_id"], VariableRows(draft["rows"])
+        self.correcting = correcting = Tenant.objects.filter(pk=draft["correcting"]).first()
+        self.template_field: TemplateField = self.fields["template"]  # type: ignore[assignment]
+        self.template_field.load_choices(correcting)
         self.agents = {str(agent.pk): agent for agent in Agent.objects.shared().defer("token")}
         shared = [(value, _("Shared: %(name)s") % {"name": agent.name}) for value, agent in self.agents.items()]
         self.fields["agent"].choices = [(DEDICATED, _("A new dedicated agent")), *shared]  # type: ignore[attr-defined]
@@ -79,26 +74,64 @@ class OrderForm(forms.Form):
             field.help_text = render_message(ID_FIXED)
 
     @staticmethod
-    def typed_for(tenant: Tenant) -> dict[str, Any]:
-        return {
-            "name": tenant.name,
-            "external_id": tenant.external_id or "",
-            "domain": tenant.domain,
-            "template": PickField.value_for(tenant),
-            "agent": str(tenant.shared_agent_id or DEDICATED),
-            "first_load": tenant.first_load,
-        }
+    def new_draft(correcting: Tenant | None) -> dict[str, Any]:
+        """A draft's first content: blank, or filled in from the request that is to be corrected."""
+        draft: dict[str, Any] = {"typed": {}, "rows": [], "correcting": None, "generated_id": new_external_id()}
+        if correcting:
+            draft["correcting"] = correcting.pk
+            draft["rows"] = [VariableRow.of(variable, fixed=False).stored() for variable in correcting.variables.all()]
+            draft["typed"] = {
+                "name": correcting.name,
+                "external_id": correcting.external_id or "",
+                "domain": correcting.domain,
+                "template": TemplateField.value_for(correcting),
+                "agent": str(correcting.shared_agent_id or DEDICATED),
+                "first_load": correcting.first_load,
+            }
+        return draft
 
-    def order(self, variables: list[VariableInput], generated_id: str) -> TenantRequest:
-        """Usable even if a field is invalid, so that every problem is shown at once."""
-        data = self.cleaned_data
-        return TenantRequest(
+    def expected_variables(self) -> list[TemplateVariable]:
+        template = self.template_field.templates.get(self.typed.get("template", ""))
+        return list(template.entry.variables.all()) if template and template.entry else []
+
+    def update(self, data: QueryDict) -> dict[str, Any]:
+        """Take in what was posted, valid or not, and return what the draft is to keep."""
+        previous, expected_before = self.typed.get("template"), self.expected_variables()
+        self.typed = {name: data.get(name, "")[:1000] for name in self.fields}
+        self.initial.update({name: text for name, text in self.typed.items() if not self.fields[name].disabled})
+        self.rows.update(data, self.expected_variables())
+        if self.typed["template"] != previous:
+            self.rows.switch_template(expected_before, self.expected_variables())
+        return {"typed": self.typed, "rows": self.rows.stored()}
+
+    def check(self) -> TenantRequest | None:
+        """Return the request and set `warnings`, or put every error on its field or row and return None."""
+        data = self._clean_typed()
+        request = TenantRequest(
             name=data.get("name", ""),
-            external_id=data.get("external_id") or generated_id,
+            external_id=data.get("external_id") or self.generated_id,
             domain=data.get("domain", "").lower(),
             template=data.get("template", TemplateChoice()),
             shared_agent=self.agents.get(data.get("agent", "")),
-            variables=variables,
+            variables=self.rows.values(),
             first_load=data.get("first_load", False),
+            # Each row asks about its own.
             allow_invisible=True,
         )
+        problems = Validator([request]).check(request, correcting=self.correcting.pk if self.correcting else None)
+        for problem in problems:
+            if problem.blocking and problem.field in self.fields and problem.field not in self.errors:
+                self.add_error(problem.field, render_message(problem.message))
+        self.warnings = [problem for problem in problems if not problem.blocking]
+        return request if self.rows.validate(problems) and not self.errors else None
+
+    def show_earlier_failure(self, tenant: Tenant) -> None:
+        self._clean_typed()
+        if field := FIELD_AT_FAULT.get(tenant.problem_kind):
+            self.add_error(field, render_message(tenant.problem))
+
+    def _clean_typed(self) -> dict[str, Any]:
+        # The form is bound only now, because a half-filled one shows no errors.
+        self.data, self.is_bound = self.typed, True
+        self.full_clean()
+        return self.cleaned_data

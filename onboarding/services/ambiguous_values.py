@@ -6,25 +6,22 @@ No question quotes the value, which may be a secret.
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.services.validation import without_invisible
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 QUOTES = "\"'“”„‘’«»"
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Ambiguity:
     name: str
-    question: "StrOrPromise"
+    question: Promise
     # The two answers: the value as it stands, or its other reading.
-    keep: "StrOrPromise"
-    change: "StrOrPromise"
+    keep: Promise
+    change: Promise
     other_reading: Callable[[str], str]
 
 
@@ -41,14 +38,14 @@ def _as_one_line(text: str) -> str:
     return text if "\n" in line else line
 
 
-INVISIBLE = Doubt(
+INVISIBLE = Ambiguity(
     "invisible",
     _("This value holds an invisible character, as copied text often does. Is it part of the value?"),
     _("Yes, keep it"),
     _("No, remove it"),
     without_invisible,
 )
-COMMENT = Doubt(
+COMMENT = Ambiguity(
     "comment",
     _("The pasted line has a # after a space. Is the text from there on part of the value?"),
     _("Yes, keep it"),
@@ -56,31 +53,31 @@ COMMENT = Doubt(
     _without_comment,
 )
 # `KEY= #text`, which is a comment from its first character if it is one at all.
-ONLY_COMMENT = Doubt("only_comment", COMMENT.question, COMMENT.keep, COMMENT.change, lambda text: "")
-QUOTED = Doubt(
+ONLY_COMMENT = Ambiguity("only_comment", COMMENT.question, COMMENT.keep, COMMENT.change, lambda text: "")
+QUOTED = Ambiguity(
     "quoted",
     _("The pasted value stands between quotation marks such as “ and ”. Are they part of the value?"),
     _("Yes, keep them"),
     _("No, remove them"),
     _without_quotes,
 )
-LINE_BREAK = Doubt(
+LINE_BREAK = Ambiguity(
     "line_break",
     _("This value is one line, with a line break before or after it. Is the line break part of the value?"),
     _("Yes, keep it"),
     _("No, remove it"),
     _as_one_line,
 )
-EMPTIED = Doubt(
+EMPTIED = Ambiguity(
     "emptied",
     _("You typed a value and also ticked “Send it empty”. Which do you mean?"),
     _("Send what I typed"),
     _("Send it empty"),
     lambda text: "",
 )
-BY_NAME = {doubt.name: doubt for doubt in (INVISIBLE, COMMENT, ONLY_COMMENT, QUOTED, LINE_BREAK, EMPTIED)}
+BY_NAME = {ambiguity.name: ambiguity for ambiguity in (INVISIBLE, COMMENT, ONLY_COMMENT, QUOTED, LINE_BREAK, EMPTIED)}
 
 
-def first(names: Iterable[str], text: str) -> Doubt | None:
-    """The first of the named doubts that applies to the text."""
+def find(names: Iterable[str], text: str) -> Ambiguity | None:
+    """The first of the named ambiguities that applies to the text."""
     return next((BY_NAME[name] for name in names if BY_NAME[name].other_reading(text) != text), None)

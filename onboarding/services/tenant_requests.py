@@ -15,6 +15,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, State, Template, TemplateVariable, Tenant, Variable
 from onboarding.services import creation, locks, validation
+from onboarding.services.next_step import ONBOARD
 from onboarding.services.similarity import branch_numbers, likeness
 from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
@@ -106,7 +107,9 @@ def new_external_id() -> str:
 
 
 def place(request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
-    """Store the request and queue its job. The request must have passed `rules.check`."""
+    """Check the request, store it and queue its job. `correcting` is an earlier request that this one replaces."""
+    actor.require(ONBOARD)
+    validation.require_valid(Validator([request]).check(request, correcting=correcting.pk if correcting else None))
     with transaction.atomic():
         tenant = store(request, actor, correcting=correcting)
         enqueue(creation.CREATE, tenant, actor)

@@ -8,9 +8,10 @@ from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Tenant
-from onboarding.services import listed_variables, validation
-from onboarding.services.listed_variables import Listed, Slot, is_hidden
+from onboarding.services import remote_variables, validation
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job, note_outcome
+from onboarding.services.next_step import CHANGE_VARIABLES
+from onboarding.services.remote_variables import RemoteVariables, Slot, is_hidden
 from onboarding.services.validation import VariableInput
 from portal import horusbi
 from portal.audit import trail
@@ -25,7 +26,7 @@ from portal.jobs.types import Queue
 from portal.upstream import findings, platform
 from portal.upstream.jobs import PlatformJobType
 
-OVERTAKEN = Message(
+OUTDATED = Message(
     "variables_outdated",
     _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again."),
 )
@@ -33,6 +34,7 @@ OVERTAKEN = Message(
 
 def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
     """Queue a fresh read, or join the one that is under way."""
+    actor.require(CHANGE_VARIABLES)
     with transaction.atomic():
         tenant = Tenant.objects.select_for_update().get(pk=tenant.pk)
         if reading := tenant.jobs().active().filter(kind=READ.name).first():
@@ -55,10 +57,11 @@ def request_change(
 
     `values` are the changed ones, and the secrets that are sent with them. Only per-agent values can be `removed`.
     """
+    actor.require(CHANGE_VARIABLES)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.in_use)
         if shown is not None and shown != version(tenant):
-            raise ServiceError.because(OVERTAKEN)
+            raise ServiceError.because(OUTDATED)
         validation.require_valid(_check_change(tenant, values, allow_invisible))
         keys = sorted({value.key for value in values} | dict(removed).keys())
         trail.record(actor, AuditAction.TENANT_VARIABLES_CHANGED, tenant=tenant, target=", ".join(keys))
@@ -95,6 +98,8 @@ def sent_changes(tenant: Tenant) -> JobQuerySet:
 
 
 def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
+    """Stop asking about variables that are unconfirmed or, if none are, about those left empty."""
+    actor.require(CHANGE_VARIABLES)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.in_use)
         if not tenant.variables_unconfirmed:
@@ -104,9 +109,9 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
 
 
 def _read(run: JobRun) -> None:
-    listed = listed_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
+    listed = remote_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
     with lock_tenant_for_job(run) as tenant:
-        listed_variables.mirror(tenant, listed, {})
+        remote_variables.mirror(tenant, listed, {})
         run.note("variables_read", _("Read the variables from the platform."))
         run.end()
 
@@ -115,9 +120,9 @@ def _change(run: JobRun) -> None:
     """Check, send and read back. Sending the same values twice is harmless, so after a lost answer this runs again."""
     tenant = Tenant.objects.get(pk=run.job.subject_id)
     given = {(item["key"], item["agent"]): VariableInput(**item) for item in run.job.secret}
-    before = listed_variables.fetch_to_send_back(tenant)
+    before = remote_variables.fetch_to_send_back(tenant)
     removed = {(key, agent) for key, agent in run.job.arguments["removed"] if agent} - before.hidden
-    _stop_if_overtaken(run, tenant, before, given, removed)
+    _stop_if_changed_remotely(run, tenant, before, given, removed)
 
     kept = {slot: variable for slot, variable in before.slots.items() if slot not in removed}
     merges = findings.put_merges()
@@ -138,8 +143,8 @@ def _change(run: JobRun) -> None:
     _read_back(run, tenant, before, wanted, given, removed)
 
 
-def _stop_if_overtaken(
-    run: JobRun, tenant: Tenant, before: Listed, given: dict[Slot, VariableInput], removed: set[Slot]
+def _stop_if_changed_remotely(
+    run: JobRun, tenant: Tenant, before: RemoteVariables, given: dict[Slot, VariableInput], removed: set[Slot]
 ) -> None:
     """Refuse to overwrite a value that the person did not see. While this job is open, the mirror is what they saw."""
 
@@ -150,14 +155,14 @@ def _stop_if_overtaken(
         may_be_ours = not given[slot].secret or "sent_over" in run.job.progress
         return may_be_ours and _agree(given[slot], before.slots.get(slot))
 
-    touched = listed_variables.differing(tenant, before) & (given.keys() | removed)
-    if overtaken := {slot[0] for slot in touched if not is_in_place(slot)}:
+    touched = remote_variables.differing(tenant, before) & (given.keys() | removed)
+    if changed := {slot[0] for slot in touched if not is_in_place(slot)}:
         with lock_tenant_for_job(run) as tenant:
-            listed_variables.mirror(tenant, before, {})
+            remote_variables.mirror(tenant, before, {})
         raise ServiceError(
             "variables_changed_remotely",
             _("The change was stopped, because someone changed %(keys)s on the platform meanwhile. Edit them again."),
-            keys=", ".join(sorted(overtaken)),
+            keys=", ".join(sorted(changed)),
         )
 
 
@@ -184,13 +189,13 @@ def _wipe_error(keys: str, *, sent_before: bool) -> ServiceError:
     )
 
 
-def _send(run: JobRun, tenant: Tenant, before: Listed, values: dict[Slot, VariableInput]) -> None:
+def _send(run: JobRun, tenant: Tenant, before: RemoteVariables, values: dict[Slot, VariableInput]) -> None:
     first = "sent_over" not in run.job.progress
     with run.atomic() as job:
         # What was there before the first call, so that a later attempt can tell what that call lost.
         job.progress.setdefault("sent_over", list(before.slots))
     marked_secret = set(tenant.variables.filter(secret=True).values_list("key", flat=True))
-    secret_keys = marked_secret | listed_variables.catalogue_secrets(tenant)
+    secret_keys = marked_secret | remote_variables.catalogue_secrets(tenant)
     try:
         platform.client().put_variables(
             before.tenant,
@@ -208,13 +213,13 @@ def _send(run: JobRun, tenant: Tenant, before: Listed, values: dict[Slot, Variab
 def _read_back(
     run: JobRun,
     tenant: Tenant,
-    before: Listed,
+    before: RemoteVariables,
     sent: dict[Slot, VariableInput],
     given: dict[Slot, VariableInput],
     removed: set[Slot],
 ) -> None:
     """Check that what was sent is there, and that everything else is as it was."""
-    after = listed_variables.fetch(tenant, expected_name=before.tenant.name)
+    after = remote_variables.fetch(tenant, expected_name=before.tenant.name)
     others = {(key, agent) for key, agent in run.job.progress["sent_over"]} - sent.keys() - removed
     if others - after.slots.keys():
         findings.forget(findings.PUT_MERGES)
@@ -228,7 +233,7 @@ def _read_back(
     with lock_tenant_for_job(run) as tenant:
         filled = set(tenant.variables.filter(empty=False).values_list("key", "agent")) - sent.keys() - removed
         tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
-        listed_variables.mirror(tenant, after, given)
+        remote_variables.mirror(tenant, after, given)
     if differing:
         run.job.progress["differing"] = sorted(differing)
         raise ServiceError(
@@ -239,9 +244,9 @@ def _read_back(
     run.note("variables_match", _("Read them back, and they match. Secret values cannot be compared."))
 
 
-def _nest(values: dict[Slot, VariableInput], theirs: horusbi.Tenant) -> list[horusbi.Variable]:
+def _nest(values: dict[Slot, VariableInput], remote: horusbi.Tenant) -> list[horusbi.Variable]:
     # Where the platform listed no overrides at all, sending an empty list could wipe some.
-    listed = {variable.key for variable in theirs.variables or [] if variable.agent_overrides is not None}
+    listed = {variable.key for variable in remote.variables or [] if variable.agent_overrides is not None}
     return [
         horusbi.Variable(
             key=key,

@@ -8,10 +8,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from onboarding.forms.rows import MAX_BODY_SIZE
-from onboarding.forms.variables import VariableEditor
+from onboarding.forms.variable_editor import VariableEditor
+from onboarding.forms.variable_rows import MAX_BODY_SIZE
 from onboarding.models import Tenant
 from onboarding.services import variables
+from onboarding.services.next_step import CHANGE_VARIABLES
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -21,7 +22,7 @@ from portal.jobs.models import Job
 from portal.ui.views import max_body_size, reporting_errors, staff_post_view, staff_view
 
 
-@staff_post_view("onboarding.change_variables")
+@staff_post_view(CHANGE_VARIABLES)
 def read(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     with reporting_errors(request):
@@ -31,7 +32,7 @@ def read(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 @max_body_size(MAX_BODY_SIZE)
-@staff_view("onboarding.change_variables")
+@staff_view(CHANGE_VARIABLES)
 def edit(request: HttpRequest, pk: int, draft_id: UUID) -> HttpResponse:
     # The lock makes the second of two clicks wait for the first, and then find the change sent.
     with reporting_errors(request), transaction.atomic():
@@ -64,16 +65,15 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
         return HttpResponse(status=204)
     editor = VariableEditor(tenant, draft.content)
     if data := drafts.take_input(request, draft):
-        editor.rows.take(data, editor.expected)
+        editor.rows.update(data, editor.expected)
     if editor.catch_up() or data:
         drafts.update(draft, **editor.stored())
 
-    if submitted := request.POST.get("action") == "submit":
-        editor.check()
-        if editor.rows.valid and editor.changes():
+    submitted = request.POST.get("action") == "submit"
+    if submitted and editor.check():
+        if editor.changes():
             return redirect(f"{request.path}?step=review")
-        if editor.rows.valid:
-            editor.rows.errors.append(_("Nothing has changed, so there is nothing to send."))
+        editor.rows.errors.append(_("Nothing has changed, so there is nothing to send."))
     editor.mark_rows()
     context = {"title": _("Change the variables"), "tenant": tenant, "rows": editor.rows, "failed": submitted}
     retyping = editor.sends_all and any(row.unreadable for row in editor.rows.rows)
@@ -84,10 +84,9 @@ def _edit(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
 def _review(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
     editor, form_url = VariableEditor(tenant, draft.content), f"{request.path}?step=edit"
     if editor.shown != variables.version(tenant):
-        messages.warning(request, render_message(variables.OVERTAKEN))
+        messages.warning(request, render_message(variables.OUTDATED))
         return redirect(form_url)
-    warnings, changes = editor.check(), editor.changes()
-    if not (editor.rows.valid and changes):
+    if not (editor.check() and (changes := editor.changes())):
         messages.error(request, _("The form is no longer valid. Press Review to see why."))
         return redirect(form_url)
     if request.method == "POST" and request.POST.get("version") != draft.content["version"]:
@@ -96,9 +95,11 @@ def _review(request: HttpRequest, tenant: Tenant, draft: Draft) -> HttpResponse:
         values = [change.after for change in changes if change.after]
         removed = [change.slot for change in changes if not change.after]
         with reporting_errors(request):
-            variables.request_change(tenant, values, removed, Actor.of(request), shown=editor.shown)
+            variables.request_change(
+                tenant, values, removed, Actor.of(request), shown=editor.shown, allow_invisible=True
+            )
             draft.content = {"sent": True}
             draft.save()
             return redirect(tenant)
-    context = {"title": _("Review the change"), "tenant": tenant, "warnings": warnings, "changes": changes}
+    context = {"title": _("Review the change"), "tenant": tenant, "warnings": editor.warnings, "changes": changes}
     return render(request, "onboarding/review_change.html", context | {"version": draft.content["version"]})

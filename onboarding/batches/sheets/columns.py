@@ -70,7 +70,7 @@ def _unknown(title: str, present: set[str | None]) -> str:
     if nearest := _nearest(title, present):
         message = _("Unknown column “%(title)s”. Did you mean “%(nearest)s”? Rename it or remove it.")
         return message % {"title": title, "nearest": nearest}
-    message = _("Unknown column “%(title)s”. Remove it or, if it is a variable, begin its title with var: or secret:.")
+    message = _("Unknown column “%(title)s”. Remove it, or put var: or secret: before it if it is a variable.")
     return message % {"title": title}
 
 

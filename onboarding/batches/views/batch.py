@@ -1,6 +1,5 @@
 """The batch page, and the buttons on it."""
 
-from django.core.paginator import Paginator
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -8,12 +7,12 @@ from django.utils.translation import gettext as _
 
 from onboarding.batches import controls
 from onboarding.batches.mail import NEVER_CREATED
-from onboarding.batches.models import Batch, Row
+from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
+from portal.ui.pagination import paginate
 from portal.ui.views import action_view, confirm, run_action, staff_view
 from portal.upstream import outages
 
-RUN = "batches.run_batch"
 ROWS_PER_PAGE = 50
 
 
@@ -27,8 +26,7 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
     progress = Progress(batch)
     chosen = request.GET.get("show", "")
     group = GROUPS.get(chosen)
-    paginator = Paginator(rows_of(batch, chosen), ROWS_PER_PAGE)
-    paginator.count = progress.counts[chosen] if group else progress.stored
+    count = progress.counts[chosen] if group else progress.stored
     outage = outages.current() if progress.counts["flying"] else None
     context = {
         "title": str(batch),
@@ -36,7 +34,7 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
         "progress": progress,
         "tiles": [(name, each, progress.counts[name]) for name, each in GROUPS.items()],
         "group": group,
-        "rows": paginator.get_page(request.GET.get("p")),
+        "rows": paginate(request, rows_of(batch, chosen), ROWS_PER_PAGE, count=count),
         "waiting_reason": outage and outage.reason,
         "never_created": NEVER_CREATED % {"count": progress.discarded_elsewhere},
         "retryable": any(progress.own[state] for state in controls.RETRYABLE),
@@ -46,11 +44,11 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
 
 
 pause, resume, retry = (
-    action_view(Batch, each, RUN) for each in (controls.pause, controls.resume, controls.retry_failed)
+    action_view(Batch, each, RUN_BATCH) for each in (controls.pause, controls.resume, controls.retry_failed)
 )
 
 
-@staff_view(RUN)
+@staff_view(RUN_BATCH)
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     batch = get_object_or_404(Batch, pk=pk)
     if request.method == "POST":
@@ -62,4 +60,6 @@ def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     warning = _("The batch %(batch)s asks for some of the same tenants. They will not be created for it either.")
     warnings = [warning % {"batch": other} for other in controls.batches_relying_on(batch)]
     title = _("Cancel the rest")
-    return confirm(request, title, back=batch, submit=title, text=text, warnings=warnings, danger=True)
+    return confirm(
+        request, title, back=batch, back_label=_("Go back"), submit=title, text=text, warnings=warnings, danger=True
+    )

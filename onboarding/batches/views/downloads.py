@@ -8,10 +8,10 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils.text import slugify
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches import workbook as workbooks
-from onboarding.batches.models import Batch, Row
+from onboarding.batches import blank_workbook
+from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.progress import GROUPS
-from onboarding.batches.views.batch import RUN, rows_of
+from onboarding.batches.views.batch import rows_of
 from onboarding.models import Template, Tenant
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit import trail
@@ -38,11 +38,11 @@ RELATED = ["template", "agent", "shared_agent", "owner"]
 SECRETS = ["token", "found", "agent__token", "shared_agent__token"]
 
 
-@staff_view(RUN)
+@staff_view(RUN_BATCH)
 def workbook(request: HttpRequest, pk: int | None = None) -> HttpResponseBase:
     template = get_object_or_404(Template, pk=pk) if pk else None
     filename = f"tenants-{slugify(template.name) if template else 'default'}.xlsx"
-    return FileResponse(workbooks.blank(template), as_attachment=True, filename=filename, content_type=XLSX)
+    return FileResponse(blank_workbook.build(template), as_attachment=True, filename=filename, content_type=XLSX)
 
 
 @staff_view("batches.view_batch")

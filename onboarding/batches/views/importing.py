@@ -3,22 +3,21 @@
 from uuid import UUID
 
 from django.conf import settings
-from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches import intake, planning
-from onboarding.batches.models import Batch
+from onboarding.batches.models import RUN_BATCH, Batch
 from onboarding.batches.planning import Plan, Verdict
 from onboarding.batches.sheets import reading
-from onboarding.batches.views.batch import RUN
 from onboarding.models import Template
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.crypto import drafts
 from portal.crypto.models import Draft
+from portal.ui.pagination import paginate
 from portal.ui.views import max_body_size, reporting_errors, staff_post_view, staff_view
 
 PURPOSE = "sheet"
@@ -26,7 +25,7 @@ LINES_PER_PAGE = 100
 
 
 @max_body_size(settings.FILE_UPLOAD_MAX_MEMORY_SIZE)
-@staff_view(RUN)
+@staff_view(RUN_BATCH)
 def upload(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         with reporting_errors(request):
@@ -43,7 +42,7 @@ def upload(request: HttpRequest) -> HttpResponse:
     return render(request, "batches/upload.html", context)
 
 
-@staff_view(RUN)
+@staff_view(RUN_BATCH)
 def preview(request: HttpRequest, draft_id: UUID) -> HttpResponse:
     with reporting_errors(request):
         draft = drafts.fetch(request, PURPOSE, draft_id)
@@ -64,7 +63,7 @@ def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
         "draft_id": draft.pk,
         "plan": plan,
         "hidden_included": 0 if plan.counts["hidden"] else len(sheet.hidden),
-        "rows": Paginator(worst_first, LINES_PER_PAGE).get_page(request.GET.get("p")),
+        "rows": paginate(request, worst_first, LINES_PER_PAGE, count=len(worst_first)),
         "skipping": planning.SKIPPING,
         "nothing_new": intake.NOTHING_NEW,
     }
@@ -77,12 +76,9 @@ def _queue(request: HttpRequest, draft_id: UUID, plan: Plan) -> HttpResponse:
     draft = drafts.fetch(request, PURPOSE, draft_id, lock=True)
     if response := _already_queued(draft):
         return response
-    if request.POST.get("digest") != plan.digest:
-        raise ServiceError(
-            "preview_outdated", _("Tenants or templates have changed since this preview was shown. Look it over again.")
-        )
     options = {name: name in request.POST for name in ("trial", "valid_only")}
-    batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), **options)
+    shown = request.POST.get("digest", "")
+    batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), shown=shown, **options)
     draft.content = {"queued": batch.pk}
     draft.save()
     return redirect(batch)
@@ -92,7 +88,7 @@ def _already_queued(draft: Draft) -> HttpResponse | None:
     return redirect(Batch(pk=draft.content["queued"])) if "queued" in draft.content else None
 
 
-@staff_post_view(RUN)
+@staff_post_view(RUN_BATCH)
 def forget(request: HttpRequest, draft_id: UUID) -> HttpResponse:
     Draft.objects.filter(pk=draft_id, owner=request.user.pk, purpose=PURPOSE).delete()
     return redirect("batches:upload")

@@ -26,9 +26,9 @@ def said(line):
     [("VAREJO", "id:11", True), ("id:11", "id:11", True), ("ID: 12", "id:12", False), ("group:7", "group:7", False)],
 )
 def test_a_template_is_named_by_catalogue_or_by_id(retail, text, code, listed):
-    pick = line_of(["A", "1", text, "dedicated"]).order.template
+    template = line_of(["A", "1", text, "dedicated"]).order.template
 
-    assert (pick.code, pick.entry == retail) == (code, listed)
+    assert (template.code, template.entry == retail) == (code, listed)
 
 
 def test_agents_and_answers_are_read_in_either_language(shared_agent):

@@ -11,7 +11,7 @@ from onboarding.models import Agent, Template
 from portal.ui.export import text_cell
 
 
-def blank(template: Template | None) -> io.BytesIO:
+def build(template: Template | None) -> io.BytesIO:
     # Imported late: every process loads the views, and few of them ever write a workbook.
     from openpyxl import Workbook
     from openpyxl.utils import get_column_letter

@@ -1,13 +1,12 @@
 """The rows of the variable editor. Secrets stay on the server, in the draft; the page holds only each row's id."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from django.http import QueryDict
 
 from onboarding.forms import paste
-from onboarding.forms.row import Row
+from onboarding.forms.variable_row import VariableRow
 from onboarding.models import TemplateVariable
 from onboarding.services.validation import MAX_VALUE_LENGTH, MAX_VARIABLES, TOO_MANY, UNSTORABLE, Problem, VariableInput
 from portal.core.errors import ServiceError
@@ -18,24 +17,24 @@ from portal.core.text import tidy
 MAX_BODY_SIZE = MAX_VARIABLES * MAX_VALUE_LENGTH * 16
 
 
-class Rows:
+class VariableRows:
     # What the page copies to add a row. It puts an id of its own in place of this one.
-    blank = Row(id="blank-id")
+    blank = VariableRow(id="blank-id")
 
     def __init__(self, stored: Iterable[dict[str, Any]] = ()) -> None:
-        self.rows = [Row(**row) for row in stored]
+        self.rows = [VariableRow(**row) for row in stored]
         self.errors: list[str] = []
         self.paste_error = ""
 
     def stored(self) -> list[dict[str, Any]]:
-        return [asdict(row) | {"errors": []} for row in self.rows]
+        return [row.stored() for row in self.rows]
 
-    def take(self, data: QueryDict, expected: Sequence[TemplateVariable]) -> None:
+    def update(self, data: QueryDict, expected: Sequence[TemplateVariable]) -> None:
         """Take in what was typed, then the pasted text, then the button that was pressed."""
         shown = dict.fromkeys(data.getlist("row"))
         known = {row.id for row in self.rows}
         # The page adds rows by itself, and one left open in another tab may show rows that the draft has dropped.
-        self.rows += [Row(id=row_id) for row_id in shown if row_id not in known and row_id.isalnum()]
+        self.rows += [VariableRow(id=row_id) for row_id in shown if row_id not in known and row_id.isalnum()]
         for row in self.rows:
             if row.id in shown:
                 row.update(data)
@@ -45,7 +44,7 @@ class Rows:
         except ServiceError as reason:
             self.paste_error = str(reason)
         if data.get("action") == "add" and len(self.rows) < MAX_VARIABLES:
-            self.rows.append(Row())
+            self.rows.append(VariableRow())
 
     def _add_pasted(self, items: list[paste.Pasted], expected: Sequence[TemplateVariable], *, plain: bool) -> None:
         # Each row is filled once, so that a key pasted twice shows as two rows.
@@ -56,23 +55,23 @@ class Rows:
         for item in items:
             key = tidy(UNSTORABLE.sub("", item.key))
             if (row := fillable.pop(key, None)) is None:
-                row = Row(key, secret=flags.get(key, not plain), secret_by_default=key not in flags)
+                row = VariableRow(key, secret=flags.get(key, not plain), secret_by_default=key not in flags)
                 self.rows.append(row)
-            row.fill(item.value, *item.possible_doubts)
+            row.fill(item.value, *item.ambiguities)
             row.description = tidy(UNSTORABLE.sub("", item.description)) or row.description
             if item.secret is not None:
                 row.secret, row.secret_by_default = item.secret, False
 
-    def follow(self, old: Sequence[TemplateVariable], new: Sequence[TemplateVariable]) -> None:
+    def switch_template(self, old: Sequence[TemplateVariable], new: Sequence[TemplateVariable]) -> None:
         """Swap one template's untouched rows for another's. Whatever was typed stays."""
         untouched = {(variable.key, variable.default or None) for variable in old}
         self.rows = [row for row in self.rows if (row.key, row.value) not in untouched]
         present = {row.key: row for row in self.rows}
         for variable in new:
             if row := present.get(variable.key):
-                row.follow(variable)
+                row.take_defaults(variable)
             else:
-                self.rows.append(Row.expecting(variable))
+                self.rows.append(VariableRow.expecting(variable))
 
     def mark_required(self, expected: Sequence[TemplateVariable]) -> None:
         required = {variable.key for variable in expected if variable.required}
@@ -82,10 +81,10 @@ class Rows:
     def values(self) -> list[VariableInput]:
         return [row.as_value() for row in self.rows if row.value is not None]
 
-    def validate(self, problems: Iterable[Problem]) -> None:
-        """Put each blocking problem on its row."""
+    def validate(self, problems: Iterable[Problem]) -> bool:
+        """Put each error on its row, and return whether the rows can be sent."""
         for row in self.rows:
-            row.errors = [fault] if (fault := row.fault()) else []
+            row.errors = [error] if (error := row.error()) else []
         for problem in problems:
             if problem.blocking and problem.field == "variables":
                 rows = [row for row in self.rows if row.key == problem.key and (row.key or row.value is not None)]
@@ -93,7 +92,4 @@ class Rows:
                     row.errors = row.errors or [render_message(problem.message)]
                 if not rows:
                     self.errors.append(render_message(problem.message))
-
-    @property
-    def valid(self) -> bool:
         return not (self.errors or self.paste_error or any(row.errors or row.asks for row in self.rows))

@@ -3,12 +3,12 @@
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
-from onboarding.forms.row import Row
-from onboarding.forms.rows import Rows
+from onboarding.forms.variable_row import VariableRow
+from onboarding.forms.variable_rows import VariableRows
 from onboarding.models import Tenant
 from onboarding.services import variables
-from onboarding.services.listed_variables import Slot
-from onboarding.services.validation import Problem, VariableInput, check_variables
+from onboarding.services.remote_variables import Slot
+from onboarding.services.validation import VariableInput, check_variables
 from portal.upstream import findings
 
 Content = dict[str, Any]
@@ -22,7 +22,7 @@ class Change(NamedTuple):
     after: VariableInput | None
 
 
-def _content(row: Row) -> Content:
+def _content(row: VariableRow) -> Content:
     return {name: getattr(row, name) for name in ("key", "value", "secret", "description", "agent")}
 
 
@@ -31,7 +31,7 @@ class VariableEditor:
         """`stored` is the draft's content. At first it holds only `job`, the id of the read."""
         self.tenant = tenant
         self.expected = list(tenant.template.variables.all()) if tenant.template else []
-        self.rows = Rows(stored.get("rows", ()))
+        self.rows = VariableRows(stored.get("rows", ()))
         self.read: dict[Slot, Content] = {(each["key"], each["agent"]): each for each in stored.get("read", ())}
         # The version of the variables that the rows show, and the last job that it includes.
         self.shown: str = stored.get("shown", "")
@@ -51,7 +51,7 @@ class VariableEditor:
             return False
         later = list(variables.sent_changes(self.tenant).filter(pk__gt=self.job))
         resent = {key for job in later for key in job.arguments.get("keys", ())}
-        current = [Row.of(variable, fixed=True) for variable in self.tenant.variables.all()]
+        current = [VariableRow.of(variable, fixed=True) for variable in self.tenant.variables.all()]
         read = {row.slot: _content(row) for row in current}
 
         others, rows = list(self.rows.rows), []
@@ -81,12 +81,14 @@ class VariableEditor:
         unfilled = [] if self.tenant.empties_accepted else self.tenant.empty_variables or []
         for variable in self.expected:
             if (row := present.get(variable.key)) is None:
-                self.rows.rows.append(Row.expecting(variable))
+                self.rows.rows.append(VariableRow.expecting(variable))
             elif row.value == "":
-                row.follow(variable)
-                row.value = variable.default if row.key in unfilled else ""
+                row.take_defaults(variable)
+                if row.key in unfilled:
+                    # A required value is not offered as "Send it empty".
+                    row.value = variable.default or (None if variable.required else "")
 
-    def _is_edited(self, row: Row) -> bool:
+    def _is_edited(self, row: VariableRow) -> bool:
         before = self.read.get(row.slot)
         if before is None:
             return row.value is not None
@@ -111,11 +113,14 @@ class VariableEditor:
             sent_unread = row.unreadable and (self.sends_all or row.key in keys)
             row.must_retype = sent_unread or (row.withheld and row.value is None and self._is_edited(row))
 
-    def check(self) -> list[Problem]:
-        """Put errors on the rows, and return the warnings. What the person has left alone is not judged."""
+    def check(self) -> bool:
+        """Put errors on the rows, set `warnings`, and return whether all is valid.
+
+        What the person has left alone is not judged.
+        """
         self.mark_rows()
         values, keys = self.rows.values(), {None, *(change.slot[0] for change in self.changes())}
         found = check_variables(values, self.expected, agent_ids=variables.agents(self.tenant), allow_invisible=True)
         problems = [problem for problem in found if problem.key in keys]
-        self.rows.validate(problems)
-        return [problem for problem in problems if not problem.blocking]
+        self.warnings = [problem for problem in problems if not problem.blocking]
+        return self.rows.validate(problems)

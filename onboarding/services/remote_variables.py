@@ -23,7 +23,7 @@ def is_hidden(variable: horusbi.Variable) -> bool:
 
 
 @dataclass(frozen=True)
-class Listed:
+class RemoteVariables:
     tenant: horusbi.Tenant
     # One flat entry for each value, per-agent ones included.
     slots: dict[Slot, horusbi.Variable]
@@ -38,7 +38,7 @@ class Listed:
         return "" if variable is None else None if is_hidden(variable) else variable.value
 
 
-def fetch(tenant: Tenant, *, expected_name: str = "") -> Listed:
+def fetch(tenant: Tenant, *, expected_name: str = "") -> RemoteVariables:
     """Read the tenant's record, refusing one that may be another customer's or is incomplete."""
     remote = platform.client().find(tenant.platform_id, tenant.external_id)
     # Without an external_id on both sides, only the name can confirm the id.
@@ -62,10 +62,10 @@ def fetch(tenant: Tenant, *, expected_name: str = "") -> Listed:
             "variables_unlisted",
             _("The platform does not list this tenant's variables, so a change could wipe some. Use HEC."),
         )
-    return Listed(remote, dict(entries))
+    return RemoteVariables(remote, dict(entries))
 
 
-def fetch_to_send_back(tenant: Tenant) -> Listed:
+def fetch_to_send_back(tenant: Tenant) -> RemoteVariables:
     """`fetch`, with a second read to confirm any surprise: once sent back, an odd answer would be the truth."""
     listed = fetch(tenant)
     if "external_id" in listed.tenant.unreadable:
@@ -76,11 +76,11 @@ def fetch_to_send_back(tenant: Tenant) -> Listed:
     return listed
 
 
-def _sent_back(listed: Listed) -> object:
+def _sent_back(listed: RemoteVariables) -> object:
     return listed.tenant.name, listed.tenant.domain, listed.slots
 
 
-def differing(tenant: Tenant, listed: Listed) -> set[Slot]:
+def differing(tenant: Tenant, listed: RemoteVariables) -> set[Slot]:
     """The slots in which the platform is seen to hold something else than the portal's copy."""
     rows = {(row.key, row.agent): row for row in tenant.variables.all()}
 
@@ -101,7 +101,7 @@ def catalogue_secrets(tenant: Tenant) -> set[str]:
     return set(TemplateVariable.objects.filter(template=tenant.template_id, secret=True).values_list("key", flat=True))
 
 
-def mirror(tenant: Tenant, listed: Listed, sent: dict[Slot, VariableInput]) -> None:
+def mirror(tenant: Tenant, listed: RemoteVariables, sent: dict[Slot, VariableInput]) -> None:
     """Replace the portal's copy with the listing. Call it on a locked tenant."""
     before = {(row.key, row.agent): row for row in tenant.variables.all()}
     left_empty = {(key, "") for key in tenant.empty_variables or []}

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from django.http import QueryDict
@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 from onboarding.forms.paste import unix_newlines
 from onboarding.models import TemplateVariable, Variable
 from onboarding.services import ambiguous_values
+from onboarding.services.ambiguous_values import Ambiguity
 from onboarding.services.validation import VariableInput
 from portal.core.text import tidy
 
@@ -19,7 +20,7 @@ UNSHOWABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
 
 @dataclass
-class Row:
+class VariableRow:
     key: str = ""
     # None leaves the variable out, or as it is on the platform; "" sends it empty.
     value: str | None = field(default=None, repr=False)
@@ -33,7 +34,7 @@ class Row:
     sealed: bool = False
     # Pasted, and secret only because nobody has said whether it is.
     secret_by_default: bool = False
-    # The names of the doubts that the person has not yet settled for this value.
+    # The names of the ambiguities that the person has not yet settled for this value.
     unsettled: list[str] = field(default_factory=lambda: [ambiguous_values.INVISIBLE.name])
     # The platform has this variable, so the row cannot be renamed or left out.
     fixed: bool = False
@@ -77,21 +78,24 @@ class Row:
         return not self.fixed or bool(self.agent and not (self.unreadable or self.withheld))
 
     @property
-    def doubt(self) -> ambiguous_values.Doubt | None:
-        return ambiguous_values.first(self.unsettled, self.value or "")
+    def ambiguity(self) -> Ambiguity | None:
+        return ambiguous_values.find(self.unsettled, self.value or "")
 
     @property
     def asks(self) -> bool:
-        return bool(self.newer or self.doubt)
+        return bool(self.newer or self.ambiguity)
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self) | {"errors": []}
 
     def as_value(self) -> VariableInput:
         return VariableInput(self.key, self.value or "", self.secret or self.sealed, self.description, self.agent)
 
-    def fill(self, value: str | None, *possible_doubts: ambiguous_values.Doubt) -> None:
+    def fill(self, value: str | None, *ambiguities: Ambiguity) -> None:
         self.value, self.null, self.sealed = value, value is None, False
-        self.unsettled = [doubt.name for doubt in possible_doubts]
+        self.unsettled = [ambiguity.name for ambiguity in ambiguities]
 
-    def follow(self, variable: TemplateVariable) -> None:
+    def take_defaults(self, variable: TemplateVariable) -> None:
         """Take from the template what the person has not said."""
         if self.secret_by_default:
             self.secret = self.sealed = self.secret_by_default = False
@@ -129,12 +133,12 @@ class Row:
         question, _colon, choice = answer.partition(":")
         if self.newer and question == "newer":
             vars(self).update(self.newer if choice == "change" else {}, newer=None)
-        elif (doubt := self.doubt) and question == doubt.name:
-            self.unsettled.remove(doubt.name)
+        elif (ambiguity := self.ambiguity) and question == ambiguity.name:
+            self.unsettled.remove(ambiguity.name)
             if choice == "change":
-                self.value = doubt.other_reading(self.value or "")
+                self.value = ambiguity.other_reading(self.value or "")
 
-    def fault(self) -> str | None:
+    def error(self) -> str | None:
         if self.null:
             return _("null is not a value. Type one, tick “Send it empty”, or remove the row.")
         if self.sealed and self.value and not self.secret:
