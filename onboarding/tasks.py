@@ -1,10 +1,16 @@
-"""This app's types of job, and its periodic tasks."""
+"""This app's types of job, its periodic tasks, and its part in probing an outage."""
 
+from typing import Any
+
+from django.dispatch import receiver
+
+from onboarding.models import Tenant
 from onboarding.platform_check import checking
 from onboarding.services import applying, creation, decisions, loads, mail, sync, variables
 from portal.audit.trail import Actor
 from portal.jobs import broker
 from portal.jobs.types import register
+from portal.upstream import outages
 
 register(
     checking.CHECK,
@@ -17,6 +23,12 @@ register(
     variables.READ,
     variables.CHANGE,
 )
+
+
+@receiver(outages.tenant_token_wanted)
+def any_tenant_token(**kwargs: Any) -> str | None:
+    # At random, so that one tenant's trouble cannot spoil every probe.
+    return Tenant.objects.filter(token__isnull=False).order_by("?").values_list("token", flat=True).first()
 
 
 def sync_tenants() -> None:

@@ -2,7 +2,7 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connections
 
 from portal.cli import starting
-from portal.ops import pooling
+from portal.core import pooling
 
 # On this exit code gunicorn stops, rather than start the worker again for ever.
 with starting(exit_code=3):

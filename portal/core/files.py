@@ -1,7 +1,16 @@
 import contextlib
 import os
+import resource
 import tempfile
 from pathlib import Path
+
+OPEN_FILES = 8192
+
+
+def allow_many_open_files() -> None:
+    """Raise the limit, often 1,024 or less: each busy thread holds a socket, a spool file and SQLite's files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 def write_once(path: Path, text: str) -> None:

@@ -6,5 +6,5 @@ class JobsConfig(AppConfig):
     name = "portal.jobs"
 
     def ready(self) -> None:
-        # Each app's tasks.py declares its kinds of job and its periodic tasks.
+        # Each app's tasks.py declares its types of job and its periodic tasks.
         autodiscover_modules("tasks")

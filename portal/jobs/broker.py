@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import kombu
 from celery import Celery
 from django.conf import settings
-from kombu import Connection
 
 from portal.jobs.types import Queue
 
@@ -19,7 +19,9 @@ app = Celery("portal")
 app.conf.update(
     task_ignore_result=True,
     task_publish_retry=False,
+    task_queues=[kombu.Queue(name, kombu.Exchange(name), name) for name in Queue.values],
     task_default_queue=Queue.HOUSEKEEPING.value,
+    worker_concurrency=sum(settings.WORKER_THREADS.values()),
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
@@ -28,6 +30,9 @@ app.conf.update(
     worker_cancel_long_running_tasks_on_connection_loss=False,
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
+    # The stock scheduler would keep a file in the working folder.
+    beat_scheduler="celery.beat:Scheduler",
+    beat_max_loop_interval=5,
     # Keep each thread's database connection between tasks.
     CELERY_DB_REUSE_MAX=1000,
 )
@@ -50,14 +55,14 @@ app.conf.broker_transport_options = options
 _paused_until = 0.0
 
 
-def _connect() -> Connection:
+def _connect() -> kombu.Connection:
     """A new connection that gives up within a second, so that a frozen Redis never holds a page."""
     impatient = {"socket_timeout": 1, "socket_connect_timeout": 1, "max_retries": 0}
     return app.connection_for_write(transport_options=options | impatient)
 
 
 def publish(queue: str, job_ids: list[int]) -> bool:
-    """A failure loses nothing: the workers republish whatever is due."""
+    """Send the ids to the workers. A failure loses nothing: the workers republish whatever is due."""
     global _paused_until
     if time.monotonic() < _paused_until:
         return False
@@ -75,7 +80,7 @@ def publish(queue: str, job_ids: list[int]) -> bool:
 def reachable() -> bool:
     try:
         with _connect() as connection:
-            connection.default_channel._size(Queue.TENANTS.value)  # type: ignore[attr-defined]
+            connection.default_channel.queue_declare(Queue.TENANTS.value)  # type: ignore[attr-defined]
     except Exception:
         return False
     return True

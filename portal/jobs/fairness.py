@@ -5,45 +5,42 @@ busy too. So even a dozen hanging tenants leave threads for the next. A job that
 runs as soon as a thread ends its job and there is room.
 """
 
-import functools
-import logging
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import close_old_connections
 from django.db.models import Q
 
-from portal.jobs import runner
 from portal.jobs.models import Job
 from portal.jobs.types import Queue
 
-log = logging.getLogger(__name__)
-# These carry unlike work, so there one kind of job may not take all the threads either.
-SHARED_BY_KIND = (Queue.TENANTS, Queue.HOUSEKEEPING)
+# These carry unlike work, so there one type of job may not take all the threads either.
+SHARED_BY_TYPE = (Queue.TENANTS, Queue.HOUSEKEEPING)
 
 
 class Ticket(NamedTuple):
     job_id: int
     group: int | None
-    kind: str
+    job_type: str
 
 
 class Pool:
     """The jobs that one process is running from one queue, and those that it has turned away."""
 
-    def __init__(self, threads: int, *, by_kind: bool) -> None:
+    def __init__(self, threads: int, *, by_type: bool) -> None:
         self._lock = threading.Lock()
-        self._free, self._by_kind = threads, by_kind
-        self._groups, self._kinds = Counter[int | None](), Counter[str]()
+        self.threads, self.free, self._by_type = threads, threads, by_type
+        self._groups, self._types = Counter[int | None](), Counter[str]()
         # Each line is a dict for its order, and so that a repeated message stands in it once.
         self._lines: dict[tuple[int | None, str], dict[int, None]] = {}
 
     def enter(self, ticket: Ticket) -> bool:
         """Take a thread, or else a place in line."""
         with self._lock:
-            if self._has_room(ticket.group, ticket.kind):
+            if self._has_room(ticket.group, ticket.job_type):
                 self._count(ticket, 1)
                 return True
             self._lines.setdefault(ticket[1:], {})[ticket.job_id] = None
@@ -69,27 +66,37 @@ class Pool:
         """The jobs that would be turned away now."""
         with self._lock:
             groups = [group for group in self._groups if self._group_is_full(group)]
-            return Q(group__in=groups) | Q(kind__in=[kind for kind in self._kinds if self._kind_is_full(kind)])
+            return Q(group__in=groups) | Q(
+                kind__in=[job_type for job_type in self._types if self._type_is_full(job_type)]
+            )
 
-    def _has_room(self, group: int | None, kind: str) -> bool:
-        return not (self._group_is_full(group) or self._kind_is_full(kind))
+    def _has_room(self, group: int | None, job_type: str) -> bool:
+        return self.free > 0 and not (self._group_is_full(group) or self._type_is_full(job_type))
 
     def _group_is_full(self, group: int | None) -> bool:
-        return group is not None and 3 * self._groups[group] >= self._free
+        return group is not None and 3 * self._groups[group] >= self.free
 
-    def _kind_is_full(self, kind: str) -> bool:
-        return self._by_kind and self._kinds[kind] >= 2 * self._free
+    def _type_is_full(self, job_type: str) -> bool:
+        return self._by_type and self._types[job_type] >= 2 * self.free
 
     def _count(self, ticket: Ticket, step: int) -> None:
-        self._free -= step
+        self.free -= step
         # Adding counters drops the zeros.
         self._groups += Counter({ticket.group: step})
-        self._kinds += Counter({ticket.kind: step})
+        self._types += Counter({ticket.job_type: step})
 
 
-@functools.cache
-def pool(queue: str) -> Pool:
-    return Pool(settings.WORKER_THREADS[queue], by_kind=queue in SHARED_BY_KIND)
+# The queues that this process serves.
+pools: dict[str, Pool] = {}
+
+
+def divide_threads(queues: list[str], *, limit: int) -> int:
+    """Give each queue its usual threads, or a like part of `limit` if that is too few. Return how many in all."""
+    usual = {queue: settings.WORKER_THREADS[queue] for queue in queues}
+    total = sum(usual.values())
+    for queue, threads in usual.items():
+        pools[queue] = Pool(max(threads * min(limit, total) // total, 1), by_type=queue in SHARED_BY_TYPE)
+    return sum(pool.threads for pool in pools.values())
 
 
 def share(queue: str) -> int:
@@ -97,18 +104,14 @@ def share(queue: str) -> int:
     return int(settings.WORKER_THREADS[queue]) // 4
 
 
-def run_in_turn(job_id: int) -> None:
-    """Run the job if there is room for it, and then those that were waiting for this thread."""
+def take_turns(job_id: int) -> Iterator[int]:
+    """Yield the ids that this thread is to run: this one if there is room for it, and then those next in line."""
     found = Job.objects.due().filter(pk=job_id).values_list("queue", "group", "kind").first()
     if found is None:
         return
-    threads, first = pool(found[0]), Ticket(job_id, *found[1:])
-    ticket = first if threads.enter(first) else None
+    pool, first = pools[found[0]], Ticket(job_id, *found[1:])
+    ticket = first if pool.enter(first) else None
     while ticket:
-        try:
-            runner.run_job(ticket.job_id)
-        except Exception:
-            # The thread must still be given back. The job stays due, and is published again.
-            log.exception("A job could not be claimed")
-        if ticket := threads.leave(ticket):
+        yield ticket.job_id
+        if ticket := pool.leave(ticket):
             close_old_connections()

@@ -1,6 +1,7 @@
 """kombu's filesystem transport, with messages that appear whole.
 
-The stock one creates a message's file before it writes it, and a worker that reads it in between exits.
+The stock one creates a message's file before it writes it, and a worker that reads it in between exits. A kombu
+transport is made by overriding underscored methods; tests/portal/jobs/test_broker.py fails if kombu stops calling them.
 """
 
 import time

@@ -17,7 +17,7 @@ from portal.jobs.models import Job
 log = logging.getLogger(__name__)
 
 # Job id and lease -> set once the lease is lost.
-held: dict[tuple[int, UUID | None], threading.Event] = {}
+_held: dict[tuple[int, UUID | None], threading.Event] = {}
 _lock = threading.Lock()
 _renewer: threading.Thread | None = None
 
@@ -35,25 +35,25 @@ def holding(job: Job) -> Iterator[threading.Event]:
         return
     key = (job.pk, job.lease)
     with _lock:
-        held[key] = threading.Event()
+        _held[key] = threading.Event()
         if _renewer is None or not _renewer.is_alive():
             _renewer = threading.Thread(target=_renew_forever, daemon=True, name="leases")
             _renewer.start()
     try:
-        yield held[key]
+        yield _held[key]
     finally:
-        del held[key]
+        del _held[key]
 
 
 def _renew_forever() -> None:
     while True:
         time.sleep(settings.JOB_LEASE_SECONDS / 8)
         try:
-            for (job_id, lease), lost in held.copy().items():
+            for (job_id, lease), lost in _held.copy().items():
                 if not Job.objects.filter(pk=job_id, lease=lease).update(due_at=new_expiry()):
                     lost.set()
         except Error as error:
             log.warning("Leases could not be renewed: %s", error)
             connection.close()
-        if not held:
+        if not _held:
             connection.close()

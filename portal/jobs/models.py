@@ -32,7 +32,7 @@ def subject_columns(subject: models.Model | None) -> dict[str, Any]:
 
 
 class Job(models.Model):
-    """The truth about a piece of work. The broker only carries its id."""
+    """A piece of background work and all that is known about it. The broker carries only its id."""
 
     class State(models.TextChoices):
         QUEUED = "queued", _("Queued")
@@ -59,9 +59,9 @@ class Job(models.Model):
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
     setbacks = models.PositiveIntegerField(default=0)
     # While queued, the time of the next attempt; while running, the end of the lease; while held, the
-    # `changed_at` of the outage as the job met it.
+    # `since` of its `Hold`.
     due_at = models.DateTimeField(default=timezone.now)
-    # It waits for the end of an outage, and not for a time.
+    # It waits to be released, and not for a time.
     held = models.BooleanField(default=False)
     lease = models.UUIDField(null=True)
     published_at = models.DateTimeField(null=True)
@@ -134,13 +134,13 @@ class WorkerQuerySet(models.QuerySet["Worker"]):
 
 
 class Worker(models.Model):
-    """A worker process's heartbeat."""
+    """The heartbeat of one worker process for one queue."""
 
     name = models.CharField(primary_key=True, max_length=300)
     queue = models.CharField(max_length=20, choices=Queue)
     threads = models.PositiveIntegerField()
     busy = models.PositiveIntegerField()
-    # Route -> seconds taken by its latest calls to the platform, with None for each that failed.
+    # Route -> seconds taken by its latest calls, with None for each that failed. See `signals.before_heartbeat`.
     latencies = models.JSONField(default=dict)
     seen_at = models.DateTimeField()
     # The fingerprint of the key that it encrypts with.

@@ -14,15 +14,15 @@ from portal.jobs.presence import LONG_ABSENCE, latest_return
 RESTORED = Message(
     "asked_before_restore",
     _(
-        "This was asked before the database was restored, and may have been done or overtaken since, so it was stopped. "
-        "Check how things stand, then ask again."
+        "This was asked before the database was restored, and may have been done or overtaken since, "
+        "so it was stopped. Check how things stand, then ask again."
     ),
 )
 UNATTENDED = Message(
     "asked_before_long_stop",
     _(
-        "No worker ran for over an hour after this was asked, as when a disk snapshot is restored. It may have been done "
-        "or overtaken since, so it was stopped. Check how things stand, then ask again."
+        "No worker ran for over an hour after this was asked, as when a disk snapshot is restored. "
+        "It may have been done or overtaken since, so it was stopped. Check how things stand, then ask again."
     ),
 )
 DATABASE_ID = {

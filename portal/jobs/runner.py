@@ -1,4 +1,7 @@
-"""The one wrapper that claims a job, runs an attempt and records how it went."""
+"""Runs jobs: `receive_job` gets an id from the broker; `run_job` claims the job, calls its work and records the end.
+
+The work returns when it is done. It raises `ServiceError` to fail, and `Retry`, `Wait` or `Hold` to be run again.
+"""
 
 import logging
 import random
@@ -11,28 +14,25 @@ from copy import deepcopy
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from django.db import InterfaceError, InternalError, OperationalError, transaction
+from django.db import InterfaceError, InternalError, OperationalError, close_old_connections, transaction
 from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.logs import current_job
 from portal.core.messages import Message
-from portal.jobs import leases, presence, queueing, restore_guard
+from portal.jobs import broker, fairness, leases, presence, queueing, restore_guard
 from portal.jobs.models import Job
 from portal.jobs.types import JOB_TYPES, JobType
-from portal.upstream import outages, platform
-from portal.upstream.models import Outage
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 log = logging.getLogger(__name__)
-LONGEST_BACK_OFF = 60
-LONGEST_RETRY_AFTER = 3600
+MAX_BACK_OFF = 60
+MAX_RETRY_AFTER = 3600
 # PostgreSQL's idle time-out, for one, is an InternalError.
 DATABASE_TROUBLE = (OperationalError, InternalError, InterfaceError)
 
@@ -44,11 +44,18 @@ class LeaseLost(Exception):
     """The job was cancelled, or another worker has it now."""
 
 
-class Retry(Exception):
-    """A setback: try again after a back-off, a bounded number of times."""
+class Hold(Exception):
+    """Wait, at no cost, until something releases the job. `since` is when the cause began, and is kept in `due_at`."""
 
-    def __init__(self, why: Message, *, not_before: float | None = None) -> None:
-        self.why, self.not_before = why, not_before
+    def __init__(self, why: Message, *, since: datetime) -> None:
+        self.why, self.since = why, since
+
+
+class Retry(Exception):
+    """The attempt failed: try again after a back-off, or after the `hold`, a bounded number of times."""
+
+    def __init__(self, why: Message, *, not_before: float | None = None, hold: Hold | None = None) -> None:
+        self.why, self.not_before, self.hold = why, not_before, hold
 
 
 class Wait(Exception):
@@ -98,7 +105,7 @@ class JobRun:
         self._ending = (Job.State.FAILED if error else Job.State.SUCCEEDED, error)
 
     def progressed(self) -> None:
-        """Only setbacks in a row count towards giving up. Work that calls this must be bounded by other means."""
+        """Reset the count of consecutive failures. Work that calls this must be bounded by other means."""
         self.job.setbacks = 0
 
     def check(self) -> None:
@@ -107,6 +114,18 @@ class JobRun:
             raise LeaseLost
         if stopping.is_set():
             raise Wait(Message("worker_stopping", _("The worker is stopping; another will carry on.")), 0)
+
+
+@broker.app.task(name=broker.RUN_JOB)
+def receive_job(job_id: int) -> None:
+    """Run the job if its tenant has a thread to spare, and then the jobs that were waiting for this thread."""
+    close_old_connections()
+    for next_id in fairness.take_turns(job_id):
+        try:
+            run_job(next_id)
+        except Exception:
+            # The thread must still be given back. The job stays due, and is published again.
+            log.exception("A job could not be claimed")
 
 
 def run_job(job_id: int, log_level: int = logging.INFO) -> None:
@@ -123,7 +142,7 @@ def run_job(job_id: int, log_level: int = logging.INFO) -> None:
 
 
 def run_in_process(job: Job) -> Job:
-    """See a job through in this process, or wait for the worker that has it. An outage is not waited out here."""
+    """See a job through in this process, or wait for the worker that has it. A held job is not waited for."""
     while job.active:
         presence.note_worker()
         # A command says in its own words how the job went.
@@ -165,38 +184,32 @@ def _attempt_safely(run: JobRun) -> None:
 
 def _attempt(run: JobRun) -> None:
     try:
-        _require_runnable(run.job).work(run)
+        _require_runnable(run.job).attempt(run)
         if run.job.active:
             _end(run, None)
     except Wait as wait:
-        _postpone(run, wait.why, wait.seconds)
+        _requeue(run, wait.why, timezone.now() + timedelta(seconds=wait.seconds))
     except Retry as retry:
-        _set_back(run, retry.why, retry.not_before)
-    except platform.Unavailable as unavailable:
-        _hold(run, unavailable.outage)
-    except (horusbi.NotSent, horusbi.UnknownOutcome) as error:
-        outage = outages.current()
-        down = outage if outage and outage.holds_everything else None
-        _set_back(run, platform.explain(error), getattr(error, "retry_after", None), down)
-    except horusbi.Refusal as refusal:
-        _end(run, platform.explain(refusal))
+        _retry(run, retry)
+    except Hold as hold:
+        _requeue(run, hold.why, hold.since, held=True)
     except ServiceError as refused:
         _end(run, refused.message)
 
 
 def _require_runnable(job: Job) -> JobType:
-    if (kind := JOB_TYPES.get(job.kind)) is None:
+    if (job_type := JOB_TYPES.get(job.kind)) is None:
         raise ServiceError(
             "unknown_job_type",
             _("This worker does not know this kind of job. Run the same version of the portal everywhere."),
         )
-    if job.setbacks > kind.max_failures:
+    if job.setbacks > job_type.max_failures:
         raise ServiceError(
             "job_stops_workers", _("Workers kept stopping in the middle of this job. Check their logs, then try again.")
         )
-    if kind.overwrites and (why := restore_guard.lapsed(job.arguments.get("agreed_in", ""))):
+    if job_type.overwrites and (why := restore_guard.lapsed(job.arguments.get("agreed_in", ""))):
         raise ServiceError.because(why)
-    return kind
+    return job_type
 
 
 def _end(run: JobRun, error: Message | None) -> None:
@@ -219,36 +232,21 @@ def _end_crashed(run: JobRun) -> None:
             queueing.close(job, Job.State.FAILED, error, notify=False)
 
 
-def back_off(setbacks: int) -> float:
-    return float(min(2 ** (setbacks - 1), LONGEST_BACK_OFF) * random.uniform(0.6, 1))
-
-
-def _set_back(run: JobRun, why: Message, not_before: float | None, outage: Outage | None = None) -> None:
-    """A whole outage costs one setback, so that even a request that brings the platform down is bounded."""
-    job = run.job
+def _retry(run: JobRun, retry: Retry) -> None:
+    job, why = run.job, retry.why
     job.setbacks += 1
     if job.setbacks >= JOB_TYPES[job.kind].max_failures:
         _end(run, Message("job_gave_up", _("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
-    elif outage:
-        _hold(run, outage)
+    elif retry.hold:
+        _requeue(run, retry.hold.why, retry.hold.since, held=True)
     else:
-        seconds = max(back_off(job.setbacks), min(not_before or 0, LONGEST_RETRY_AFTER))
-        _postpone(
-            run,
-            Message("job_retrying", _("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds)),
-            seconds,
-        )
+        back_off = min(2 ** (job.setbacks - 1), MAX_BACK_OFF) * random.uniform(0.6, 1)
+        seconds = max(back_off, min(retry.not_before or 0, MAX_RETRY_AFTER))
+        why = Message("job_retrying", _("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds))
+        _requeue(run, why, timezone.now() + timedelta(seconds=seconds))
 
 
-def _postpone(run: JobRun, why: Message, seconds: float) -> None:
-    _requeue(run, why, timezone.now() + timedelta(seconds=seconds), held=False)
-
-
-def _hold(run: JobRun, outage: Outage) -> None:
-    _requeue(run, outage.reason, outage.changed_at, held=True)
-
-
-def _requeue(run: JobRun, why: Message, due_at: datetime, *, held: bool) -> None:
+def _requeue(run: JobRun, why: Message, due_at: datetime, *, held: bool = False) -> None:
     with run.atomic() as job:
         job.add_step(why)
         job.state, job.lease, job.held, job.due_at = Job.State.QUEUED, None, held, due_at

@@ -1,17 +1,14 @@
-"""The kinds of job, and the queues that keep them from starving each other."""
+"""The types of job, and the queues that keep them from starving each other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
-
-    from portal.jobs.models import Job
-    from portal.jobs.runner import JobRun
 
 
 class Queue(models.TextChoices):
@@ -26,13 +23,17 @@ class JobType:
     name: str
     label: "StrOrPromise"
     queue: Queue
-    # One attempt. It may be cut anywhere and run again, so it must start from what the database says.
-    work: Callable[["JobRun"], None]
-    # Called in the transaction that ends the job, however it ends.
-    on_end: Callable[["Job"], None] | None = None
+    # Makes one attempt, given the `JobRun`. It may be cut anywhere and run again, so it starts from what is stored.
+    work: Callable[[Any], None]
+    # Called with the `Job` in the transaction that ends the job, however it ends.
+    on_end: Callable[[Any], None] | None = None
     max_failures: int = 12
-    # It changes what is already on the platform, so a restored database must not run it. See `consent`.
+    # It changes what is already on the platform, so a restored database must not run it. See `restore_guard`.
     overwrites: bool = False
+
+    def attempt(self, run: Any) -> None:
+        """What the runner calls. A subclass may turn the errors of its work into the runner's."""
+        self.work(run)
 
 
 JOB_TYPES: dict[str, JobType] = {}

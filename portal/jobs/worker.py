@@ -1,4 +1,4 @@
-"""A Celery worker for one queue, with a thread that reports its heartbeat and republishes what is due."""
+"""Makes a Celery worker ours, however it was started: threads for each queue, a heartbeat, and republishing."""
 
 import importlib
 import logging
@@ -7,7 +7,6 @@ import socket
 import threading
 import time
 import warnings
-from collections import defaultdict
 from typing import Any
 
 from celery import signals
@@ -18,16 +17,20 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, connection
 from django.utils import timezone
 
+from portal.core import pooling
+from portal.core.files import allow_many_open_files
 from portal.crypto import keys
-from portal.jobs import fairness, leases, presence, queueing, runner
+from portal.jobs import fairness, presence, queueing, runner
 from portal.jobs.broker import app
 from portal.jobs.models import Worker
-from portal.upstream import outages
-from portal.upstream.models import Outage
-from portal.upstream.platform import recent_calls
+from portal.jobs.signals import before_heartbeat, tick
+from portal.jobs.types import Queue
 
 log = logging.getLogger(__name__)
-TICK = 0.5
+TICK_SECONDS = 0.5
+
+# Django's checks would load every view into each worker.
+os.environ["CELERY_SKIP_CHECKS"] = "1"
 
 
 @signals.setup_logging.connect
@@ -35,15 +38,30 @@ def keep_our_logging(**kwargs: Any) -> None:
     """Celery leaves logging alone once this signal has a receiver."""
 
 
+@signals.worker_init.connect
+def set_up(sender: Any, **kwargs: Any) -> None:
+    queues = list(app.amqp.queues.consume_from)
+    if unknown := [queue for queue in queues if queue not in Queue.values]:
+        raise SystemExit(f"Error: there is no queue {unknown[0]}. Choose from {', '.join(Queue.values)}.")
+    # Always threads, whatever pool was asked for: jobs can share fairly, and hear of a stop, only within one process.
+    sender.pool_cls, sender.concurrency = "threads", fairness.divide_threads(queues, limit=sender.concurrency)
+    allow_many_open_files()
+    pooling.pool_tasks()
+    threading.Thread(target=_watch, daemon=True).start()
+
+
 @signals.worker_shutting_down.connect
 def wind_down(**kwargs: Any) -> None:
     runner.stopping.set()
 
 
+@signals.worker_shutdown.connect
+def remove_heartbeats(**kwargs: Any) -> None:
+    Worker.objects.filter(name__in=map(_name, fairness.pools)).delete()
+
+
 def preload() -> None:
     """Import before forking what every worker would otherwise import, and hold, on its own."""
-    # Django's checks would load every view into each worker.
-    os.environ["CELERY_SKIP_CHECKS"] = "1"
     for module in ("apps.worker", "worker.components", "worker.consumer", "worker.strategy", "concurrency.thread"):
         importlib.import_module(f"celery.{module}")
     app.connection_for_read().get_transport_cls()
@@ -51,58 +69,45 @@ def preload() -> None:
 
 
 def work(queue: str) -> None:
-    name = f"{queue}@{socket.gethostname()}:{os.getpid()}"
-    threads = settings.WORKER_THREADS[queue]
-    threading.Thread(target=_watch, args=(name, queue, threads), daemon=True).start()
+    """Run a worker for one queue, without Celery's banner or its messages between workers."""
     warnings.simplefilter("ignore", SecurityWarning)
-    app.Worker(
-        hostname=name,
-        queues=[queue],
-        pool_cls="threads",
-        concurrency=threads,
-        quiet=True,
-        without_mingle=True,
-        without_gossip=True,
-        without_heartbeat=True,
-    ).start()
-    Worker.objects.filter(name=name).delete()
+    silent = {"quiet": True, "without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+    app.Worker(hostname=_name(queue), queues=[queue], **silent).start()
 
 
 def beat() -> None:
-    Service(app, scheduler_cls=Scheduler, max_interval=5).start()
+    Service(app, scheduler_cls=Scheduler).start()
 
 
-def _watch(name: str, queue: str, threads: int) -> None:
+def _name(queue: str) -> str:
+    return f"{queue}@{socket.gethostname()}:{os.getpid()}"
+
+
+def _watch() -> None:
     next_heartbeat = 0.0
     while not runner.stopping.is_set():
         try:
-            busy = len(leases.held)
             if time.monotonic() >= next_heartbeat:
                 next_heartbeat = time.monotonic() + settings.JOB_LEASE_SECONDS / 4
-                Worker(name, queue, threads, busy, _latencies(), timezone.now(), keys.current_fingerprint()).save()
-                presence.note_worker()
-            outage = outages.current()
-            if outage and outages.claim_probe(outage):
-                # A probe may hang for longer than a heartbeat can wait.
-                threading.Thread(target=_probe, args=[outage], daemon=True).start()
-            queueing.release_held(queue, outage)
-            # Only as many as we have idle threads for, so that a backlog never floods the broker.
-            queueing.republish(queue, most=max(threads - busy, 0), leave_out=fairness.pool(queue).at_their_share())
+                _save_heartbeats()
+            tick.send(Worker, queues=list(fairness.pools))
+            for queue, pool in fairness.pools.items():
+                # Only as many as we have idle threads for, so that a backlog never floods the broker.
+                queueing.republish(queue, limit=pool.free, exclude=pool.at_their_share())
         except (Error, ImproperlyConfigured) as error:
             log.warning("The database or the key could not be read: %s", error)
             connection.close()
-        time.sleep(TICK)
+        time.sleep(TICK_SECONDS)
 
 
-def _probe(outage: Outage) -> None:
-    try:
-        outages.probe_again(outage)
-    finally:
-        connection.close()
-
-
-def _latencies() -> dict[str, list[float | None]]:
-    by_route = defaultdict(list)
-    for route, seconds in recent_calls.copy():
-        by_route[route].append(seconds and round(seconds, 3))
-    return by_route
+def _save_heartbeats() -> None:
+    now, key = timezone.now(), keys.current_fingerprint()
+    rows = [
+        Worker(_name(queue), queue, threads=pool.threads, busy=pool.threads - pool.free, seen_at=now, key=key)
+        for queue, pool in fairness.pools.items()
+    ]
+    # One row speaks for the process, or what is added would be counted once for each queue.
+    before_heartbeat.send(Worker, worker=rows[0])
+    for row in rows:
+        row.save()
+    presence.note_worker()

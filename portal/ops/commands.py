@@ -21,6 +21,16 @@ def needs_migrating() -> bool:
     return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
 
 
+def require_installation() -> None:
+    """Stop unless the database is up to date, and belongs with this key and this platform."""
+    if needs_migrating():
+        raise CommandError(
+            f"The database is not set up (data folder: {settings.DATA_DIR}). "
+            "Run `up` or `migrate` first, from the same folder and with the same settings."
+        )
+    installation.verify()
+
+
 def unreadable(path: Path, error: OSError) -> ServiceError:
     return ServiceError(
         "path_unreadable",
@@ -36,12 +46,7 @@ class PortalCommand(BaseCommand):
     requires_system_checks: list[str] = []
 
     def prepare(self) -> None:
-        if needs_migrating():
-            raise CommandError(
-                f"The database is not set up (data folder: {settings.DATA_DIR}). "
-                "Run `up` or `migrate` first, from the same folder and with the same settings."
-            )
-        installation.verify()
+        require_installation()
         if settings.SANDBOX:
             self.stderr.write(gettext("Using the sandbox: HORUSBI_CLIENT_TOKEN is not set."), style_func=str)
 

@@ -8,7 +8,6 @@ import gc
 import logging
 import multiprocessing
 import os
-import resource
 import signal
 import socket
 import threading
@@ -25,13 +24,12 @@ from django.db import connections
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 
+from portal.core.files import allow_many_open_files
 from portal.horusbi.transport import KEEPALIVE
 from portal.jobs import worker
-from portal.ops import pooling
 
 log = logging.getLogger(__name__)
 Program = Callable[[], None]
-OPEN_FILES = 8192
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -61,12 +59,6 @@ def lock_folder(folder: Path, program: str) -> None:
     os.write(descriptor, str(os.getpid()).encode())
 
 
-def _allow_many_open_files() -> None:
-    """Raise the limit, often 1,024 or less: each busy thread holds a socket, a spool file and SQLite's files."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
-
-
 class ThroughOurLogging(Logger):
     def setup(self, cfg: Any) -> None:
         """gunicorn's own handler writes plain, unredacted lines."""
@@ -91,7 +83,7 @@ class WebServer(BaseApplication):
             "loglevel": "warning",
             "control_socket_disable": True,
         }
-        _allow_many_open_files()
+        allow_many_open_files()
         super().__init__()
 
     def load_config(self) -> None:
@@ -109,14 +101,8 @@ def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
 
 
 def workers(queues: list[str]) -> dict[str, Program]:
-    _allow_many_open_files()
     worker.preload()
-    return {f"worker {queue}": partial(_work, queue) for queue in queues}
-
-
-def _work(queue: str) -> None:
-    pooling.pool_tasks()
-    worker.work(queue)
+    return {f"worker {queue}": partial(worker.work, queue) for queue in queues}
 
 
 def fork(name: str, program: Program) -> BaseProcess:
@@ -144,10 +130,10 @@ def _die_with_parent() -> None:
 
 
 class Supervisor:
-    """Restarts what dies. On leaving, it gives its children `patience` seconds to finish; leases cover the rest."""
+    """Restarts what dies. On leaving, it gives its children `grace_seconds` to finish; leases cover the rest."""
 
-    def __init__(self, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, grace_seconds: float) -> None:
+        self.grace_seconds = grace_seconds
         self.programs: dict[str, Program] = {}
         self.children: dict[str, BaseProcess] = {}
 
@@ -169,8 +155,8 @@ class Supervisor:
                     time.sleep(1)
                     self.start({name: self.programs[name]})
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> bool:
-        deadline = time.monotonic() + self.patience
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> bool:
+        deadline = time.monotonic() + self.grace_seconds
         # The sandbox goes last, so that calls under way can end.
         groups = [[c for name, c in self.children.items() if (name == "sandbox") == last] for last in (False, True)]
         try:
@@ -183,4 +169,4 @@ class Supervisor:
             for child in self.children.values():
                 if child.is_alive() and child.pid:
                     os.killpg(child.pid, signal.SIGKILL)
-        return kind is KeyboardInterrupt
+        return error_type is KeyboardInterrupt

@@ -7,13 +7,13 @@ reads, and only their failure opens an outage. From then on calls are held back,
 import logging
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.dispatch import Signal
 from django.utils import timezone
 
 from portal import horusbi
@@ -25,17 +25,17 @@ log = logging.getLogger(__name__)
 # The first probe keeps a caller waiting. Later ones are as patient as any call, so a slow platform counts as back.
 QUICK_TIMEOUT, PATIENT_TIMEOUT = 10, 30
 # From the start of one probe to the start of the next.
-SHORTEST_PAUSE, LONGEST_PAUSE = 2, 30
+MIN_PAUSE, MAX_PAUSE = 2, 30
 # How long a probe keeps others from starting, should its process die.
 PROBE_LEASE = timedelta(seconds=90)
 
-# Gives the Tenant Token of any tenant, if there is one. Set by the app that keeps them.
-find_tenant_token: Callable[[], str | None] = str
+# The app that keeps Tenant Tokens answers with any one of them, or None.
+tenant_token_wanted = Signal()
 _probing = threading.Lock()
 _last_probe_began = 0.0
 
 
-class Trouble(NamedTuple):
+class ProbeFailure(NamedTuple):
     rejects_token: bool
     holds_everything: bool
     detail: str
@@ -56,8 +56,8 @@ def confirm() -> Outage | None:
             _last_probe_began = time.monotonic()
             if outage:
                 probe_again(outage)
-            elif trouble := _probe(QUICK_TIMEOUT):
-                _open(trouble)
+            elif failure := _probe(QUICK_TIMEOUT):
+                _open(failure)
     return current()
 
 
@@ -73,36 +73,37 @@ def claim_probe(outage: Outage) -> bool:
 
 def probe_again(outage: Outage) -> Outage | None:
     """End the outage, or set the time of its next probe. Returns it if it goes on."""
-    next_probe_at = timezone.now() + timedelta(seconds=min(max(outage.seconds / 2, SHORTEST_PAUSE), LONGEST_PAUSE))
-    trouble, now, row = _probe(PATIENT_TIMEOUT), timezone.now(), Outage.objects.open().filter(pk=outage.pk)
-    if trouble is None:
+    next_probe_at = timezone.now() + timedelta(seconds=min(max(outage.seconds / 2, MIN_PAUSE), MAX_PAUSE))
+    failure, now, row = _probe(PATIENT_TIMEOUT), timezone.now(), Outage.objects.open().filter(pk=outage.pk)
+    if failure is None:
         row.update(ended_at=now)
         log.warning("The platform answers again; the work that waited carries on.")
         return None
-    changed_at = outage.changed_at if trouble[:2] == (outage.rejects_token, outage.holds_everything) else now
-    row.update(**trouble._asdict(), changed_at=changed_at, next_probe_at=next_probe_at)
+    changed_at = outage.changed_at if failure[:2] == (outage.rejects_token, outage.holds_everything) else now
+    row.update(**failure._asdict(), changed_at=changed_at, next_probe_at=next_probe_at)
     return current()
 
 
-def _open(trouble: Trouble) -> None:
+def _open(failure: ProbeFailure) -> None:
     # Another process may have been quicker.
     with suppress(IntegrityError), transaction.atomic():
-        Outage.objects.create(**trouble._asdict(), next_probe_at=timezone.now() + timedelta(seconds=SHORTEST_PAUSE))
-        log.warning("The platform is unavailable (%s); work waits for it.", trouble.detail)
+        Outage.objects.create(**failure._asdict(), next_probe_at=timezone.now() + timedelta(seconds=MIN_PAUSE))
+        log.warning("The platform is unavailable (%s); work waits for it.", failure.detail)
 
 
-def _probe(timeout: float) -> Trouble | None:
-    """Two different reads must fail, or one broken route would hold all work for ever."""
+def _probe(timeout: float) -> ProbeFailure | None:
+    """Try the platform. Two different reads must fail, or one broken route would hold all work for ever."""
     listing = _read("/tenants", settings.HORUSBI_CLIENT_TOKEN, timeout)
     if listing is None:
         return None
     # With no Tenant Token yet, the documented 401 shows as well that the platform is there.
-    files = _read("/tenant/files", find_tenant_token() or settings.HORUSBI_CLIENT_TOKEN, timeout)
+    tokens = (token for _receiver, token in tenant_token_wanted.send(Outage) if token)
+    files = _read("/tenant/files", next(tokens, settings.HORUSBI_CLIENT_TOKEN), timeout)
     if isinstance(listing, horusbi.Unauthorized):
-        return Trouble(True, files is not None, "HTTP 401")
+        return ProbeFailure(True, files is not None, "HTTP 401")
     if files is None or isinstance(files, horusbi.Unauthorized):
         return None
-    return Trouble(False, True, listing.message[:200])
+    return ProbeFailure(False, True, listing.message[:200])
 
 
 def _read(path: str, token: str, timeout: float) -> horusbi.PlatformError | None:

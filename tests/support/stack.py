@@ -42,6 +42,8 @@ class Stack:
         self.kill()
 
     def command(self, *arguments):
+        if arguments[0] == "celery":
+            return [sys.executable, "-m", "celery", "-A", "portal", *map(str, arguments[1:])]
         return [sys.executable, str(ROOT / "manage.py"), *map(str, arguments)]
 
     def manage(self, *arguments, timeout=120, **env):

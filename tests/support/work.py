@@ -15,6 +15,7 @@ from portal.jobs.models import Job
 from portal.jobs.runner import run_job
 from portal.jobs.types import Queue
 from portal.upstream import outages
+from portal.upstream.jobs import release_held
 
 
 def step():
@@ -25,8 +26,7 @@ def step():
     ready = Job.objects.active().filter(held=False).order_by("due_at", "pk")
     if outages.current() and not ready.exists():
         outages.probe_again(outages.current())
-    for queue in Queue:
-        queueing.release_held(queue, outages.current())
+    release_held(Queue, outages.current())
     job = ready.first()
     if job:
         if job.attempts:

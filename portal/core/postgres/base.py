@@ -13,7 +13,7 @@ BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 class DatabaseWrapper(base.DatabaseWrapper):
     """Django makes one of these for each thread."""
 
-    # Only threads that serve requests or jobs borrow from the pool; see `portal.ops.pooling`. The few others connect
+    # Only threads that serve requests or jobs borrow from the pool; see `portal.core.pooling`. The few others connect
     # directly. So a lease is renewed however busy the pool is, a command reports why it could not connect, and a
     # process that forks has no pool to hand down.
     pooled = False
@@ -36,6 +36,9 @@ class DatabaseWrapper(base.DatabaseWrapper):
         return connection
 
     def _start_transaction_under_autocommit(self) -> None:
-        """Django calls this, where a backend has it, to begin an `atomic` block."""
+        """Begin an `atomic` block.
+
+        The hook is private, but a public one would add a round trip. test_servers.py fails if Django drops it.
+        """
         with self.wrap_database_errors:
             self.connection.execute(BEGIN)

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from portal.jobs import fairness
 from portal.jobs.fairness import Pool, Ticket
 from portal.jobs.models import Job
 
@@ -12,24 +13,36 @@ def admitted(pool, group, count, kind="upload"):
 
 
 def test_a_dozen_hanging_tenants_leave_a_thread_for_the_next():
-    pool = Pool(48, by_kind=False)
+    pool = Pool(48, by_type=False)
 
     shares = [admitted(pool, group, 30) for group in range(1, 12)]
 
     assert (shares[0], shares == sorted(shares, reverse=True), admitted(pool, 99, 1)) == (12, True, 1)
 
 
-def test_one_kind_leaves_threads_for_the_others():
-    pool = Pool(24, by_kind=True)
+def test_one_type_leaves_threads_for_the_others():
+    pool = Pool(24, by_type=True)
 
     refreshing = sum(admitted(pool, group, 1, "refresh") for group in range(1, 100))
 
     assert (refreshing, admitted(pool, None, 1, "prepare")) == (16, 1)
 
 
+def test_a_queue_takes_no_more_threads_than_its_own():
+    assert admitted(Pool(8, by_type=False), None, 30) == 8
+
+
+@pytest.mark.parametrize(("limit", "threads"), [(500, [8, 48]), (14, [2, 12]), (1, [1, 1])])
+def test_queues_keep_their_proportions_within_a_limit(monkeypatch, limit, threads):
+    monkeypatch.setattr(fairness, "pools", {})
+
+    assert fairness.divide_threads(["batches", "uploads"], limit=limit) == sum(threads)
+    assert [pool.threads for pool in fairness.pools.values()] == threads
+
+
 @pytest.mark.django_db
 def test_jobs_that_would_be_turned_away_are_not_published_before_others():
-    pool = Pool(48, by_kind=False)
+    pool = Pool(48, by_type=False)
     admitted(pool, 1, 30)
     for group in (1, 2, None):
         Job.objects.create(kind="upload", group=group, subject_id=group or 0)
@@ -39,7 +52,7 @@ def test_jobs_that_would_be_turned_away_are_not_published_before_others():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_every_job_runs_once_and_never_on_more_threads_than_there_are(seed):
-    draw, pool = random.Random(seed), Pool(12, by_kind=seed % 2)
+    draw, pool = random.Random(seed), Pool(12, by_type=seed % 2)
     arriving = [Ticket(number, draw.choice([1, 1, 1, 2, 3, None]), draw.choice("aab")) for number in range(200)]
     busy, ran = [], Counter()
 

@@ -214,11 +214,11 @@ def test_republishing_is_limited_and_not_repeated_at_once(enqueue):
     Job.objects.update(published_at=None)
 
     with broker.app.connection_for_write() as link:
-        before = link.default_channel._size("housekeeping")
+        before = link.default_channel.queue_declare("housekeeping").message_count
         sizes = []
         for _ in range(3):
-            queueing.republish("housekeeping", most=3)
-            sizes.append(link.default_channel._size("housekeeping") - before)
+            queueing.republish("housekeeping", limit=3)
+            sizes.append(link.default_channel.queue_declare("housekeeping").message_count - before)
 
     assert sizes == [3, 5, 5]
 

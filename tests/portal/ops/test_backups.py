@@ -34,7 +34,7 @@ try:
 except DatabaseError:
     pass
 """
-COPY = "from portal.jobs import consent; result = consent.stamp().partition('@')[0]"
+COPY = "from portal.jobs import restore_guard; result = restore_guard.stamp().partition('@')[0]"
 STAFF = """
 from allauth.mfa.totp.internal.auth import TOTP
 from django.test import Client

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 import requests
 
-from portal.ops import pooling
+from portal.core import pooling
 from tests.support import uploads
 from tests.support.servers import Postgres, Redis, certificate, free_port, pgbouncer, wait_for
 

@@ -14,7 +14,7 @@ from portal.jobs.runner import run_job
 from portal.jobs.types import JOB_TYPES, Queue, register
 from portal.sandbox.control import ALWAYS
 from portal.upstream import outages, platform
-from portal.upstream.jobs import PlatformJobType
+from portal.upstream.jobs import PlatformJobType, release_held
 from portal.upstream.models import Outage
 from tests.support.servers import free_port, wait_for
 from tests.support.uploads import Sender, add_tenants, stored
@@ -200,7 +200,7 @@ def test_a_job_is_released_if_the_outage_changed_just_before_it_was_held(db, san
     job = queueing.enqueue(job_type, None, Actor.system())
     run_job(job.pk)
     del JOB_TYPES["trial"]
-    queueing.release_held(Queue.UPLOADS, outages.current())
+    release_held([Queue.UPLOADS], outages.current())
 
     assert not reload(job).held
 

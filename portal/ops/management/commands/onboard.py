@@ -92,7 +92,7 @@ class Command(PortalCommand):
         """Skipped rows count too: an earlier run may have left them in another batch."""
         busy = Tenant.objects.filter(state__in=PENDING).values_list("pk", flat=True)
         held = Row.objects.filter(batch__state=Batch.State.PAUSED, stage=Row.Stage.WAITING, tenant__state=State.WAITING)
-        with Progress(console=Console(file=self.stdout._out)) as bar:
+        with Progress(console=Console()) as bar:
             task = bar.add_task(_("Creating"), total=len(tenants))
             last_reason = ""
             while left := tenants.intersection(busy.all()):

@@ -54,7 +54,7 @@ class Command(PortalCommand):
             people.add_administrator("admin", password, Actor.command())
             self._say(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
 
-        with processes.Supervisor(patience=8) as supervisor:
+        with processes.Supervisor(grace_seconds=8) as supervisor:
             if own_sandbox:
                 self._start_sandbox(supervisor, apply_seconds)
                 if first_run and not (Tenant.objects.exists() or Template.objects.exists()):

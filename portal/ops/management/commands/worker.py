@@ -15,6 +15,6 @@ class Command(PortalCommand):
         parser.add_argument("--queue", action="append", choices=Queue.values, help="only this one; may be repeated")
 
     def handle(self, *args: Any, queue: list[str] | None, **options: Any) -> None:
-        with processes.Supervisor(patience=settings.HORUSBI_APPLY_TIMEOUT + 10) as supervisor:
+        with processes.Supervisor(grace_seconds=settings.HORUSBI_APPLY_TIMEOUT + 10) as supervisor:
             supervisor.start(processes.workers(queue or Queue.values))
             supervisor.watch()
