@@ -100,7 +100,7 @@ def report() -> str | None:
 
 
 def _check(run: JobRun) -> None:
-    """It may be cut anywhere: a later attempt first removes what an earlier one left."""
+    """Run every trial and store the findings. A later attempt first removes what an earlier one left."""
     tenant, shapes, results = run.job.subject(), dict[str, set[str]](), dict[str, bool]()
     tenant_trials = TenantTrials(horusbi.Tenants(RecordingApi.around(platform.client().api, shapes)), tenant)
     file_trials = FileTrials(Files(RecordingApi.around(tenant.api(), shapes)), run.job.arguments["mark"])
@@ -134,7 +134,7 @@ def _check(run: JobRun) -> None:
 
 
 def _try(run: JobRun, trials: Callable[[], Results], results: dict[str, bool]) -> None:
-    """An answer that the portal did not expect is what the check is for: it ends these trials, and not the others."""
+    """Collect the results of one group of trials. An unexpected answer ends this group, and not the others."""
     try:
         for point, true in trials():
             results[point] = true

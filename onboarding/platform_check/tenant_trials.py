@@ -85,7 +85,7 @@ class TenantTrials:
         )
 
     def _variables(self) -> list[horusbi.Variable]:
-        """Variables that cannot be read must not pass for none."""
+        """Fetch the tenant, and refuse variables that cannot be read, which must not be taken for none."""
         if (variables := self._read().variables) is None:
             raise horusbi.UnknownOutcome("unexpected shape: Tenant development_variables")
         return variables

@@ -19,7 +19,7 @@ PATTERNS = re.compile(
     | (?P<single> \b {NAMES} (?: ["']\s*: \s* | = ) ' ) (?: \\. | [^'\\] )*
     """
 )
-SHORTEST_SECRET, LONGEST_REMEMBERED = 8, 20_000
+MIN_SECRET_LENGTH, MAX_SECRET_LENGTH = 8, 20_000
 
 # What this process has lately encrypted or decrypted, which is what an exception of ours could quote.
 _handled: deque[str] = deque(maxlen=1000)
@@ -31,7 +31,7 @@ def redact(text: str) -> str:
 
 
 def remember(plain: str) -> None:
-    if SHORTEST_SECRET <= len(plain) <= LONGEST_REMEMBERED:
+    if MIN_SECRET_LENGTH <= len(plain) <= MAX_SECRET_LENGTH:
         _handled.append(plain)
 
 
@@ -45,7 +45,7 @@ def redact_thoroughly(text: str) -> str:
             known.add(plain)
     text = redact(text)
     for secret in sorted(known, key=len, reverse=True):
-        if len(secret) >= SHORTEST_SECRET:
+        if len(secret) >= MIN_SECRET_LENGTH:
             text = text.replace(secret, MASK).replace(repr(secret)[1:-1], MASK)
     return text
 

@@ -41,14 +41,14 @@ def _migrated() -> bool:
 
 
 def verify_if_claimed() -> bool:
-    """Writes nothing, and needs no migration to have run. Reading the canary is what tries the key."""
+    """Check the key and platform of a database that has them on record. Reading the canary is what tries the key."""
     if found := _migrated() and Installation.objects.first():
         require_platform(found.platform)
     return bool(found)
 
 
 def verify() -> None:
-    """Stop unless they do. A new database adopts them."""
+    """Stop unless the database belongs with this key and this platform. A new database adopts them."""
     if verify_if_claimed():
         return
     if not _migrated():
@@ -68,7 +68,7 @@ def _first_key() -> str:
 
 
 def note_start() -> None:
-    """Lets `rotate_keys` notice a new key that was put in the settings with no restart."""
+    """Record the key that the web server started with, so that `rotate_keys` can notice a missing restart."""
     cache.set(_first_key(), True, timeout=None)
 
 

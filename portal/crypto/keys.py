@@ -17,13 +17,13 @@ def source() -> str:
 
 
 def generate_if_missing() -> None:
-    """Only for a database that holds nothing encrypted yet."""
+    """Make the key file. Only for a database that holds nothing encrypted yet."""
     if not settings.ENCRYPTION_KEYS:
         write_once(settings.ENCRYPTION_KEYS_FILE, Fernet.generate_key().decode())
 
 
 def listed() -> tuple[str, ...]:
-    """The file is read every time, so that a running portal follows `rotate_keys`."""
+    """Return the keys. The file is read every time, so that a running portal follows `rotate_keys`."""
     try:
         text = settings.ENCRYPTION_KEYS or settings.ENCRYPTION_KEYS_FILE.read_text(errors="replace")
     except OSError as error:
@@ -35,7 +35,7 @@ def listed() -> tuple[str, ...]:
 
 
 def rewrite_file(keys: tuple[str, ...]) -> None:
-    """Whole or not at all, and on the disk before anything is encrypted with it."""
+    """Replace the key file atomically, and flush it to disk before anything is encrypted with it."""
     path = settings.ENCRYPTION_KEYS_FILE.resolve()
     draft, old = path.with_suffix(".new"), path.stat()
     draft.unlink(missing_ok=True)
@@ -80,5 +80,5 @@ def current_fingerprint() -> str:
 
 
 def fingerprint(token: str) -> str:
-    """Tells equal tokens apart from different ones without decrypting. Tokens are too random to guess from it."""
+    """Hash a token, so that it can be compared without decrypting. Tokens are too random to guess from the hash."""
     return hashlib.sha256(token.encode()).hexdigest()

@@ -80,7 +80,7 @@ class Sweep:
                 rows.filter(pk=pk, stored=old).update(**{name: Value(new, TextField())})
 
     def _authenticators(self) -> None:
-        """allauth keeps these inside a JSON column of its own."""
+        """Re-encrypt TOTP secrets and recovery seeds, which allauth keeps inside a JSON column of its own."""
         for pk in list(Authenticator.objects.values_list("pk", flat=True)):
             with transaction.atomic():
                 for row in Authenticator.objects.select_for_update().filter(pk=pk):

@@ -15,9 +15,9 @@ from django.views.decorators.cache import never_cache
 
 from filesrepo.uploads import spool
 from portal.accounts.models import CacheEntry
+from portal.core import pooling
 from portal.jobs import broker
 from portal.jobs.models import Job, Worker
-from portal.ops import pooling
 
 STUCK_AFTER = timedelta(seconds=60)
 # With less than this free, SQLite's next few writes may fail although a small one has just succeeded.

@@ -42,7 +42,7 @@ def cause_of(message: str) -> Cause:
 
 
 class PlatformError(Exception):
-    """Its message holds no token, secret value or signed URL."""
+    """A failed call. Its message holds no token, secret value or signed URL."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
@@ -75,12 +75,12 @@ class Refusal(PlatformError):
 
     @property
     def created_nothing(self) -> bool:
-        """A tenant is written before its agent and template are linked, so most refusals prove nothing."""
+        """Whether no tenant was made. One is written before its agent and template, so most refusals leave doubt."""
         return self.cause in (Cause.NAME, Cause.VARIABLES, Cause.REPEATED_KEY, Cause.BOTH_TEMPLATES)
 
 
 class Redirected(Refusal):
-    """Never followed: a redirect would turn a POST into a GET, and could carry the token elsewhere."""
+    """A redirect, which is never followed: it would turn a POST into a GET, and could carry the token elsewhere."""
 
 
 class Unauthorized(Refusal):

@@ -128,7 +128,7 @@ class Files:
         return FilePage(rows, unidentified, raw.total if raw.total is None or raw.total >= len(raw.rows) else None)
 
     def pages(self) -> Iterator[tuple[FilePage, bool]]:
-        """Newest first, each with whether it is the last. A file may come twice."""
+        """Yield the pages, newest first, each with whether it is the last. A file may come twice."""
         offset, before = 0, FilePage([], {}, None)
         while True:
             page = self.page(offset=offset)
@@ -150,7 +150,7 @@ class Files:
             offset += max(page.count - OVERLAP, 1)
 
     def get(self, file_id: str) -> File | None:
-        """None only on the platform's own word: a proxy's 404 is an error like any other."""
+        """Fetch one file. None only on the platform's own word: a proxy's 404 is an error like any other."""
         try:
             return _read_file(self._call("GET", file_id), file_id)
         except Refusal as refusal:
@@ -172,7 +172,7 @@ class Files:
         return next((stored.id for stored in Stored.read_each([data])), None)
 
     def set_public(self, file_id: str, public: bool) -> None:
-        """It may toggle rather than set: read the file before and after."""
+        """Change the visibility. The platform may toggle rather than set, so read the file before and after."""
         self._call("PATCH", file_id, json={"public": public}, fresh=True)
 
     def sign(self, file_id: str, seconds: int) -> str:
@@ -186,7 +186,7 @@ class Files:
         return f"{encode_address(address)}?{query}"
 
     def delete(self, file_id: str) -> None:
-        """A file that is already gone counts as deleted."""
+        """Delete a file. One that is already gone counts as deleted."""
         try:
             self._call("DELETE", file_id)
         except Refusal as refusal:

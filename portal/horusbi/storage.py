@@ -31,7 +31,7 @@ class Content:
 
 
 def put(url: str, mime: str, content: Content) -> None:
-    """`mime` is part of the URL's signature, so it must be the one that was presigned."""
+    """Send the bytes to a presigned URL. `mime` is part of its signature, so it must be the one presigned."""
     waits: dict[str, Any] = {"timeout": ANSWER_TIMEOUT, "send_timeout": SEND_TIMEOUT}
     try:
         answer = exchange("PUT", url, token=None, headers={"Content-Type": mime}, data=content or b"", **waits)

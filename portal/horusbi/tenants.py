@@ -127,13 +127,13 @@ def token_works(api: Api) -> bool:
 
 
 def apply_template(api: Api, template: TemplateRef) -> Outcome:
-    """With a Tenant Token. Not known to be safe to repeat."""
+    """Apply a template, with a Tenant Token. Not known to be safe to repeat."""
     return Outcome.read(
         api.call("POST", "/tenant/templates/apply", json=template.wire(), timeout=api.apply_timeout, fresh=True)
     )
 
 
 def run_load(api: Api) -> None:
-    """With a Tenant Token. Returning means that the load was requested, not that it has run."""
+    """Request a load, with a Tenant Token. Returning means that it was requested, not that it has run."""
     if "AGENT_OFFLINE" in json.dumps(api.call("POST", "/tenant/etl-schedules/run", json={}, timeout=60, fresh=True)):
         raise Refusal("AGENT_OFFLINE", 200, Cause.AGENT_OFFLINE)

@@ -24,7 +24,7 @@ from .errors import NotSent, UnknownOutcome
 NO_CONNECTION = "no connection"
 CONNECT_TIMEOUT = 10
 BLOCK_SIZE = 1 << 20
-LONGEST_ANSWER = 256 << 20
+MAX_RESPONSE_BYTES = 256 << 20
 # Routers forget a connection that stays silent while a template is applied.
 KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, name), 30)
@@ -36,7 +36,7 @@ _thread = threading.local()
 
 
 class _Connection(HTTPConnection):
-    """Whatever fails in `connect` (the name, the socket, a proxy's tunnel, the handshake) comes before the request."""
+    """Raises NotSent for whatever fails before the request: the name, the socket, a proxy's tunnel, the handshake."""
 
     def connect(self) -> None:
         try:
@@ -119,7 +119,7 @@ def exchange(
     headers: dict[str, str] | None = None,
     **content: Any,
 ) -> Answer:
-    """`fresh` opens a new connection: on a reused one, a close by the server looks like a lost answer."""
+    """Send one request. `fresh` opens a new connection: on a reused one, a close looks like a lost answer."""
     headers = (headers or {}) | ({"Authorization": f"Bearer {token}"} if token else {})
     options = {"headers": headers, "timeout": (send_timeout, timeout), "allow_redirects": False}
     options |= _environment(*urlsplit(url)[:2])
@@ -137,7 +137,7 @@ def _read(response: requests.Response, deadline: float) -> bytes:
     body = bytearray()
     while block := response.raw.read1(BLOCK_SIZE, decode_content=True):
         body += block
-        if time.monotonic() > deadline or len(body) > LONGEST_ANSWER:
+        if time.monotonic() > deadline or len(body) > MAX_RESPONSE_BYTES:
             raise UnknownOutcome("the answer did not end")
     return bytes(body)
 

@@ -29,7 +29,7 @@ APPLIED = "SELECT app, name FROM django_migrations"
 
 
 def take(folder: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Write a backup. The folder appears whole or not at all."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as parent:
         draft = Path(parent, "backup")
         draft.mkdir(mode=0o700)
@@ -55,7 +55,7 @@ def _copy_files(source: Path, target: Path) -> None:
 
 
 def _require_no_newer_spool(ours: Path) -> None:
-    """Spool files only grow. A restore would cut a longer one, and the portal would then clear up an unknown one."""
+    """Refuse a spool with newer uploads: a restore would cut a longer file, and the portal delete an unknown one."""
     for path in settings.SPOOL_DIR.glob("*.upload"):
         if not (ours / path.name).exists() or path.stat().st_size > (ours / path.name).stat().st_size:
             raise CommandError(
@@ -65,7 +65,7 @@ def _require_no_newer_spool(ours: Path) -> None:
 
 
 def _ciphertexts(backup: sqlite3.Connection) -> Iterator[str]:
-    """All of them: a backup that was taken during a rotation needs two keys."""
+    """Try the keys on every encrypted value: a backup that was taken during a rotation needs two keys."""
     queries = ["SELECT coalesce(json_extract(data, '$.secret'), json_extract(data, '$.seed')) FROM mfa_authenticator"]
     for name, rows in rotation.columns():
         table = rows.model._meta.db_table
@@ -76,7 +76,7 @@ def _ciphertexts(backup: sqlite3.Connection) -> Iterator[str]:
 
 
 def restore(folder: Path) -> None:
-    """Into an unused database of either kind, so this is also the move to PostgreSQL."""
+    """Restore into an unused database of either kind, so this is also the move to PostgreSQL."""
     tables = connection.introspection.table_names()
     if any(model._meta.db_table in tables and model._default_manager.exists() for model in (Installation, User)):
         raise CommandError("This database is in use. Restore into a new PORTAL_DATA_DIR or an empty DATABASE_URL.")
@@ -135,7 +135,7 @@ def _migrated(backup: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
 
 @transaction.atomic
 def _copy_rows(backup: sqlite3.Connection) -> None:
-    """PostgreSQL reads each value as SQLite wrote it, so ids, times and ciphertexts arrive unchanged."""
+    """Copy every table. Values go as SQLite wrote them, so ids, times and ciphertexts arrive unchanged."""
     models = [m for m in apps.get_models(include_auto_created=True) if m._meta.managed and not m._meta.proxy]
     quote_name = connection.ops.quote_name
     with connection.cursor() as cursor:

@@ -61,7 +61,7 @@ def lock_folder(folder: Path, program: str) -> None:
 
 class ThroughOurLogging(Logger):
     def setup(self, cfg: Any) -> None:
-        """gunicorn's own handler writes plain, unredacted lines."""
+        """Remove gunicorn's own handler, which writes plain, unredacted lines."""
         super().setup(cfg)
         self.error_log.handlers.clear()
         self.error_log.propagate = True

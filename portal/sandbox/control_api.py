@@ -20,11 +20,11 @@ from .wire import Refusal, Reply, failure, success
 Json = dict[str, Any]
 
 
-def perform(backstage: "ControlApi", name: str, arguments: Json) -> Reply:
+def perform(control: "ControlApi", name: str, arguments: Json) -> Reply:
     if name.startswith("_") or name not in vars(ControlApi):
         return failure(404, f"No control call {name!r}")
     try:
-        return success(getattr(backstage, name)(**arguments))
+        return success(getattr(control, name)(**arguments))
     except (Refusal, TypeError, ValueError, sqlite3.IntegrityError) as error:
         return failure(400, str(error))
 
@@ -35,26 +35,26 @@ def _require(value: Any, known: Any, what: str) -> None:
 
 
 class ControlApi:
-    def __init__(self, world: SandboxState) -> None:
-        self.world = world
-        self._first_options = world.options
+    def __init__(self, state: SandboxState) -> None:
+        self.state = state
+        self._first_options = state.options
         self._lock = threading.Lock()
 
     def reset(self) -> None:
         with self._lock:
-            self.world = self.world.successor(self._first_options)
+            self.state = self.state.successor(self._first_options)
 
     def configure(self, **options: Any) -> None:
         _require(options.get("default_template"), [None, *catalogue.TEMPLATES], "template")
         with self._lock:
-            self.world.options = replace(self.world.options, **options)
+            self.state.options = replace(self.state.options, **options)
 
     def fault(self, route: str, **details: Any) -> None:
         _require(route, {EVERY_ROUTE, *routes.ROUTES}, "route")
-        self.world.script.add(Fault(route, **details))
+        self.state.script.add(Fault(route, **details))
 
     def clear_faults(self) -> None:
-        self.world.script.clear()
+        self.state.script.clear()
 
     def chaos(self, seed: int, odds: dict[str, dict[str, float]], seconds: float) -> None:
         faults = {}
@@ -62,34 +62,34 @@ class ControlApi:
             _require(route, routes.ROUTES, "route")
             dice = random.Random(f"{seed} {route} oddities")
             faults[route] = [Fault(route, kind, seconds=seconds, probability=kinds[kind], dice=dice) for kind in kinds]
-        self.world.script.campaign(seed, faults)
+        self.state.script.campaign(seed, faults)
 
     def calls(self, route: str | None) -> list[Json]:
         _require(route, {None, *routes.ROUTES}, "route")
-        return [vars(call) for call in self.world.journal.calls(route)]
+        return [vars(call) for call in self.state.journal.calls(route)]
 
     def peak_in_flight(self, route: str) -> int:
         _require(route, routes.ROUTES, "route")
-        return self.world.journal.peaks[route]
+        return self.state.journal.peaks[route]
 
     def token(self, kind: str, owner_id: int) -> str:
         table = {"tenant": "tenants", "agent": "agents"}[kind]
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             if not db.execute(f"SELECT 1 FROM {table} WHERE id = ?", [owner_id]).fetchone():
                 raise ValueError(f"No {kind} {owner_id!r}")
-        return self.world.token(kind, owner_id)
+        return self.state.token(kind, owner_id)
 
     def list_tenants(self) -> list[Json]:
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             return [vars(tenant) for tenant in tenants.ours(db)]
 
     def add_tenant(
         self, nome: str, external_id: str | None, template_id: int | None, shared: bool, variables: Any, **fields: Any
     ) -> Json:
         _require(template_id, [None, *catalogue.TEMPLATES], "template")
-        with self.world.transaction() as db:
-            tenant = tenants.insert(self.world, db, nome, external_id, None)
-            tenant.status, tenant.criado_em = "ready", self.world.timestamp(seconds_ago=86_400)
+        with self.state.transaction() as db:
+            tenant = tenants.insert(self.state, db, nome, external_id, None)
+            tenant.status, tenant.criado_em = "ready", self.state.timestamp(seconds_ago=86_400)
             tenant.agent_id = catalogue.SHARED_AGENT_ID if shared else None
             tenant_variables.store(tenant, tenant_variables.parse(variables), with_overrides=True)
             if template_id is not None:
@@ -99,19 +99,19 @@ class ControlApi:
         return vars(tenant)
 
     def edit_tenant(self, tenant_id: int, variables: Any = None, **fields: Any) -> Json:
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             tenant = replace(tenants.load(db, tenant_id), **fields)
             tenant_variables.store(tenant, tenant_variables.parse(variables), with_overrides=True)
             tenants.save(db, tenant)
         return vars(tenant)
 
     def install_agent(self, agent_id: int) -> None:
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             if not db.execute("UPDATE agents SET installed = 1 WHERE id = ?", [agent_id]).rowcount:
                 raise ValueError(f"No agent {agent_id!r}")
 
     def list_files(self, tenant_id: int, everything: bool) -> list[Json]:
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             rows = db.execute(
                 "SELECT * FROM files WHERE tenant_id = ? AND (? OR state = 'live') ORDER BY rowid",
                 [tenant_id, everything],
@@ -122,12 +122,12 @@ class ControlApi:
         self, tenant_id: int, name: str, content: str, origin: str, public: bool | None, referenced: bool, user: Any
     ) -> Json:
         _require(origin, files.UPLOADERS, "origin")
-        world, mime = self.world, mimetypes.guess_type(name)[0] or storage.DEFAULT_MIME
-        with storage.new_blob(world) as blob, world.transaction() as db:
+        state, mime = self.state, mimetypes.guess_type(name)[0] or storage.DEFAULT_MIME
+        with storage.new_blob(state) as blob, state.transaction() as db:
             tenants.load(db, tenant_id)
             size = blob.write_bytes(base64.b64decode(content))
-            file_id = files.insert(world, db, tenant_id, name, mime, origin)
-            storage.attach(world, db, file_id, blob)
+            file_id = files.insert(state, db, tenant_id, name, mime, origin)
+            storage.attach(state, db, file_id, blob)
             if user:
                 db.execute("INSERT OR IGNORE INTO users (name) VALUES (?)", [user])
             db.execute(
@@ -138,8 +138,8 @@ class ControlApi:
             return self._inspected(db.execute("SELECT * FROM files WHERE id = ?", [file_id]).fetchone())
 
     def add_files(self, tenant_id: int, count: int) -> None:
-        now, stem = self.world.timestamp(), str(uuid.uuid4())[:24]
-        with self.world.transaction() as db:
+        now, stem = self.state.timestamp(), str(uuid.uuid4())[:24]
+        with self.state.transaction() as db:
             tenants.load(db, tenant_id)
             first = db.execute("SELECT count(*) FROM files WHERE tenant_id = ?", [tenant_id]).fetchone()[0]
             db.executemany(
@@ -149,23 +149,23 @@ class ControlApi:
             )
 
     def remove_file(self, file_id: str) -> None:
-        with self.world.transaction() as db:
+        with self.state.transaction() as db:
             if not db.execute("UPDATE files SET state = 'deleted' WHERE id = ?", [file_id]).rowcount:
                 raise ValueError(f"No file {file_id!r}")
 
     def reap(self) -> None:
-        files.reap(self.world)
+        files.reap(self.state)
 
     def advance_clock(self, seconds: float) -> None:
-        with self.world.transaction() as db:
-            self.world.clock_offset += seconds
-            db.execute("UPDATE meta SET clock_offset = ?", [self.world.clock_offset])
+        with self.state.transaction() as db:
+            self.state.clock_offset += seconds
+            db.execute("UPDATE meta SET clock_offset = ?", [self.state.clock_offset])
 
     def _inspected(self, row: sqlite3.Row) -> Json:
         sha256 = None
         if row["writes"]:
-            with storage.open_content(self.world, row) as content:
+            with storage.open_content(self.state, row) as content:
                 sha256 = hashlib.file_digest(content, "sha256").hexdigest()
         same = ("id", "tenant_id", "file_name", "file_size", "mime", "origin", "writes", "state", "criado_em")
-        url = files.url(self.world, row["id"], row["file_name"])
+        url = files.url(self.state, row["id"], row["file_name"])
         return vars(File(sha256=sha256, public=bool(row["public"]), url=url, **{key: row[key] for key in same}))

@@ -85,7 +85,7 @@ class Script:
         # One generator a route, so that traffic elsewhere does not change a route's sequence.
         self._campaign = {route: (random.Random(f"{seed} {route}"), faults[route]) for route in faults}
 
-    def pick(self, request: Request) -> Fault | None:
+    def next_fault(self, request: Request) -> Fault | None:
         with self._lock:
             matching = [fault for fault in self._faults if fault.times > 0 and fault.matches(request)]
             due = next((fault for fault in matching if fault.after == 0), None)

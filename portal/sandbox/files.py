@@ -18,85 +18,85 @@ NOT_FOUND = "Arquivo não encontrado"
 NO_FILE = "Nenhum arquivo enviado"
 
 
-def listing(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def listing(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     where, values = "tenant_id = ? AND state = 'live'", list[Any]([tenant_id])
     if origin := request.query.get("origin"):
         if origin not in UPLOADERS:
             raise Refusal("origin inválida")
         where, values = f"{where} AND origin = ?", [tenant_id, origin]
-    with world.transaction() as db:
+    with state.transaction() as db:
         total = db.execute(f"SELECT count(*) FROM files WHERE {where}", values).fetchone()[0]
         rows = db.execute(
             f"SELECT * FROM files WHERE {where} ORDER BY criado_em DESC, rowid DESC LIMIT ? OFFSET ?",
             [*values, *request.page()],
         ).fetchall()
-    return success({"rows": [_shown(world, row) for row in rows], "total": total})
+    return success({"rows": [_shown(state, row) for row in rows], "total": total})
 
 
-def detail(world: SandboxState, request: Request, tenant_id: int) -> Reply:
-    with world.transaction() as db:
-        return success(_shown(world, _find(db, tenant_id, request.file_id, status=404)))
+def detail(state: SandboxState, request: Request, tenant_id: int) -> Reply:
+    with state.transaction() as db:
+        return success(_shown(state, _find(db, tenant_id, request.file_id, status=404)))
 
 
-def upload(world: SandboxState, request: Request, tenant_id: int) -> Reply:
-    with storage.new_blob(world) as blob:
-        name, mime = _receive_form(world, request, blob)
-        with world.transaction() as db:
-            file_id = _named(db, tenant_id, name) or insert(world, db, tenant_id, name, mime, "api")
-            storage.attach(world, db, file_id, blob)
+def upload(state: SandboxState, request: Request, tenant_id: int) -> Reply:
+    with storage.new_blob(state) as blob:
+        name, mime = _receive_form(state, request, blob)
+        with state.transaction() as db:
+            file_id = _named(db, tenant_id, name) or insert(state, db, tenant_id, name, mime, "api")
+            storage.attach(state, db, file_id, blob)
             _publish(db, file_id, blob.stat().st_size, mime)
-    return success({"url": url(world, file_id, name), "id": file_id})
+    return success({"url": url(state, file_id, name), "id": file_id})
 
 
-def presign(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def presign(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     name, mime = request.json.get("file_name"), str(request.json.get("mime") or storage.DEFAULT_MIME)
     if not name or not isinstance(name, str):
         raise Refusal("file_name é obrigatório")
-    with world.transaction() as db:
-        reused = None if world.options.presign_duplicates_names else _named(db, tenant_id, name)
-        file_id = reused or insert(world, db, tenant_id, name, mime, "hec")
+    with state.transaction() as db:
+        reused = None if state.options.presign_duplicates_names else _named(db, tenant_id, name)
+        file_id = reused or insert(state, db, tenant_id, name, mime, "hec")
     key = f"{tenant_id}/{file_id}"
-    return success({"id": file_id, "key": key, "uploadUrl": storage.upload_url(world, key, mime)})
+    return success({"id": file_id, "key": key, "uploadUrl": storage.upload_url(state, key, mime)})
 
 
-def confirm(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def confirm(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     if not request.json.get("id"):
         raise Refusal("id é obrigatório")
-    with world.transaction() as db:
+    with state.transaction() as db:
         row = _find(db, tenant_id, str(request.json["id"]))
         if row["blob"] is None:
             raise Refusal("Arquivo não encontrado no storage (upload não concluído)")
-        size = (world.blobs / row["blob"]).stat().st_size
-        if size > world.options.file_size_limit:
+        size = (state.blobs / row["blob"]).stat().st_size
+        if size > state.options.file_size_limit:
             raise Refusal("Arquivo excede o limite de ~2 GB por arquivo")
         _publish(db, row["id"], size, str(request.json.get("mime") or row["mime"]))
-        return success(_shown(world, _find(db, tenant_id, row["id"])))
+        return success(_shown(state, _find(db, tenant_id, row["id"])))
 
 
-def set_visibility(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def set_visibility(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     public = request.json.get("public")
     if not isinstance(public, bool):
         raise Refusal("public deve ser booleano")
-    with world.transaction() as db:
+    with state.transaction() as db:
         row = _find(db, tenant_id, request.file_id)
-        if world.options.patch_toggles:
+        if state.options.patch_toggles:
             public = not row["public"]
         db.execute("UPDATE files SET public = ? WHERE id = ?", [public, row["id"]])
     return success({"ok": True})
 
 
-def sign(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def sign(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     asked = whole_number(request.json.get("ttl"))
     ttl = 3600 if asked is None else min(max(asked, 60), 604_800)
     token = secrets.token_hex(16)
-    with world.transaction() as db:
+    with state.transaction() as db:
         row = _find(db, tenant_id, request.file_id)
-        db.execute("INSERT INTO links VALUES (?, ?, ?)", [digest(token), row["id"], world.now() + ttl])
-    return success({"token": token, "url": f"{url(world, row['id'], row['file_name'])}?token={token}"})
+        db.execute("INSERT INTO links VALUES (?, ?, ?)", [digest(token), row["id"], state.now() + ttl])
+    return success({"token": token, "url": f"{url(state, row['id'], row['file_name'])}?token={token}"})
 
 
-def delete(world: SandboxState, request: Request, tenant_id: int) -> Reply:
-    with world.transaction() as db:
+def delete(state: SandboxState, request: Request, tenant_id: int) -> Reply:
+    with state.transaction() as db:
         row = _find(db, tenant_id, request.file_id)
         if row["origin"] == "dw" and row["referenced"]:
             raise Refusal("Arquivo ainda referenciado por um Cadastro (writeback)")
@@ -104,30 +104,30 @@ def delete(world: SandboxState, request: Request, tenant_id: int) -> Reply:
     return success({"ok": True})
 
 
-def reap(world: SandboxState, spare_seconds: float = 0) -> None:
+def reap(state: SandboxState, spare_seconds: float = 0) -> None:
     """Purge deleted files, expired links, and the reservations older than `spare_seconds`."""
     doomed = "FROM files WHERE state = 'deleted' OR (state = 'reserved' AND criado_em <= ?)"
-    cutoff = [world.timestamp(spare_seconds)]
-    with world.transaction() as db:
+    cutoff = [state.timestamp(spare_seconds)]
+    with state.transaction() as db:
         blobs = [row["blob"] for row in db.execute(f"SELECT blob {doomed}", cutoff)]
         db.execute(f"DELETE {doomed}", cutoff)
-        db.execute("DELETE FROM links WHERE expires < ?", [world.now()])
+        db.execute("DELETE FROM links WHERE expires < ?", [state.now()])
     for blob in filter(None, blobs):
-        (world.blobs / blob).unlink(missing_ok=True)
+        (state.blobs / blob).unlink(missing_ok=True)
 
 
-def insert(world: SandboxState, db: Connection, tenant_id: int, name: str, mime: str, origin: str) -> str:
+def insert(state: SandboxState, db: Connection, tenant_id: int, name: str, mime: str, origin: str) -> str:
     file_id = str(uuid.uuid4())
     db.execute(
         "INSERT INTO files (id, tenant_id, state, file_name, mime, origin, criado_em)"
         " VALUES (?, ?, 'reserved', ?, ?, ?, ?)",
-        [file_id, tenant_id, name, mime, origin, world.timestamp()],
+        [file_id, tenant_id, name, mime, origin, state.timestamp()],
     )
     return file_id
 
 
-def url(world: SandboxState, file_id: str, name: str) -> str:
-    return f"{world.origin}/f/{file_id}/{quote(name, safe='') if world.options.encode_file_urls else name}"
+def url(state: SandboxState, file_id: str, name: str) -> str:
+    return f"{state.origin}/f/{file_id}/{quote(name, safe='') if state.options.encode_file_urls else name}"
 
 
 def _publish(db: Connection, file_id: str, size: int, mime: str) -> None:
@@ -149,7 +149,7 @@ def _named(db: Connection, tenant_id: int, name: str) -> str | None:
     return row["id"] if row else None
 
 
-def _shown(world: SandboxState, row: Row) -> dict[str, Any]:
+def _shown(state: SandboxState, row: Row) -> dict[str, Any]:
     return {
         "id": row["id"],
         "file_name": row["file_name"],
@@ -159,12 +159,12 @@ def _shown(world: SandboxState, row: Row) -> dict[str, Any]:
         "public": bool(row["public"]),
         "criado_por": row["criado_por"],
         "criado_em": row["criado_em"],
-        "url": url(world, row["id"], row["file_name"]),
+        "url": url(state, row["id"], row["file_name"]),
         "uploader": row["user_name"] or UPLOADERS[row["origin"]],
     }
 
 
-def _receive_form(world: SandboxState, request: Request, blob: Path) -> tuple[str, str]:
+def _receive_form(state: SandboxState, request: Request, blob: Path) -> tuple[str, str]:
     """Stream the `file` part into `blob`, and return its name and type.
 
     Copies three habits of busboy, Node's usual parser: headers are latin1, a field
@@ -173,7 +173,7 @@ def _receive_form(world: SandboxState, request: Request, blob: Path) -> tuple[st
     kind, parameters = parse_options_header(request.headers.get("Content-Type", ""))
     if kind != "multipart/form-data" or not parameters.get("boundary"):
         raise Refusal(NO_FILE)
-    options = world.options
+    options = state.options
     room, chosen_name = options.multipart_limit, b""
     part = file = None
     try:

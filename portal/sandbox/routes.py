@@ -8,12 +8,12 @@ from .catalogue import CLIENT_TOKEN
 from .state import SandboxState
 from .wire import Refusal, Reply, Request, failure
 
-FOR_THE_CLIENT: dict[str, Callable[[SandboxState, Request], Reply]] = {
+CLIENT_ROUTES: dict[str, Callable[[SandboxState, Request], Reply]] = {
     "POST /tenants": tenants.create,
     "GET /tenants": tenants.listing,
     "PUT /tenants": tenants.update,
 }
-FOR_A_TENANT: dict[str, Callable[[SandboxState, Request, int], Reply]] = {
+TENANT_ROUTES: dict[str, Callable[[SandboxState, Request, int], Reply]] = {
     "POST /tenant/templates/apply": tenants.apply_template,
     "POST /tenant/etl-schedules/run": tenants.run_schedules,
     "GET /tenant/files": files.listing,
@@ -25,11 +25,11 @@ FOR_A_TENANT: dict[str, Callable[[SandboxState, Request, int], Reply]] = {
     "POST /tenant/files/:id/sign": files.sign,
     "DELETE /tenant/files/:id": files.delete,
 }
-FOR_ANYONE: dict[str, Callable[[SandboxState, Request], Reply]] = {
+PUBLIC_ROUTES: dict[str, Callable[[SandboxState, Request], Reply]] = {
     "PUT storage": storage.put,
     "GET storage": storage.download,
 }
-ROUTES = {*FOR_THE_CLIENT, *FOR_A_TENANT, *FOR_ANYONE}
+ROUTES = {*CLIENT_ROUTES, *TENANT_ROUTES, *PUBLIC_ROUTES}
 STREAMED = {"PUT storage", "POST /tenant/files/upload"}
 TENANT_WRITES = {"POST /tenants", "PUT /tenants", "POST /tenant/templates/apply"}
 
@@ -46,34 +46,34 @@ def resolve(method: str, path: str) -> tuple[str, str]:
     return route if route in ROUTES else "", file_id
 
 
-def answer(world: SandboxState, request: Request) -> Reply:
-    request.tenant_id = world.owner("tenant", request.bearer) if request.route in FOR_A_TENANT else None
-    fault = world.script.pick(request)
+def answer(state: SandboxState, request: Request) -> Reply:
+    request.tenant_id = state.owner("tenant", request.bearer) if request.route in TENANT_ROUTES else None
+    fault = state.script.next_fault(request)
     request.fault = fault.kind if fault else None
-    call = world.journal.begin(request)
+    call = state.journal.begin(request)
     try:
-        if request.route not in FOR_ANYONE:
-            world.sleep(world.options.latency_seconds)
+        if request.route not in PUBLIC_ROUTES:
+            state.sleep(state.options.latency_seconds)
         if fault:
-            reply = faults.play(fault, request, lambda: _work(world, request), world.sleep)
+            reply = faults.play(fault, request, lambda: _work(state, request), state.sleep)
         else:
-            reply = _work(world, request)
+            reply = _work(state, request)
         call.status = reply.status
         return reply
     finally:
         # Before the answer leaves, or the caller's next call would count as overlapping this one.
-        world.journal.end(call)
+        state.journal.end(call)
 
 
-def _work(world: SandboxState, request: Request) -> Reply:
+def _work(state: SandboxState, request: Request) -> Reply:
     route = request.route
     try:
-        if route in FOR_ANYONE:
-            return FOR_ANYONE[route](world, request)
-        if route in FOR_THE_CLIENT and request.bearer == CLIENT_TOKEN:
-            return FOR_THE_CLIENT[route](world, request)
+        if route in PUBLIC_ROUTES:
+            return PUBLIC_ROUTES[route](state, request)
+        if route in CLIENT_ROUTES and request.bearer == CLIENT_TOKEN:
+            return CLIENT_ROUTES[route](state, request)
         if request.tenant_id:
-            return FOR_A_TENANT[route](world, request, request.tenant_id)
+            return TENANT_ROUTES[route](state, request, request.tenant_id)
     except Refusal as refusal:
-        return failure(world.options.refusal_status if route in TENANT_WRITES else refusal.status, str(refusal))
+        return failure(state.options.refusal_status if route in TENANT_WRITES else refusal.status, str(refusal))
     return failure(401, "Unauthorized")

@@ -29,14 +29,14 @@ class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 1024
-    backstage: ControlApi
+    control: ControlApi
     next_reaping = 0.0
 
     def service_actions(self) -> None:
         if time.monotonic() >= self.next_reaping:
             self.next_reaping = time.monotonic() + DAY
             with suppress(Hangup):
-                files.reap(self.backstage.world, spare_seconds=DAY)
+                files.reap(self.control.state, spare_seconds=DAY)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -73,7 +73,7 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
     def _answer(self, request: Request) -> Reply:
-        world = self.server.backstage.world
+        state = self.server.control.state
         is_control = self.command == "POST" and request.path.startswith(CONTROL)
         if not (request.route or is_control):
             return failure(404, "Rota não encontrada")
@@ -88,12 +88,12 @@ class Handler(BaseHTTPRequestHandler):
                 except (TypeError, ValueError):
                     return failure(400, "JSON inválido")
         if is_control:
-            return perform(self.server.backstage, request.path.removeprefix(CONTROL), request.json)
-        return routes.answer(world, request)
+            return perform(self.server.control, request.path.removeprefix(CONTROL), request.json)
+        return routes.answer(state, request)
 
     def _send(self, reply: Reply, closing: bool) -> None:
         headers = {"Content-Type": reply.content_type, "Content-Length": str(len(reply.body)), **reply.headers}
-        headers["Date"] = self.date_time_string(self.server.backstage.world.now())
+        headers["Date"] = self.date_time_string(self.server.control.state.now())
         if closing:
             headers["Connection"] = "close"
         lines = [f"HTTP/1.1 {reply.status} {self.responses.get(reply.status, ('Unknown',))[0]}"]
@@ -119,9 +119,9 @@ def serve(directory: Path, port: int = 0, apply_seconds: float = 3.0) -> None:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.default_int_handler)
         origin = f"http://127.0.0.1:{server.server_address[1]}"
-        world = SandboxState(connect(directory), directory / "blobs", origin, Options(apply_seconds=apply_seconds))
-        tenants.fail_interrupted_applies(world)
-        server.backstage = ControlApi(world)
+        state = SandboxState(connect(directory), directory / "blobs", origin, Options(apply_seconds=apply_seconds))
+        tenants.fail_interrupted_applies(state)
+        server.control = ControlApi(state)
         (directory / "port").write_text(str(server.server_address[1]))
         draft = directory / "url.new"
         draft.write_text(f"{origin}/v1")

@@ -67,7 +67,7 @@ class SandboxState:
             self._salt, self.clock_offset = db.execute("SELECT salt, clock_offset FROM meta").fetchone()
 
     def successor(self, options: Options) -> "SandboxState":
-        """Wipe everything. Calls still in flight hold this world, which from now on hangs up on them."""
+        """Wipe everything. Calls still in flight hold this object, which from now on hangs up on them."""
         with self.transaction() as db:
             self._ended.set()
             for table in TABLES:

@@ -15,28 +15,28 @@ from .wire import Refusal, Reply, Request, block_size, paced, storage_failure
 DEFAULT_MIME = "application/octet-stream"
 
 
-def upload_url(world: SandboxState, key: str, mime: str) -> str:
-    path, expires = f"/storage/{key}", f"{world.now() + world.options.presign_seconds:.3f}"
-    return f"{world.origin}{path}?Expires={expires}&X-Amz-Signature={world.sign(path, expires, mime)}"
+def upload_url(state: SandboxState, key: str, mime: str) -> str:
+    path, expires = f"/storage/{key}", f"{state.now() + state.options.presign_seconds:.3f}"
+    return f"{state.origin}{path}?Expires={expires}&X-Amz-Signature={state.sign(path, expires, mime)}"
 
 
-def put(world: SandboxState, request: Request) -> Reply:
-    if refusal := _refusal(world, request):
+def put(state: SandboxState, request: Request) -> Reply:
+    if refusal := _refusal(state, request):
         return refusal
-    options = world.options
+    options = state.options
     try:
-        with new_blob(world) as blob:
+        with new_blob(state) as blob:
             with blob.open("wb") as out:
                 out.writelines(request.body.blocks(options.idle_seconds, options.storage_bytes_per_second))
-            with world.transaction() as db:
-                attach(world, db, request.file_id, blob)
+            with state.transaction() as db:
+                attach(state, db, request.file_id, blob)
     except TimeoutError:
         return storage_failure(400, "RequestTimeout", "The connection was idle for too long.")
     # Not an MD5, as with an encrypted bucket.
     return Reply(headers={"ETag": f'"{blob.name}"'})
 
 
-def _refusal(world: SandboxState, request: Request) -> Reply | None:
+def _refusal(state: SandboxState, request: Request) -> Reply | None:
     expires, signature = request.query.get("Expires", ""), request.query.get("X-Amz-Signature")
     if request.body.chunked:
         return storage_failure(501, "NotImplemented", "Transfer-Encoding is not supported.")
@@ -44,30 +44,30 @@ def _refusal(world: SandboxState, request: Request) -> Reply | None:
         return storage_failure(403, "AccessDenied", "Access Denied")
     if "Authorization" in request.headers:
         return storage_failure(400, "InvalidArgument", "Only one auth mechanism allowed")
-    if signature != world.sign(request.path, expires, request.headers.get("Content-Type", "")):
+    if signature != state.sign(request.path, expires, request.headers.get("Content-Type", "")):
         return storage_failure(403, "SignatureDoesNotMatch", "The signature does not fit this request.")
-    if request.fault == "expire" or world.now() > float(expires):
+    if request.fault == "expire" or state.now() > float(expires):
         return storage_failure(403, "AccessDenied", "Request has expired")
     if "Content-Length" not in request.headers:
         return storage_failure(411, "MissingContentLength", "Content-Length is required.")
     return None
 
 
-def download(world: SandboxState, request: Request) -> Reply:
-    with world.transaction() as db:
+def download(state: SandboxState, request: Request) -> Reply:
+    with state.transaction() as db:
         row = db.execute("SELECT * FROM files WHERE id = ? AND state = 'live'", [request.file_id]).fetchone()
         if row is None:
             raise Refusal("Arquivo não encontrado", 404)
         link = db.execute(
             "SELECT 1 FROM links WHERE digest = ? AND file_id = ? AND expires > ?",
-            [digest(request.query.get("token", "")), row["id"], world.now()],
+            [digest(request.query.get("token", "")), row["id"], state.now()],
         ).fetchone()
         if not (row["public"] or link):
             raise Refusal("Acesso negado", 403)
-        content = open_content(world, row)
+        content = open_content(state, row)
     size = content.seek(0, os.SEEK_END)
     content.seek(0)
-    rate = world.options.storage_bytes_per_second
+    rate = state.options.storage_bytes_per_second
     mime = row["mime"] if row["mime"].isascii() and row["mime"].isprintable() else DEFAULT_MIME
     headers = {
         "Content-Length": str(size),
@@ -78,9 +78,9 @@ def download(world: SandboxState, request: Request) -> Reply:
     return Reply(content_type=mime, headers=headers, blocks=paced(_blocks(content, block_size(rate)), rate))
 
 
-def open_content(world: SandboxState, row: Row) -> io.BufferedIOBase:
+def open_content(state: SandboxState, row: Row) -> io.BufferedIOBase:
     # Files added in bulk have no blob, and read as zeros.
-    return (world.blobs / row["blob"]).open("rb") if row["blob"] else io.BytesIO(bytes(row["file_size"]))
+    return (state.blobs / row["blob"]).open("rb") if row["blob"] else io.BytesIO(bytes(row["file_size"]))
 
 
 def _blocks(content: io.BufferedIOBase, size: int) -> Iterator[bytes]:
@@ -90,9 +90,9 @@ def _blocks(content: io.BufferedIOBase, size: int) -> Iterator[bytes]:
 
 
 @contextmanager
-def new_blob(world: SandboxState) -> Iterator[Path]:
+def new_blob(state: SandboxState) -> Iterator[Path]:
     """A place for incoming bytes, removed again if they never become a file's content."""
-    blob = world.blobs / secrets.token_hex(16)
+    blob = state.blobs / secrets.token_hex(16)
     try:
         yield blob
     except BaseException:
@@ -100,9 +100,9 @@ def new_blob(world: SandboxState) -> Iterator[Path]:
         raise
 
 
-def attach(world: SandboxState, db: Connection, file_id: str, blob: Path) -> None:
+def attach(state: SandboxState, db: Connection, file_id: str, blob: Path) -> None:
     row = db.execute("SELECT blob FROM files WHERE id = ?", [file_id]).fetchone()
     db.execute("UPDATE files SET blob = ?, writes = writes + 1 WHERE id = ?", [blob.name, file_id])
     # Storage accepts a PUT for a reservation that has been reaped, but nothing can read it.
     if obsolete := row["blob"] if row else blob.name:
-        (world.blobs / obsolete).unlink(missing_ok=True)
+        (state.blobs / obsolete).unlink(missing_ok=True)

@@ -12,24 +12,24 @@ from .wire import Refusal, Reply, Request, failure, success, whole_number
 FAILING_STEP = "dataflows"
 
 
-def create(world: SandboxState, request: Request) -> Reply:
+def create(state: SandboxState, request: Request) -> Reply:
     body = request.json
     external_id = _external_id(body)
-    with world.transaction() as db:
+    with state.transaction() as db:
         if row := db.execute("SELECT record FROM tenants WHERE external_id = ?", [external_id]).fetchone():
             existing = Tenant(**json.loads(row["record"]))
-            return _outcome(world, db, existing, tokens=world.options.replay_returns_tokens, created=False)
+            return _outcome(state, db, existing, tokens=state.options.replay_returns_tokens, created=False)
         items = variables.parse(body.get("development_variables"))
         _refuse_two_templates(body)
-        tenant = insert(world, db, body.get("nome"), external_id, body.get("dominio"))
+        tenant = insert(state, db, body.get("nome"), external_id, body.get("dominio"))
         variables.store(tenant, items, with_overrides=False)
         try:
             tenant.step = "agent"
-            tenant.agent_id = _agent_of(world, body.get("token"))
+            tenant.agent_id = _agent_of(state, body.get("token"))
             tenant.step = "template"
-            template_id = _template_of(world, body)
+            template_id = _template_of(state, body)
         except Refusal:
-            if world.options.refusal_leaves_tenant:
+            if state.options.refusal_leaves_tenant:
                 tenant.status = "failed"
                 save(db, tenant)
                 db.commit()
@@ -37,66 +37,66 @@ def create(world: SandboxState, request: Request) -> Reply:
         if template_id is None:
             tenant.status, tenant.step = "ready", None
             save(db, tenant)
-            return _outcome(world, db, tenant, created=True)
+            return _outcome(state, db, tenant, created=True)
         _begin_apply(db, tenant)
-    return _finish_apply(world, request, tenant, template_id, created=True)
+    return _finish_apply(state, request, tenant, template_id, created=True)
 
 
-def apply_template(world: SandboxState, request: Request, tenant_id: int) -> Reply:
+def apply_template(state: SandboxState, request: Request, tenant_id: int) -> Reply:
     _refuse_two_templates(request.json)
-    template_id = _template_of(world, request.json)
+    template_id = _template_of(state, request.json)
     if template_id is None:
         raise Refusal("Template not found")
-    with world.transaction() as db:
+    with state.transaction() as db:
         tenant = load(db, tenant_id)
         _begin_apply(db, tenant)
-    return _finish_apply(world, request, tenant, template_id)
+    return _finish_apply(state, request, tenant, template_id)
 
 
-def run_schedules(world: SandboxState, request: Request, tenant_id: int) -> Reply:
-    with world.transaction() as db:
+def run_schedules(state: SandboxState, request: Request, tenant_id: int) -> Reply:
+    with state.transaction() as db:
         tenant = load(db, tenant_id)
         tenant.loads += 1
         save(db, tenant)
         agent = db.execute("SELECT installed FROM agents WHERE id = ?", [tenant.agent_id]).fetchone()
     if agent is None or tenant.template_id is None:
         raise Refusal("Nenhum agendamento para executar")
-    offline = world.options.load_reports_offline and not agent["installed"]
+    offline = state.options.load_reports_offline and not agent["installed"]
     run = {"status": "error", "error": "AGENT_OFFLINE"} if offline else {"status": "queued"}
     return success({"runs": [run]})
 
 
-def listing(world: SandboxState, request: Request) -> Reply:
-    paged = world.options.list_paged
-    with world.transaction() as db:
-        rows = [_listed(world, db, tenant) for tenant in (ours(db, *request.page()) if paged else ours(db))]
+def listing(state: SandboxState, request: Request) -> Reply:
+    paged = state.options.list_paged
+    with state.transaction() as db:
+        rows = [_listed(state, db, tenant) for tenant in (ours(db, *request.page()) if paged else ours(db))]
         total = db.execute("SELECT count(*) FROM tenants WHERE ours").fetchone()[0]
     return success({"rows": rows, "total": total} if paged else rows)
 
 
-def update(world: SandboxState, request: Request) -> Reply:
+def update(state: SandboxState, request: Request) -> Reply:
     body = request.json
     items = variables.parse(body.get("development_variables"))
-    with world.transaction() as db:
+    with state.transaction() as db:
         tenant = load(db, whole_number(body.get("id")))
         if body.get("nome", tenant.nome) != tenant.nome:
             tenant.nome = _free_name(db, body["nome"])
-        if world.options.put_replaces or "dominio" in body:
-            tenant.dominio = _domain(world, body.get("dominio"))
-        if world.options.put_replaces or "external_id" in body:
+        if state.options.put_replaces or "dominio" in body:
+            tenant.dominio = _domain(state, body.get("dominio"))
+        if state.options.put_replaces or "external_id" in body:
             tenant.external_id = _external_id(body)
-        if world.options.put_replaces:
+        if state.options.put_replaces:
             still_empty = [item["key"] for item in items if item["key"] in tenant.empty_keys]
             variables.clear(tenant)
             tenant.empty_keys = still_empty
         variables.store(tenant, items, with_overrides=True)
         save(db, tenant)
-        return success(_listed(world, db, tenant))
+        return success(_listed(state, db, tenant))
 
 
-def insert(world: SandboxState, db: Connection, nome: Any, external_id: str | None, dominio: Any) -> Tenant:
+def insert(state: SandboxState, db: Connection, nome: Any, external_id: str | None, dominio: Any) -> Tenant:
     cursor = db.execute("INSERT INTO tenants (nome) VALUES (?)", [_free_name(db, nome)])
-    return Tenant(cursor.lastrowid or 0, nome, external_id, _domain(world, dominio), world.timestamp())
+    return Tenant(cursor.lastrowid or 0, nome, external_id, _domain(state, dominio), state.timestamp())
 
 
 def load(db: Connection, tenant_id: int | None) -> Tenant:
@@ -127,9 +127,9 @@ def furnish(db: Connection, tenant: Tenant, template_id: int) -> None:
         tenant.dedicated = True
 
 
-def fail_interrupted_applies(world: SandboxState) -> None:
+def fail_interrupted_applies(state: SandboxState) -> None:
     """Nothing else would ever finish an apply that a restart cut short."""
-    with world.transaction() as db:
+    with state.transaction() as db:
         for row in db.execute("SELECT id FROM tenants WHERE json_extract(record, '$.status') = 'applying'").fetchall():
             tenant = load(db, row["id"])
             tenant.status, tenant.step = "failed", FAILING_STEP
@@ -142,24 +142,24 @@ def _begin_apply(db: Connection, tenant: Tenant) -> None:
     save(db, tenant)
 
 
-def _finish_apply(world: SandboxState, request: Request, tenant: Tenant, template_id: int, **extras: bool) -> Reply:
+def _finish_apply(state: SandboxState, request: Request, tenant: Tenant, template_id: int, **extras: bool) -> Reply:
     fails = (
         request.fault == "fail_apply"
         or template_id == catalogue.BROKEN_TEMPLATE
         or (template_id == catalogue.FLAKY_TEMPLATE and tenant.applies == 1)
     )
-    world.sleep(world.options.apply_seconds)
-    with world.transaction() as db:
+    state.sleep(state.options.apply_seconds)
+    with state.transaction() as db:
         tenant = load(db, tenant.id)
         tenant.status, tenant.step = ("failed", FAILING_STEP) if fails else ("ready", None)
         if not fails:
             furnish(db, tenant, template_id)
-        elif not world.options.variables_survive_failure:
+        elif not state.options.variables_survive_failure:
             variables.clear(tenant)
         save(db, tenant)
-        if fails and world.options.failed_apply_as_5xx:
+        if fails and state.options.failed_apply_as_5xx:
             return failure(500, "Erro ao aplicar o template")
-        return _outcome(world, db, tenant, **extras)
+        return _outcome(state, db, tenant, **extras)
 
 
 def _external_id(body: dict[str, Any]) -> str | None:
@@ -174,14 +174,14 @@ def _free_name(db: Connection, nome: Any) -> str:
     return nome
 
 
-def _domain(world: SandboxState, asked: Any) -> str:
-    return world.options.main_domain or str(asked or catalogue.DEFAULT_DOMAIN)
+def _domain(state: SandboxState, asked: Any) -> str:
+    return state.options.main_domain or str(asked or catalogue.DEFAULT_DOMAIN)
 
 
-def _agent_of(world: SandboxState, token: Any) -> int | None:
+def _agent_of(state: SandboxState, token: Any) -> int | None:
     if token is None:
         return None
-    agent_id = world.owner("agent", str(token))
+    agent_id = state.owner("agent", str(token))
     if agent_id is None:
         raise Refusal("Token inválido!")
     return agent_id
@@ -192,7 +192,7 @@ def _refuse_two_templates(body: dict[str, Any]) -> None:
         raise Refusal("Envie templateId ou templateGroupId, não os dois.")
 
 
-def _template_of(world: SandboxState, body: dict[str, Any]) -> int | None:
+def _template_of(state: SandboxState, body: dict[str, Any]) -> int | None:
     if body.get("templateId") is not None:
         template_id = whole_number(body["templateId"])
         if template_id not in catalogue.TEMPLATES:
@@ -203,14 +203,14 @@ def _template_of(world: SandboxState, body: dict[str, Any]) -> int | None:
         if template_id is None:
             raise Refusal("Linha de Produto não encontrada ou sem versão vigente.")
         return template_id
-    return world.options.default_template
+    return state.options.default_template
 
 
-def _shown(world: SandboxState, tenant: Tenant, tokens: bool) -> dict[str, Any]:
-    options = world.options
+def _shown(state: SandboxState, tenant: Tenant, tokens: bool) -> dict[str, Any]:
+    options = state.options
     shown: dict[str, Any] = {key: getattr(tenant, key) for key in ("id", "nome", "external_id", "dominio")}
     if tokens:
-        shown["token"] = world.token("tenant", tenant.id)
+        shown["token"] = state.token("tenant", tenant.id)
     if word := {"ready": options.done_status, "applying": options.applying_status}.get(tenant.status, tenant.status):
         shown["status"] = word
     shown["statusDetail"] = {"step": tenant.step} if tenant.step else None
@@ -219,31 +219,31 @@ def _shown(world: SandboxState, tenant: Tenant, tokens: bool) -> dict[str, Any]:
     return shown
 
 
-def _agent(world: SandboxState, db: Connection, tenant: Tenant, tokens: bool) -> dict[str, Any] | None:
+def _agent(state: SandboxState, db: Connection, tenant: Tenant, tokens: bool) -> dict[str, Any] | None:
     row = db.execute("SELECT id, nome FROM agents WHERE id = ?", [tenant.agent_id]).fetchone()
     if row is None:
         return None
     agent = {"id": row["id"], "nome": row["nome"], "dedicado": tenant.dedicated}
-    if tokens and (tenant.dedicated or world.options.echo_shared_token):
-        agent["token"] = world.token("agent", row["id"])
+    if tokens and (tenant.dedicated or state.options.echo_shared_token):
+        agent["token"] = state.token("agent", row["id"])
     return agent
 
 
-def _outcome(world: SandboxState, db: Connection, tenant: Tenant, tokens: bool = True, **more: bool) -> Reply:
-    data = _shown(world, tenant, tokens)
-    if world.options.omit_extras:
+def _outcome(state: SandboxState, db: Connection, tenant: Tenant, tokens: bool = True, **more: bool) -> Reply:
+    data = _shown(state, tenant, tokens)
+    if state.options.omit_extras:
         return success(data)
-    extras = {**more, "agent": _agent(world, db, tenant, tokens), "variaveisVazias": tenant.empty_keys}
-    return success(data | extras) if world.options.extras_inside_data else success(data, **extras)
+    extras = {**more, "agent": _agent(state, db, tenant, tokens), "variaveisVazias": tenant.empty_keys}
+    return success(data | extras) if state.options.extras_inside_data else success(data, **extras)
 
 
-def _listed(world: SandboxState, db: Connection, tenant: Tenant) -> dict[str, Any]:
-    tokens = world.options.list_tokens
-    shown: dict[str, Any] = _shown(world, tenant, tokens) | {"agent": _agent(world, db, tenant, tokens)}
-    if world.options.mask_listed_tokens:
+def _listed(state: SandboxState, db: Connection, tenant: Tenant) -> dict[str, Any]:
+    tokens = state.options.list_tokens
+    shown: dict[str, Any] = _shown(state, tenant, tokens) | {"agent": _agent(state, db, tenant, tokens)}
+    if state.options.mask_listed_tokens:
         for holder in (shown, shown["agent"] or {}):
             if token := holder.get("token"):
                 holder["token"] = f"{token[:4]}****{token[-4:]}"
-    if world.options.list_variables:
-        shown["development_variables"] = variables.listed(tenant, world.options)
+    if state.options.list_variables:
+        shown["development_variables"] = variables.listed(tenant, state.options)
     return shown

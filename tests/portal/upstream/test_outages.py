@@ -6,6 +6,7 @@ from django.core.management import CommandError, call_command
 from filesrepo.mirror import refreshing
 from onboarding.models import Load, State, Tenant
 from onboarding.services import loads
+from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.messages import render_message
 from portal.jobs import queueing
@@ -231,7 +232,7 @@ def test_every_page_status_and_the_waiting_item_say_so(db, sandbox, admin_client
     for item in (tenant, job):
         assert render_message(outages.current().reason) in admin_client.get(item.get_absolute_url()).text
     status = admin_client.get("/admin/status/").text
-    assert "HTTP 503" in status and "No outage is known" not in status
+    assert "HTTP 503" in status and "No outage at present" not in status
     sandbox.clear_faults()
     drain()
     assert "has not answered" not in admin_client.get("/admin/").text
@@ -285,3 +286,17 @@ def test_hanging_refreshes_do_not_hold_up_a_sheet(stack):
 
     assert done.returncode == 0, done.stderr
     assert not any(call.finished for call in stack.sandbox.calls() if call.fault == "hang")
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(("running", "code"), [(True, "platform_unreachable"), (False, "sandbox_not_running")])
+def test_the_sandbox_is_said_not_to_run_only_when_it_does_not(sandbox, settings, tmp_path, running, code):
+    settings.HORUSBI_API_URL, settings.SANDBOX_DIR = None, tmp_path
+    (tmp_path / "url").write_text(sandbox.url if running else f"http://127.0.0.1:{free_port()}/v1")
+    sandbox.outage()
+    outages.confirm()
+
+    with pytest.raises(horusbi.NotSent) as error:
+        platform.client().all()
+
+    assert platform.explain(error.value)["code"] == code

@@ -22,7 +22,7 @@ class Command(PortalCommand):
         parser.add_argument("--force", action="store_true", help="even if most of those tenants are missing there")
 
     def prepare(self) -> None:
-        """The usual check would refuse the new address."""
+        """Check only the migrations: the usual check would refuse the new address."""
         if needs_migrating():
             raise CommandError("The database is not up to date. Run `migrate` first, with the former HORUSBI_API_URL.")
 
@@ -47,7 +47,7 @@ class Command(PortalCommand):
         self.stdout.write(f"This database now mirrors {new}. Restart the portal on every host.")
 
     def _require_known_tenants(self) -> None:
-        """Most must be there, not all: some may have been deleted since. Ids alone repeat across platforms."""
+        """Refuse an address that lacks most known tenants. Some may have been deleted, and ids alone may repeat."""
         listed = horusbi.Tenants(platform.unwatched_api(settings.HORUSBI_CLIENT_TOKEN)).all()
         by_id = {tenant.id: tenant for tenant in listed}
         known = Tenant.objects.filter(platform_id__isnull=False).values_list("platform_id", "external_id", "name")

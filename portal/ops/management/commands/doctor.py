@@ -32,7 +32,7 @@ class Command(PortalCommand):
     help = "Check the settings, database, broker, workers and, with read-only calls, the platform's answers."
 
     def prepare(self) -> None:
-        """Whatever would stop another command is a finding here."""
+        """Check nothing yet: whatever would stop another command is a finding here."""
 
     def handle(self, *args: Any, **options: Any) -> None:
         failures = 0

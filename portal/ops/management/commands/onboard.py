@@ -18,7 +18,6 @@ from onboarding.batches.progress import PENDING
 from onboarding.batches.sheets import reading
 from onboarding.models import Need, State, Tenant
 from portal.audit.trail import Actor
-from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.jobs.models import Worker
 from portal.jobs.runner import run_in_process
@@ -39,8 +38,7 @@ class Command(PortalCommand):
     def handle(self, *args: Any, sheet: Path, dry_run: bool, wait: bool, include_hidden: bool, **options: Any) -> None:
         plan = planning.plan(reading.read(_bytes_of(sheet)), include_hidden=include_hidden)
         self.preview(plan, every_row=dry_run)
-        if plan.errors or plan.counts["invalid"]:
-            raise ServiceError(intake.HAS_ERRORS)
+        plan.require_valid()
         if dry_run:
             return self.stdout.write(_("This was a dry run: nothing was queued."))
         tenants = {line.known.pk for line in plan.lines if line.known}
@@ -49,7 +47,7 @@ class Command(PortalCommand):
                 # A file's name need not be text in this locale.
                 tenants |= self.queue(plan, os.fsencode(sheet.name).decode(errors="replace"))
             else:
-                self.stdout.write(str(intake.NOTHING_NEW))
+                self.stdout.write(render_message(intake.NOTHING_NEW))
             if Queue.BATCHES in Worker.objects.unserved_queues():
                 self.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
             if wait:
@@ -89,7 +87,7 @@ class Command(PortalCommand):
         return set(batch.rows.exclude(tenant=None).values_list("tenant", flat=True))
 
     def wait(self, tenants: set[int]) -> None:
-        """Skipped rows count too: an earlier run may have left them in another batch."""
+        """Wait until none is pending. Skipped rows count too: an earlier run may have left them in another batch."""
         busy = Tenant.objects.filter(state__in=PENDING).values_list("pk", flat=True)
         held = Row.objects.filter(batch__state=Batch.State.PAUSED, stage=Row.Stage.WAITING, tenant__state=State.WAITING)
         with Progress(console=Console()) as bar:

@@ -19,7 +19,7 @@ class Command(PortalCommand):
         parser.add_argument("folder", type=Path)
 
     def prepare(self) -> None:
-        """The usual check would claim the empty database, and make it a key."""
+        """Check nothing: the usual check would claim the empty database, and make it a key."""
 
     def handle(self, *args: Any, folder: Path, **options: Any) -> None:
         try:

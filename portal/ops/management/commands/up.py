@@ -31,7 +31,7 @@ class Command(PortalCommand):
         )
 
     def prepare(self) -> None:
-        """`handle` does this, once it knows that the folder and the port are free."""
+        """Check nothing yet: `handle` does, once it knows that the folder and the port are free."""
 
     def handle(self, *args: Any, port: int, apply_seconds: float, **options: Any) -> None:
         if options["verbosity"] < 2:
