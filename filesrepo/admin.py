@@ -12,17 +12,12 @@ from django.utils.translation import gettext_lazy as _
 
 from filesrepo import overview, search
 from filesrepo.mirror import records, refreshing
-from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Stage, Upload
+from filesrepo.models import NEWEST_FIRST, STOPPED, UNDER_WAY, File, Upload, UploadState
+from filesrepo.permissions import VIEW
 from filesrepo.uploads import progress
 from filesrepo.views import files, uploads
-from filesrepo.views.overview import VIEW
 from onboarding.models import Tenant
-from portal.ui import navigation
 from portal.ui.admin import MirrorAdmin
-
-navigation.add(navigation.FILES, 10, _("Files"), "admin:filesrepo_file_changelist", "file", VIEW)
-navigation.add(navigation.FILES, 20, _("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW)
-navigation.add(navigation.FILES, 30, _("Exposure"), "filesrepo:exposure", "globe", VIEW)
 
 SENDER = Lower(Coalesce(NullIf("uploaded_by", Value("")), "uploader", output_field=TextField()))
 
@@ -51,7 +46,7 @@ class StateFilter(admin.SimpleListFilter):
     groups = {"stopped": STOPPED, "under_way": UNDER_WAY}
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("stopped", _("Needs a person")), ("under_way", _("Under way")), *Stage.choices]
+        return [("stopped", _("Needs a person")), ("under_way", _("Under way")), *UploadState.choices]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Upload]) -> QuerySet[Upload]:
         chosen = self.value()
@@ -78,9 +73,6 @@ class RepositoryAdmin(MirrorAdmin[Any]):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return request.user.has_perm(VIEW)
 
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return super().get_queryset(request).prefetch_related(overview.tenant_names())
-
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Any], search_term: str) -> Any:
         if "tenant" in request.GET:
             return super().get_search_results(request, queryset, search_term)
@@ -94,7 +86,7 @@ class RepositoryAdmin(MirrorAdmin[Any]):
         return super().changelist_view(request, context)
 
     def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
-        """Read before the rows, as the `live` tag needs."""
+        """What the page shows beside the rows. It is read before them, as the `live` tag needs."""
         raise NotImplementedError
 
 
@@ -124,12 +116,12 @@ class FileAdmin(RepositoryAdmin):
         if tenant:
             # A list that is left open must not go on calling the platform.
             if "HX-Request" not in request.headers:
-                refreshing.request_if_stale(records.shelf_of(tenant))
+                refreshing.request_if_stale(records.stats_of(tenant))
             now = overview.of_tenant(tenant, request.user.pk)
             return {"now": now, "pace": now["pace"], "changes": now["changes"]}
-        job, work = refreshing.request_round_if_stale(), overview.file_work()
-        pace = overview.pace(job.active or work["working"])
-        return work | {"round": job, "pace": pace, "totals": overview.of_everyone()}
+        job, work = refreshing.request_all_if_stale(), overview.file_work()
+        pace = overview.poll_seconds(job.active or work["working"])
+        return work | {"refresh_all": job, "pace": pace, "totals": overview.of_all_tenants()}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
@@ -153,6 +145,9 @@ class UploadAdmin(RepositoryAdmin):
     def started(self, upload: Upload) -> datetime:
         return upload.created_at
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Upload]:
+        return super().get_queryset(request).prefetch_related(overview.tenant_names())
+
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist: Any = super().get_changelist_instance(request)
         progress.annotate(list(changelist.result_list))
@@ -160,7 +155,7 @@ class UploadAdmin(RepositoryAdmin):
         return changelist
 
     def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
-        return {"pace": overview.pace(Upload.objects.filter(state__in=UNDER_WAY).exists())}
+        return {"pace": overview.poll_seconds(Upload.objects.filter(state__in=UNDER_WAY).exists())}
 
     def detail(self, request: HttpRequest, upload: Upload) -> HttpResponse:
         return uploads.show(request, upload)

@@ -1,11 +1,13 @@
-"""Deleting files. Each is marked, and one job for its tenant works through the marks."""
+"""Deletes files. Each is marked, and one job for its tenant works through the marks."""
 
+from collections.abc import Collection
 from itertools import groupby
 
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 
+from filesrepo import permissions
 from filesrepo.mirror import records
 from filesrepo.models import File
 from onboarding.models import Tenant
@@ -30,22 +32,36 @@ WRITEBACK = Message(
         "Remove that reference first."
     ),
 )
+CHANGED = Message(
+    "file_changed_before_deletion",
+    _("It has changed since the deletion was asked for. Look at it again, and delete it if you still want to."),
+)
 
 
 def marked() -> QuerySet[File]:
     return File.objects.filter(deleter__isnull=False)
 
 
+def changed_since(files: list[File], shown_versions: Collection[str]) -> list[File]:
+    return [file for file in files if file.version not in shown_versions]
+
+
 @transaction.atomic
-def request(files: list[File], actor: trail.Actor) -> None:
-    """Ask for each file to be deleted, provided that it is then still the version that is given here."""
+def request(files: list[File], actor: trail.Actor, shown_versions: Collection[str] | None = None) -> None:
+    """Ask for the files to be deleted. Each goes only if it is then still the version that the person was shown."""
+    actor.require(permissions.DELETE)
+    if shown_versions is not None and changed_since(files, shown_versions):
+        raise records.FileChangedError(
+            "files_changed_since_shown",
+            _("Nothing was deleted: a file changed after this page was shown. Check, then confirm."),
+        )
     for tenant, its_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
         tenant.api()
-        shelf = records.lock(tenant)
+        stats = records.lock(tenant)
         marks = [File(pk=file.pk, deleter=actor.remember() | {"version": file.version}) for file in its_files]
         File.objects.bulk_update(marks, ["deleter"], 100)
         File.objects.filter(pk__in=[mark.pk for mark in marks]).update(problem=None)
-        enqueue(DELETE, shelf, actor)
+        enqueue(DELETE, stats, actor)
 
 
 def _delete_marked(run: JobRun) -> None:
@@ -73,16 +89,7 @@ def _delete(run: JobRun, files: Files, tenant: Tenant, file: File) -> None:
     try:
         if current := records.reread_row(files, tenant, file.platform_id):
             if records.has_changed(current, (current.deleter or {}).get("version", "")):
-                return _keep(
-                    run,
-                    file,
-                    Message(
-                        "file_changed_before_deletion",
-                        _(
-                            "It has changed since the deletion was asked for. Look at it again, and delete it if you still want to."
-                        ),
-                    ),
-                )
+                return _keep(run, file, CHANGED)
             # With who asked, for the audit event: the row may be gone by the time that a lost answer is settled.
             with run.atomic() as job:
                 job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
@@ -112,13 +119,8 @@ def _record_deletion(run: JobRun, tenant: Tenant) -> None:
     with run.atomic() as job:
         if sent := job.progress.pop("sent", None):
             records.forget(tenant, sent["id"])
-            trail.record(
-                trail.Actor.recall(sent["deleter"]),
-                AuditAction.FILE_DELETED,
-                tenant=tenant,
-                target=sent["name"],
-                file=sent["id"],
-            )
+            actor = trail.Actor.recall(sent["deleter"])
+            trail.record(actor, AuditAction.FILE_DELETED, tenant=tenant, target=sent["name"], file=sent["id"])
 
 
 def _keep(run: JobRun, file: File, why: Message) -> None:

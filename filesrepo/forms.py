@@ -3,7 +3,10 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from portal.horusbi.files import LONGEST_LINK, SHORTEST_LINK
+from filesrepo import links
+from filesrepo.models import Link
+from portal.core.errors import ServiceError
+from portal.horusbi.files import LONGEST_LINK
 from portal.ui.forms import NameField
 
 PRESETS = [(900, _("15 minutes")), (3600, _("1 hour")), (86400, _("1 day")), (LONGEST_LINK, _("7 days"))]
@@ -22,7 +25,7 @@ class LinkForm(forms.Form):
         widget=forms.TextInput({"inputmode": "numeric"}),
     )
     unit = forms.TypedChoiceField(label=_("Unit"), choices=UNITS, coerce=int, required=False)
-    note = NameField(label=_("Who is it for?"), max_length=200, required=False)
+    note = NameField(label=_("Who is it for?"), max_length=Link.MAX_NOTE_LENGTH, required=False)
 
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
@@ -32,6 +35,8 @@ class LinkForm(forms.Form):
             self.errors.pop("unit", None)
         elif "amount" not in self.errors:
             data["lifetime"] = (data.get("amount") or 0) * (data.get("unit") or 0)
-            if not SHORTEST_LINK <= data["lifetime"] <= LONGEST_LINK:
-                self.add_error("amount", _("The platform allows from 1 minute to 7 days. Enter a length in between."))
+            try:
+                links.validate_lifetime(data["lifetime"])
+            except ServiceError as error:
+                self.add_error("amount", str(error))
         return data

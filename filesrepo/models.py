@@ -12,6 +12,7 @@ from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
 from portal.crypto.fields import EncryptedField
+from portal.jobs import restore_guard
 from portal.jobs.models import Job
 
 NEWEST_FIRST = ["-modified_at", "-id"]
@@ -21,10 +22,10 @@ def files_url(tenant_id: int) -> str:
     return f"{reverse('admin:filesrepo_file_changelist')}?tenant={tenant_id}"
 
 
-class Shelf(models.Model):
-    """One tenant's files as a whole. Whoever changes their mirror locks this row, and keeps its totals."""
+class TenantFileStats(models.Model):
+    """The totals and the last refresh of one tenant's files. Whoever changes their mirror locks this row."""
 
-    tenant = models.OneToOneField(Tenant, models.CASCADE, primary_key=True, related_name="shelf")
+    tenant = models.OneToOneField(Tenant, models.CASCADE, primary_key=True, related_name="file_stats")
     file_count = models.BigIntegerField(default=0)
     public_count = models.BigIntegerField(default=0)
     size = models.BigIntegerField(default=0)
@@ -130,7 +131,7 @@ class File(models.Model):
         return bool(self.uploaded_by)
 
     @property
-    def doubts(self) -> list[str]:
+    def unreadable_essentials(self) -> list[str]:
         """The unreadable fields that a decision to replace or delete the file rests on."""
         return [name for name in self.unreadable if name in ("name", "size", "public")]
 
@@ -138,7 +139,7 @@ class File(models.Model):
     def version(self) -> str:
         """Stands for what a person is shown of the file. A new link changes it; a link's expiry does not."""
         times = [moment and moment.timestamp() for moment in (self.modified_at, self.linked_at)]
-        shown = [self.platform_id, self.name, self.size, self.public, self.doubts, *times]
+        shown = [self.platform_id, self.name, self.size, self.public, self.unreadable_essentials, *times]
         return hashlib.sha256(ascii(shown).encode()).hexdigest()[:16]
 
 
@@ -154,20 +155,21 @@ class Tombstone(models.Model):
         default_permissions = ()
 
 
-class Stage(models.TextChoices):
+class UploadState(models.TextChoices):
     RECEIVING = "receiving", _("Receiving")
     SENDING = "sending", _("Sending")
     # The platform may already have the file, so it is too late to cancel.
     COMMITTING = "committing", _("Storing")
     DONE = "done", _("Stored")
     FAILED = "failed", _("Failed")
-    CLASHED = "clashed", _("Name in use")
+    NAME_CONFLICT = "clashed", _("Name in use")
     CANCELLED = "cancelled", pgettext_lazy("upload", "Cancelled")
 
 
-UNDER_WAY = (Stage.RECEIVING, Stage.SENDING, Stage.COMMITTING)
-STOPPED = (Stage.FAILED, Stage.CLASHED)
+UNDER_WAY = (UploadState.RECEIVING, UploadState.SENDING, UploadState.COMMITTING)
+STOPPED = (UploadState.FAILED, UploadState.NAME_CONFLICT)
 SPOOLED = (*UNDER_WAY, *STOPPED)
+CANCELLABLE = (UploadState.RECEIVING, UploadState.SENDING, *STOPPED)
 
 
 class Upload(models.Model):
@@ -179,26 +181,26 @@ class Upload(models.Model):
     size = models.BigIntegerField(_("size"))
     mime = models.CharField(max_length=255)
     search_text = models.TextField()
-    # Recognises the same local file when it is offered again.
+    # Recognises the same local file when it is chosen again.
     fingerprint = models.CharField(max_length=64, blank=True)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     sender = models.JSONField(default=dict)
-    # Shared by the files that a person dropped together. The browser chooses it.
-    drop = models.CharField(max_length=32, blank=True)
+    # Shared by the files that a person chose together. The browser chooses it.
+    set_key = models.CharField(max_length=32, blank=True)
     # The Upload-Metadata header, which a tus client may ask to have back.
     metadata = models.TextField(blank=True)
     # The platform's id of the one file that the sender agreed to overwrite, and the version that they saw.
     replaces = models.CharField(max_length=64, blank=True)
     replaces_version = models.CharField(max_length=16, blank=True)
     # The copy of the database in which they agreed.
-    agreed_in = models.CharField(max_length=64, blank=True)
+    requested_in_database = models.CharField(max_length=64, blank=True)
     # Stored before it is confirmed, so that a lost answer can be settled.
     platform_id = models.CharField(max_length=64, blank=True)
     file = models.ForeignKey(File, models.SET_NULL, null=True, related_name="+")
     # The job that it shared with other small files, if any.
-    parcel = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
+    shared_job = models.ForeignKey(Job, models.SET_NULL, null=True, related_name="+")
 
-    state = models.CharField(_("state"), max_length=20, choices=Stage, default=Stage.RECEIVING)
+    state = models.CharField(_("state"), max_length=20, choices=UploadState, default=UploadState.RECEIVING)
     sent = models.BigIntegerField(default=0)
     problem = models.JSONField(null=True)
     created_at = models.DateTimeField(_("started"), default=timezone.now)
@@ -216,7 +218,7 @@ class Upload(models.Model):
         indexes = [
             models.Index(fields=["state", "-id"], name="upload_by_state"),
             models.Index(fields=["tenant", "state", "ended_at"], name="upload_by_tenant"),
-            models.Index(fields=["tenant", "owner", "drop", "state"], name="upload_by_drop"),
+            models.Index(fields=["tenant", "owner", "set_key", "state"], name="upload_by_set"),
         ]
 
     def __str__(self) -> str:
@@ -229,6 +231,11 @@ class Upload(models.Model):
     def job_group(self) -> int:
         return self.tenant_id
 
+    def allow_replacing(self, file: File | None) -> None:
+        """Record the one version of a file, if any, that the sender has agreed to overwrite."""
+        consent = (file.platform_id, file.version, restore_guard.stamp()) if file else ("", "", "")
+        self.replaces, self.replaces_version, self.requested_in_database = consent
+
     @property
     def under_way(self) -> bool:
         return self.state in UNDER_WAY
@@ -239,7 +246,7 @@ class Upload(models.Model):
 
     @property
     def cancellable(self) -> bool:
-        return self.state in SPOOLED and self.state != Stage.COMMITTING
+        return self.state in CANCELLABLE
 
     @property
     def tone(self) -> str:
@@ -258,12 +265,14 @@ class LinkQuerySet(models.QuerySet["Link"]):
 class Link(models.Model):
     """A signed link. It ends when it expires or its file is deleted, and no sooner."""
 
+    MAX_NOTE_LENGTH = 200
+
     file = models.ForeignKey(File, models.CASCADE, related_name="links")
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+", db_index=False)
     # A download's link is used once and not kept.
     url = EncryptedField()
     for_download = models.BooleanField(default=False)
-    note = models.CharField(max_length=200, blank=True)
+    note = models.CharField(max_length=MAX_NOTE_LENGTH, blank=True)
     issued_by = models.CharField(max_length=150)
     issued_at = models.DateTimeField(default=timezone.now)
     expires_at = models.DateTimeField(db_index=True)

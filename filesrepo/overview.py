@@ -7,14 +7,14 @@ from django.core.cache import cache
 from django.db.models import Count, Max, Min, Prefetch, Q, QuerySet, Sum
 from django.utils import timezone
 
-from filesrepo import deletion, links
+from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing
-from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, Shelf, Stage, Upload
-from filesrepo.uploads import drops, progress
+from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, TenantFileStats, Upload, UploadState
+from filesrepo.uploads import progress
 from onboarding.models import Tenant
 from portal.jobs.models import ACTIVE, Job
 from portal.jobs.types import Queue
-from portal.ui.admin import CappedPaginator
+from portal.ui.pagination import CappedPaginator
 
 UPLOADS_SHOWN = 8
 STORED_SHOWN = 3
@@ -23,12 +23,12 @@ BUSY_SECONDS, IDLE_SECONDS = 1, 5
 # What a table of files shows. Its other columns would only take time to read.
 LISTED_FIELDS = ["tenant", "name", "size", "origin", "public", "modified_at", "uploader", "uploaded_by"]
 LISTED_FIELDS += ["deleter", "problem", "unreadable"]
-NEWS_FOR = timedelta(minutes=5)
+RECENT = timedelta(minutes=5)
 # Adding up more tenants than this would slow every page, so the sums are kept for a few seconds.
 MANY_TENANTS = 2000
 
 
-def pace(working: object) -> int:
+def poll_seconds(working: object) -> int:
     """Seconds between a page's refreshes. An idle one refreshes too: others change its files, and links expire."""
     return BUSY_SECONDS if working else IDLE_SECONDS
 
@@ -38,13 +38,15 @@ def tenant_names() -> Prefetch[Any]:
     return Prefetch("tenant", Tenant.objects.only("name"))
 
 
-def of_everyone() -> dict[str, Any]:
+def of_all_tenants() -> dict[str, Any]:
     if kept := cache.get("files-overview"):
         return dict(kept)
     sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
-    found = Shelf.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
+    found = TenantFileStats.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
     unknown = Tenant.objects.exclude(platform_id=None).filter(
-        Q(shelf__refreshed_at=None) | Q(shelf__problem__isnull=False) | Q(shelf__unreadable__0__isnull=False)
+        Q(file_stats__refreshed_at=None)
+        | Q(file_stats__problem__isnull=False)
+        | Q(file_stats__unreadable__0__isnull=False)
     )
     found["uninspected"] = sorted(unknown.values_list("pk", flat=True)[: CappedPaginator.cap + 1])
     if found["tenants"] > MANY_TENANTS:
@@ -53,33 +55,36 @@ def of_everyone() -> dict[str, Any]:
 
 
 def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
-    """The state of one tenant's files, with this person's latest drop."""
+    """The state of one tenant's files, with this person's latest set of uploads."""
     # The work first, and then its results: see the `live` tag.
-    refresh = Job.objects.about(Shelf(tenant=tenant)).active().filter(kind=refreshing.REFRESH.name).first()
+    refresh = Job.objects.about(TenantFileStats(tenant=tenant)).active().filter(kind=refreshing.REFRESH.name).first()
     work = file_work(tenant)
-    its = Upload.objects.filter(tenant=tenant)
-    counts = dict(its.filter(state__in=SPOOLED).values_list("state").annotate(Count("pk")))
+    uploads = Upload.objects.filter(tenant=tenant)
+    counts = dict(uploads.filter(state__in=SPOOLED).values_list("state").annotate(Count("pk")))
     under_way = sum(counts.get(state, 0) for state in UNDER_WAY)
-    shelf = Shelf.objects.filter(tenant=tenant).first() or Shelf()
-    shelf.tenant = tenant
-    shown = progress.annotate(_uploads_to_show(its))
+    stats = TenantFileStats.objects.filter(tenant=tenant).first() or TenantFileStats()
+    stats.tenant = tenant
+    shown = progress.annotate(_uploads_to_show(uploads))
     return work | {
-        "shelf": shelf,
+        "stats": stats,
         "refresh": refresh,
         "newest": File.objects.filter(tenant=tenant).order_by(*NEWEST_FIRST)[:5],
-        "drop": drops.latest(tenant.pk, user_id),
+        "upload_set": progress.latest_set(tenant.pk, user_id),
         "uploads": shown,
         "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
-        "failed": counts.get(Stage.FAILED, 0),
-        "pace": pace(refresh or work["working"] or under_way),
+        "failed": counts.get(UploadState.FAILED, 0),
+        "pace": poll_seconds(refresh or work["working"] or under_way),
     }
 
 
-def _uploads_to_show(its: QuerySet[Upload]) -> list[Upload]:
+def _uploads_to_show(uploads: QuerySet[Upload]) -> list[Upload]:
     """In the order of their arrival, so that a row keeps its place when it is cancelled or retried."""
-    lately = its.filter(ended_at__gte=timezone.now() - NEWS_FOR).order_by("-ended_at")
-    groups = [its.filter(state__in=states).order_by("pk")[:UPLOADS_SHOWN] for states in (STOPPED, UNDER_WAY)]
-    groups += [lately.filter(state=Stage.CANCELLED)[:UPLOADS_SHOWN], lately.filter(state=Stage.DONE)[:STORED_SHOWN]]
+    lately = uploads.filter(ended_at__gte=timezone.now() - RECENT).order_by("-ended_at")
+    groups = [uploads.filter(state__in=states).order_by("pk")[:UPLOADS_SHOWN] for states in (STOPPED, UNDER_WAY)]
+    groups += [
+        lately.filter(state=UploadState.CANCELLED)[:UPLOADS_SHOWN],
+        lately.filter(state=UploadState.DONE)[:STORED_SHOWN],
+    ]
     # An upload that moved on between two of the queries is in both.
     found = {row.pk: row for group in groups for row in group}
     return [found[pk] for pk in sorted(found)]
@@ -91,16 +96,18 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     `changes` maps a file's id to the job that is changing its visibility, or that failed to.
     A file that could not be made private stays there until it is private. Other failures are news for a few minutes.
     """
-    failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - NEWS_FOR) | Q(arguments__public=False))
-    kinds = (deletion.DELETE.name, links.VISIBILITY.name)
-    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=kinds, queue=Queue.HOUSEKEEPING).defer("secret")
+    failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - RECENT) | Q(arguments__public=False))
+    job_types = (deletion.DELETE.name, visibility.CHANGE.name)
+    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=job_types, queue=Queue.HOUSEKEEPING).defer(
+        "secret"
+    )
     jobs = list(found.filter(group=tenant.pk) if tenant else found)
     deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
-    changes = [job for job in jobs if job.kind == links.VISIBILITY.name]
+    changes = [job for job in jobs if job.kind == visibility.CHANGE.name]
     kept = File.objects.none()
     if tenant_ids := {job.subject_id for job in deletions if not job.active}:
         kept = File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
-    shown = _unmended([job for job in changes if not job.active]) + [job for job in changes if job.active]
+    shown = _unresolved([job for job in changes if not job.active]) + [job for job in changes if job.active]
     return {
         "changes": {job.subject_id: job for job in shown},
         "deletion": next((job for job in deletions if job.active), None),
@@ -109,13 +116,13 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     }
 
 
-def _unmended(failed: list[Job]) -> list[Job]:
+def _unresolved(failed: list[Job]) -> list[Job]:
     """The failed changes of visibility that are their file's latest, and that the file still contradicts."""
     if not failed:
         return []
     file_ids = {job.subject_id for job in failed}
-    theirs = Job.objects.filter(subject_type=File._meta.label_lower, subject_id__in=file_ids)
-    latest = dict(theirs.values_list("subject_id").annotate(Max("pk")))
+    their_jobs = Job.objects.filter(subject_type=File._meta.label_lower, subject_id__in=file_ids)
+    latest = dict(their_jobs.values_list("subject_id").annotate(Max("pk")))
     files = set(File.objects.filter(pk__in=file_ids).values_list("pk", "public"))
     return [
         job for job in failed if job.pk in latest.values() and (job.subject_id, not job.arguments["public"]) in files
@@ -129,4 +136,4 @@ def stopped_uploads() -> dict[str, Any]:
     if not counts:
         return {}
     oldest = stopped.order_by("pk").prefetch_related(tenant_names())[:WORKLIST_ROWS]
-    return {"count": sum(counts.values()), "failed": counts.get(Stage.FAILED, 0), "oldest": list(oldest)}
+    return {"count": sum(counts.values()), "failed": counts.get(UploadState.FAILED, 0), "oldest": list(oldest)}

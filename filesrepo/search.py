@@ -11,7 +11,7 @@ from onboarding.models import Tenant
 from portal.ui.admin import containing, search_words
 
 Row = TypeVar("Row", File, Upload)
-FEW = 1000
+MAX_CANDIDATES = 1000
 
 
 def by_name_or_tenant(rows: QuerySet[Row], term: str) -> QuerySet[Row]:
@@ -38,9 +38,9 @@ def _candidates(in_names: str, tenants: dict[str, QuerySet[Tenant]]) -> list[int
     if in_names and (ids := few_candidates(in_names)) is not None:
         return ids
     for word, named in tenants.items():
-        theirs = File.objects.filter(tenant__in=named).values_list("pk", flat=True)[:FEW]
-        if (ids := few_candidates(word)) is not None and len(theirs) < FEW:
-            return [*ids, *theirs]
+        tenants_files = File.objects.filter(tenant__in=named).values_list("pk", flat=True)[:MAX_CANDIDATES]
+        if (ids := few_candidates(word)) is not None and len(tenants_files) < MAX_CANDIDATES:
+            return [*ids, *tenants_files]
     return None
 
 
@@ -49,9 +49,9 @@ def few_candidates(term: str) -> list[int] | None:
     quoted = ['"{}"'.format(word.replace('"', '""')) for word in search_words(term) if len(word) >= 3]
     if quoted and connection.vendor == "sqlite":
         with connection.cursor() as cursor:
-            cursor.execute("SELECT rowid FROM file_trigrams(%s) LIMIT %s", [" ".join(quoted), FEW])
+            cursor.execute("SELECT rowid FROM file_trigrams(%s) LIMIT %s", [" ".join(quoted), MAX_CANDIDATES])
             ids = [pk for (pk,) in cursor.fetchall()]
     else:
         # PostgreSQL uses its index unasked.
-        ids = list(containing(File.objects.all(), term).values_list("pk", flat=True)[:FEW])
-    return ids if len(ids) < FEW else None
+        ids = list(containing(File.objects.all(), term).values_list("pk", flat=True)[:MAX_CANDIDATES])
+    return ids if len(ids) < MAX_CANDIDATES else None

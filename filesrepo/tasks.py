@@ -2,28 +2,33 @@
 
 from django.utils import timezone
 
-from filesrepo import deletion, links
+from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing, tombstones
 from filesrepo.models import Link
-from filesrepo.uploads import services, transfer, upload_groups
+from filesrepo.uploads import actions, jobs
 from portal.audit.trail import Actor
 from portal.jobs import broker
 from portal.jobs.types import register
 
 register(
-    deletion.DELETE, links.VISIBILITY, refreshing.REFRESH, refreshing.ROUND, transfer.FORWARD, upload_groups.PARCEL
+    deletion.DELETE,
+    visibility.CHANGE,
+    refreshing.REFRESH,
+    refreshing.REFRESH_ALL,
+    jobs.UPLOAD_FILE,
+    jobs.UPLOAD_TOGETHER,
 )
 
 
 def refresh_files() -> None:
-    refreshing.request_round(Actor.system())
+    refreshing.request_all(Actor.system())
 
 
-def clear_up() -> None:
+def clean_up() -> None:
     Link.objects.filter(expires_at__lte=timezone.now()).delete()
-    tombstones.clear_up()
-    services.clear_up()
+    tombstones.clean_up()
+    actions.clean_up()
 
 
-broker.every(int(refreshing.ROUND_EVERY.total_seconds()), refresh_files)
-broker.every(600, clear_up)
+broker.every(int(refreshing.REFRESH_ALL_EVERY.total_seconds()), refresh_files)
+broker.every(600, clean_up)

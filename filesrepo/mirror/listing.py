@@ -13,7 +13,7 @@ from django.db import connections
 from django.utils import timezone
 
 from filesrepo.mirror import records
-from filesrepo.models import File, Shelf
+from filesrepo.models import File, TenantFileStats
 from onboarding.models import Tenant
 from portal.core.db import release_connection
 from portal.horusbi.files import Files, UnreadableAnswer
@@ -85,33 +85,33 @@ def platform_is_down() -> bool:
 
 
 def read_all(files: Files, tenant: Tenant, check: Check) -> None:
-    _walk(files, records.shelf_of(tenant), check, only_news=False)
+    _walk(files, records.stats_of(tenant), check, only_new=False)
 
 
-def learn_names(files: Files, tenant: Tenant, since: datetime, check: Check) -> None:
+def read_new_names(files: Files, tenant: Tenant, since: datetime, check: Check) -> None:
     """Make sure that the mirror has every name that was in use at `since`. Raises `Busy` rather than wait long."""
     with _name_checks.setdefault(tenant.pk, _NameChecks()).turn(files.api.token, since) as needed:
         if needed:
             check()
-            _walk(files, records.shelf_of(tenant), check, only_news=True)
+            _walk(files, records.stats_of(tenant), check, only_new=True)
 
 
-def _walk(files: Files, shelf: Shelf, check: Check, *, only_news: bool) -> None:
-    began, tenant, row = timezone.now(), shelf.tenant, Shelf.objects.filter(pk=shelf.pk)
-    expected, seen, unidentified = shelf.file_count, set[str](), dict[int, str]()
-    for page, last in files.pages() if only_news else _one_ahead(files.pages()):
-        new = records.absorb(tenant, page.rows, began)
-        seen.update(theirs.id for theirs in page.rows)
+def _walk(files: Files, stats: TenantFileStats, check: Check, *, only_new: bool) -> None:
+    began, tenant, row = timezone.now(), stats.tenant, TenantFileStats.objects.filter(pk=stats.pk)
+    expected, seen, unidentified = stats.file_count, set[str](), dict[int, str]()
+    for page, last in files.pages() if only_new else _one_ahead(files.pages()):
+        new = records.update_from_listing(tenant, page.rows, began)
+        seen.update(remote.id for remote in page.rows)
         unidentified |= page.unidentified
         expected += len(new)
         if last:
             break
         # A file takes its place in the order when it is reserved, not when it appears, so meeting known
         # files is not enough: the total must add up too, give or take what the portal did meanwhile.
-        met_known = page.rows and page.rows[-1].id not in new and set(unidentified.values()) <= set(shelf.unreadable)
-        if only_news and met_known and page.total is not None:
+        met_known = page.rows and page.rows[-1].id not in new and set(unidentified.values()) <= set(stats.unreadable)
+        if only_new and met_known and page.total is not None:
             fewest, most = sorted([expected, row.get().file_count])
-            if fewest <= page.total - len(shelf.unreadable) <= most:
+            if fewest <= page.total - len(stats.unreadable) <= most:
                 return
         check()
 

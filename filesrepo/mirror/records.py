@@ -7,12 +7,15 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from filesrepo.mirror import tombstones
-from filesrepo.models import File, Link, Shelf
+from filesrepo.models import File, Link, TenantFileStats
 from onboarding.models import Tenant
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
 from portal.core.text import fold
-from portal.horusbi import files as remote
+from portal.horusbi import files as files_api
 
 # Our name of each field -> the platform's.
 COPIED = {
@@ -27,33 +30,40 @@ COPIED = {
 }
 MAY_BE_NULL = ("mime", "uploader")
 TOTALS = ["file_count", "public_count", "size"]
+# Seconds to wait for the platform while a person waits for us.
+PAGE_TIMEOUT = 8
+GONE = Message("file_gone", _("The platform no longer has this file, so it was removed from the list."))
 
 
-def shelf_of(tenant: Tenant) -> Shelf:
-    shelf = Shelf.objects.get_or_create(tenant_id=tenant.pk)[0]
-    shelf.tenant = tenant
-    return shelf
+class FileChangedError(ServiceError):
+    """The file is no longer what the person was shown."""
 
 
-def lock(tenant: Tenant) -> Shelf:
-    return Shelf.objects.select_for_update().get_or_create(tenant_id=tenant.pk)[0]
+def stats_of(tenant: Tenant) -> TenantFileStats:
+    stats = TenantFileStats.objects.get_or_create(tenant_id=tenant.pk)[0]
+    stats.tenant = tenant
+    return stats
 
 
-def is_since(stamp: datetime, moment: datetime) -> bool:
+def lock(tenant: Tenant) -> TenantFileStats:
+    return TenantFileStats.objects.select_for_update().get_or_create(tenant_id=tenant.pk)[0]
+
+
+def is_at_or_after(stamp: datetime, moment: datetime) -> bool:
     """Whether something was stamped at `moment` or later. A stamp in the future predates a step back of the clock."""
     return moment <= stamp <= timezone.now()
 
 
-def _values(theirs: remote.File) -> dict[str, Any]:
+def _values(remote: files_api.File) -> dict[str, Any]:
     """The fields to store. One that cannot be read keeps its old value, but a file is never assumed to be private."""
     values: dict[str, Any] = {"public": True, "unreadable": []}
-    for ours, name in COPIED.items():
-        if (value := getattr(theirs, name)) is not None:
-            values[ours] = value
-        elif ours in MAY_BE_NULL and name not in theirs.unreadable:
-            values[ours] = ""
+    for column, name in COPIED.items():
+        if (value := getattr(remote, name)) is not None:
+            values[column] = value
+        elif column in MAY_BE_NULL and name not in remote.unreadable:
+            values[column] = ""
         else:
-            values["unreadable"].append(ours)
+            values["unreadable"].append(column)
     return values
 
 
@@ -61,60 +71,60 @@ def _rows(tenant: Tenant, ids: Collection[str]) -> QuerySet[File]:
     return File.objects.filter(tenant=tenant, platform_id__in=ids)
 
 
-def _count(shelf: Shelf, file: File, sign: int) -> None:
-    shelf.file_count += sign
-    shelf.public_count += sign * file.public
-    shelf.size += sign * file.size
+def _count(stats: TenantFileStats, file: File, sign: int) -> None:
+    stats.file_count += sign
+    stats.public_count += sign * file.public
+    stats.size += sign * file.size
 
 
-def absorb(tenant: Tenant, listed: list[remote.File], as_of: datetime) -> set[str]:
+def update_from_listing(tenant: Tenant, listed: list[files_api.File], as_of: datetime) -> set[str]:
     """Take in a page of a listing that began at `as_of`, and return the ids that were new to us."""
-    rows = _rows(tenant, [theirs.id for theirs in listed]).values("platform_id", "unreadable", *COPIED)
+    rows = _rows(tenant, [remote.id for remote in listed]).values("platform_id", "unreadable", *COPIED)
     known = {row["platform_id"]: row.items() for row in rows}
-    news = {each.id: each for each in listed if each.id not in known or not _values(each).items() <= known[each.id]}
-    if news:
-        _write(tenant, news, as_of)
-    return news.keys() - known.keys()
+    updates = {each.id: each for each in listed if each.id not in known or not _values(each).items() <= known[each.id]}
+    if updates:
+        _write(tenant, updates, as_of)
+    return updates.keys() - known.keys()
 
 
-def record(tenant: Tenant, read: Iterable[remote.File], **ours: Any) -> dict[str, File]:
+def record(tenant: Tenant, read: Iterable[files_api.File], **local: Any) -> dict[str, File]:
     """Take in files that the portal has just stored. Returns their rows by id, less those deleted since."""
-    rows = _write(tenant, {theirs.id: theirs for theirs in read}, timezone.now(), **ours)
+    rows = _write(tenant, {remote.id: remote for remote in read}, timezone.now(), **local)
     return {row.platform_id: row for row in rows}
 
 
 @transaction.atomic(savepoint=False)
-def _write(tenant: Tenant, news: dict[str, remote.File], as_of: datetime, **ours: Any) -> list[File]:
+def _write(tenant: Tenant, updates: dict[str, files_api.File], as_of: datetime, **local: Any) -> list[File]:
     # Built before the lock is taken, for which every upload of this tenant waits.
-    mirrored, buried = _rows(tenant, news), tombstones.of(tenant, news)
-    shelf = lock(tenant)
-    rows, stones = {row.platform_id: row for row in mirrored}, list(buried)
-    gone = {stone.platform_id for stone in stones if ours or is_since(stone.at, as_of)}
+    mirrored, deleted = _rows(tenant, updates), tombstones.for_files(tenant, updates)
+    stats = lock(tenant)
+    rows, found_tombstones = {row.platform_id: row for row in mirrored}, list(deleted)
+    gone = {tombstone.platform_id for tombstone in found_tombstones if local or is_at_or_after(tombstone.at, as_of)}
     added, changed = [], []
-    for file_id, theirs in news.items():
-        values = _values(theirs) | {"as_of": as_of, **ours}
+    for file_id, remote in updates.items():
+        values = _values(remote) | {"as_of": as_of, **local}
         if (row := rows.get(file_id)) is None:
             if file_id not in gone:
-                guesses = {"name": theirs.likely_name or file_id, "size": 0, "created_at": as_of}
+                guesses = {"name": remote.likely_name or file_id, "size": 0, "created_at": as_of}
                 added.append(_derive(File(tenant_id=tenant.pk, platform_id=file_id, **guesses | values)))
-        elif ours or row.as_of == as_of or not is_since(row.as_of, as_of):
+        elif local or row.as_of == as_of or not is_at_or_after(row.as_of, as_of):
             size_was_known = row.size or "size" not in row.unreadable
             if size_was_known and row.size != values.get("size", row.size):
                 # Someone else has replaced the content.
                 values = {"uploaded_by": "", "replaced_at": as_of} | values
-            _count(shelf, row, -1)
+            _count(stats, row, -1)
             vars(row).update(values)
             _derive(row).save(update_fields=[*values, "search_text", "modified_at"])
             changed.append(row)
     for row in File.objects.bulk_create(added) + changed:
-        _count(shelf, row, 1)
-    tombstones.restore(added, stones)
-    shelf.save(update_fields=TOTALS)
+        _count(stats, row, 1)
+    tombstones.restore(added, found_tombstones)
+    stats.save(update_fields=TOTALS)
     return added + changed
 
 
 def _derive(row: File) -> File:
-    row.search_text, row.modified_at = fold(row.name)[: remote.MAX_NAME_LENGTH], row.replaced_at or row.created_at
+    row.search_text, row.modified_at = fold(row.name)[: files_api.MAX_NAME_LENGTH], row.replaced_at or row.created_at
     return row
 
 
@@ -126,26 +136,26 @@ def note_link(link: Link) -> None:
 @transaction.atomic(savepoint=False)
 def forget(tenant: Tenant, file_id: str) -> None:
     """Remove a file that the platform itself says is gone, with its links."""
-    shelf = lock(tenant)
+    stats = lock(tenant)
     row = _rows(tenant, [file_id]).first()
-    tombstones.bury(tenant, file_id, row)
+    tombstones.create(tenant, file_id, row)
     if row:
-        _count(shelf, row, -1)
+        _count(stats, row, -1)
         row.delete()
-    shelf.save(update_fields=TOTALS)
+    stats.save(update_fields=TOTALS)
 
 
-def reread(files: remote.Files, tenant: Tenant, file_id: str) -> remote.File | None:
+def reread(files: files_api.Files, tenant: Tenant, file_id: str) -> files_api.File | None:
     """Ask the platform about one file, and mirror its answer."""
     began = timezone.now()
-    if theirs := files.get(file_id):
-        _write(tenant, {file_id: theirs}, began)
+    if remote := files.get(file_id):
+        _write(tenant, {file_id: remote}, began)
     else:
         forget(tenant, file_id)
-    return theirs
+    return remote
 
 
-def reread_row(files: remote.Files, tenant: Tenant, file_id: str) -> File | None:
+def reread_row(files: files_api.Files, tenant: Tenant, file_id: str) -> File | None:
     """`reread`, but returns the mirror's row."""
     return _rows(tenant, [file_id]).first() if reread(files, tenant, file_id) else None
 
@@ -157,6 +167,6 @@ def has_changed(file: File, version: str) -> bool:
     """
     if version in ("", file.version):
         return False
-    if file.doubts:
-        raise remote.UnreadableAnswer(f"unexpected shape: File {COPIED[file.doubts[0]]}")
+    if file.unreadable_essentials:
+        raise files_api.UnreadableAnswer(f"unexpected shape: File {COPIED[file.unreadable_essentials[0]]}")
     return True

@@ -19,11 +19,11 @@ FILE_FIELDS = ("uploaded_by", "replaced_at", "linked_at")
 LINK_FIELDS = ("id", "url", "for_download", "note", "issued_by", "issued_at", "expires_at")
 
 
-def of(tenant: Tenant, file_ids: Collection[str]) -> QuerySet[Tombstone]:
+def for_files(tenant: Tenant, file_ids: Collection[str]) -> QuerySet[Tombstone]:
     return Tombstone.objects.filter(tenant=tenant, platform_id__in=file_ids).order_by("pk")
 
 
-def bury(tenant: Tenant, file_id: str, file: File | None) -> None:
+def create(tenant: Tenant, file_id: str, file: File | None) -> None:
     kept = file and {
         "file": _as_json(file, FILE_FIELDS),
         "links": [_as_json(link, LINK_FIELDS) for link in file.links.live()],
@@ -37,20 +37,20 @@ def _as_json(row: Model, fields: tuple[str, ...]) -> dict[str, Any]:
     return {name: value.isoformat() if hasattr(value, "isoformat") else value for name, value in values.items()}
 
 
-def restore(files: list[File], stones: list[Tombstone]) -> None:
+def restore(files: list[File], found_tombstones: list[Tombstone]) -> None:
     """Give files that have just been added to the mirror what their tombstones kept, and remove those."""
     by_id = {file.platform_id: file for file in files}
-    for stone in stones:
-        if (file := by_id.get(stone.platform_id)) is None:
+    for tombstone in found_tombstones:
+        if (file := by_id.get(tombstone.platform_id)) is None:
             continue
-        if kept := stone.kept:
+        if kept := tombstone.kept:
             modified_at = kept["file"]["replaced_at"] or file.created_at
             File.objects.filter(pk=file.pk).update(**kept["file"], modified_at=modified_at)
             Link.objects.bulk_create(Link(file=file, tenant_id=file.tenant_id, **link) for link in kept["links"])
             Upload.objects.filter(pk__in=kept["uploads"]).update(file=file)
-        stone.delete()
+        tombstone.delete()
 
 
-def clear_up() -> None:
+def clean_up() -> None:
     """Remove those that can hold no live link any more."""
     Tombstone.objects.filter(at__lt=timezone.now() - timedelta(seconds=LONGEST_LINK)).delete()

@@ -1,5 +1,6 @@
 """What the file repository adds to other apps' pages."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from django import template
@@ -62,10 +63,21 @@ def sender(file: File) -> str:
 
 @register.filter
 def origin_label(file: File) -> str:
-    """The platform files our own uploads under the origins that it gives to people and to other systems."""
+    """Where the file came from. The platform gives our own uploads the origins of people and of other systems."""
     if file.sent_through_portal and file.origin in (Origin.HEC, Origin.API):
         return str(_("This portal"))
     return str(ORIGIN_LABELS.get(file.origin) or file.origin or "—")
+
+
+@register.filter
+def with_labels(files: Iterable[File]) -> Iterable[File]:
+    """Give each row `tenant_name` and `origin_label`. Loading tenants and translating row by row is far slower."""
+    names = dict(Tenant.objects.filter(pk__in={file.tenant_id for file in files}).values_list("pk", "name"))
+    examples = {(file.origin, file.sent_through_portal): file for file in files}
+    labels = {key: origin_label(file) for key, file in examples.items()}
+    for file in files:
+        vars(file).update(tenant_name=names[file.tenant_id], origin_label=labels[file.origin, file.sent_through_portal])
+    return files
 
 
 @register.simple_tag

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from django.db.models import Count
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo.models import UNDER_WAY, File, Link, Origin, Shelf, Upload
+from filesrepo.models import UNDER_WAY, File, Link, Origin, TenantFileStats, Upload
 from onboarding.models import Tenant
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.horusbi.files import LARGEST_REPLACEMENT
 
-LONGEST = 255
+MAX_LENGTH = 255
 UNUSABLE = re.compile("[/\x00-\x1f\x7f\ud800-\udfff]")
 MIME = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,150}", re.ASCII)
 EXTENSION = re.compile(r"(?<=.)(\.tar)?\.\w{1,12}$")
@@ -33,9 +33,9 @@ def clean(typed: str) -> str:
             "file_name_invalid",
             _("A file's name cannot be blank, or hold a slash or a control character. Rename the file."),
         )
-    if len(name) > LONGEST:
+    if len(name) > MAX_LENGTH:
         raise ServiceError(
-            "file_name_too_long", _("A file's name can have at most %(most)s characters. Shorten it."), most=LONGEST
+            "file_name_too_long", _("A file's name can have at most %(most)s characters. Shorten it."), most=MAX_LENGTH
         )
     return name
 
@@ -51,7 +51,7 @@ def extension(name: str) -> str:
 
 def numbered(name: str, number: int) -> str:
     ending = f" ({number}){extension(name)}"
-    return name.removesuffix(extension(name))[: LONGEST - len(ending)] + ending
+    return name.removesuffix(extension(name))[: MAX_LENGTH - len(ending)] + ending
 
 
 @dataclass
@@ -73,7 +73,7 @@ class NameConflict:
         return self.files[0] if possible else None
 
     def obstacle(self, size: int) -> Message | None:
-        """Why content of this size cannot replace the holder."""
+        """Why content of this size cannot replace the conflict."""
         if self.upload:
             return UPLOAD_UNDER_WAY
         if any(file.deleter for file in self.files):
@@ -128,7 +128,7 @@ class NameConflict:
         return found
 
 
-def files_called(tenant: Tenant, names: Iterable[str]) -> list[File]:
+def files_named(tenant: Tenant, names: Iterable[str]) -> list[File]:
     """Names made elsewhere may have decomposed accents, and still look the same."""
     spellings = {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
     return list(File.objects.filter(tenant=tenant, name__in=spellings))
@@ -136,18 +136,18 @@ def files_called(tenant: Tenant, names: Iterable[str]) -> list[File]:
 
 def unreadable_names(tenant: Tenant) -> set[str]:
     """The names of listed files that the mirror could not take in."""
-    noted = Shelf.objects.filter(pk=tenant.pk).values_list("unreadable", flat=True).first() or []
+    noted = TenantFileStats.objects.filter(pk=tenant.pk).values_list("unreadable", flat=True).first() or []
     return {unicodedata.normalize("NFC", name) for name in noted}
 
 
-def holders(tenant: Tenant, names: Collection[str]) -> defaultdict[str, NameConflict]:
+def conflicts(tenant: Tenant, names: Collection[str]) -> defaultdict[str, NameConflict]:
     found = defaultdict[str, NameConflict](NameConflict)
-    files = files_called(tenant, names)
+    files = files_named(tenant, names)
     links = dict(Link.objects.live().filter(file__in=files).values_list("file").annotate(Count("pk")))
     for file in files:
-        holder = found[unicodedata.normalize("NFC", file.name)]
-        holder.files.append(file)
-        holder.live_links += links.get(file.pk, 0)
+        conflict = found[unicodedata.normalize("NFC", file.name)]
+        conflict.files.append(file)
+        conflict.live_links += links.get(file.pk, 0)
     for name in unreadable_names(tenant).intersection(names):
         found[name].unreadable = not found[name].files
     for upload in Upload.objects.filter(tenant=tenant, name__in=names, state__in=UNDER_WAY):
@@ -159,7 +159,7 @@ def free_variant(tenant: Tenant, name: str, avoiding: Collection[str] = ()) -> s
     """The first of "name (2).ext", "name (3).ext"... that nobody has."""
     for start in itertools.count(2, 20):
         candidates = [numbered(name, number) for number in range(start, start + 20)]
-        taken = holders(tenant, candidates)
+        taken = conflicts(tenant, candidates)
         if free := next((each for each in candidates if not taken[each] and each not in avoiding), None):
             return free
     raise AssertionError

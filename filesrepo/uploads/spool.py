@@ -10,7 +10,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-from filesrepo.models import Stage, Upload
+from filesrepo.models import Upload, UploadState
 
 BLOCK = 1 << 20
 # A read waits until its block is full, so a slow sender gets small ones.
@@ -25,7 +25,7 @@ MIN_BYTES_PER_SECOND = 500_000
 WRITE_BEHIND = 8 << 20
 
 
-class Moved(Exception):
+class OffsetMismatch(Exception):
     """The file does not end where this writer thinks: another has written to it, or it was removed."""
 
 
@@ -52,12 +52,12 @@ def stat(upload: Upload) -> tuple[int, float]:
 
 
 def received(upload: Upload) -> int:
-    return stat(upload)[0] if upload.state == Stage.RECEIVING else upload.size
+    return stat(upload)[0] if upload.state == UploadState.RECEIVING else upload.size
 
 
-def room() -> int:
+def free_space() -> int:
     """Free space, less what the uploads under way have been promised."""
-    receiving = Upload.objects.filter(state=Stage.RECEIVING).only("key", "size", "state", "created_at")
+    receiving = Upload.objects.filter(state=UploadState.RECEIVING).only("key", "size", "state", "created_at")
     promised = sum(upload.size - received(upload) for upload in receiving)
     return max(shutil.disk_usage(folder()).free - promised - KEEP_FREE, 0)
 
@@ -73,7 +73,7 @@ def append(upload: Upload, offset: int, read: Callable[[int], bytes], *, until: 
             fcntl.flock(out, fcntl.LOCK_EX)
             now = os.fstat(descriptor)
             if now.st_size != offset or not now.st_nlink:
-                raise Moved
+                raise OffsetMismatch
             offset += out.write(block)
             out.flush()
             fcntl.flock(out, fcntl.LOCK_UN)
@@ -123,3 +123,8 @@ def follow(upload: Upload, progress: Callable[[int], None]) -> Iterator[memoryvi
 
 def discard(upload: Upload) -> None:
     path(upload).unlink(missing_ok=True)
+
+
+def is_paused(upload: Upload) -> bool:
+    """Whether an incomplete upload has had no byte for a while."""
+    return upload.state == UploadState.RECEIVING and abs(time.time() - stat(upload)[1]) > 2 * STALL_SECONDS

@@ -1,66 +1,61 @@
-"""The job that takes an upload from the spool to the platform, and ends in exactly one complete file.
+"""Takes one upload from the spool to the platform, ending in exactly one complete file.
 
 A reservation is invisible until it is confirmed, so an attempt may be abandoned anywhere before that.
 From then on its id is in the database, and every later attempt settles that id before making another.
 """
 
-import threading
 import time
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.conf import settings
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.mirror import listing, records
-from filesrepo.models import UNDER_WAY, File, Stage, Upload
-from filesrepo.uploads import names, replacing, spool, stored
+from filesrepo.models import UNDER_WAY, File, Upload, UploadState
+from filesrepo.uploads import completion, names, spool
 from portal import horusbi
-from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.db import release_connection
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.horusbi import files as remote
+from portal.horusbi import files as files_api
 from portal.horusbi import storage
-from portal.jobs.models import Job
-from portal.jobs.queueing import enqueue
+from portal.jobs import restore_guard
 from portal.jobs.runner import JobRun, Retry, Wait
-from portal.jobs.types import Queue
-from portal.upstream.jobs import PlatformJobType
 
 # Uploads that were queued together share a listing for this long.
-NAMES_KEEP = timedelta(seconds=2)
+LISTING_MAX_AGE = timedelta(seconds=2)
 LISTING_BUSY_SECONDS = 3
-NEEDED = ["key", "name", "size", "mime", "sender", "replaces", "replaces_version", "agreed_in", "platform_id", "state"]
 NOT_FOUND = Message("upload_bytes_missing", _("The platform did not find the bytes that were sent."))
 CANCELLED = Message("upload_cancelled", _("This upload was cancelled."))
 NAME_TAKEN = Message(
     "file_name_taken", _("Another file took this name in the meantime. Nothing was overwritten. Choose what to do.")
 )
-STALLED = Message("upload_stalled", _("The sender stalled. The file will go from the spool once it is whole."))
-NO_THREAD = Message(
-    "upload_deferred", _("Many files are arriving at once. This one will go from the spool once it is whole.")
+# In the job's progress once the whole content has left, until the outcome is known: the size that the file had,
+# or None if that could not be read.
+SIZE_BEFORE = "size_before"
+CHANGED = Message(
+    "replacement_outdated",
+    _("The file has changed since this replacement was asked for, so it was left as it is. Choose again."),
 )
-
-# The threads that may wait for a sender's bytes. The others are kept for files that are whole.
-_followers = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] // 3, 1))
-
-
-def load(**filters: Any) -> list[Upload]:
-    return list(
-        Upload.objects.filter(**filters)
-        .select_related("tenant")
-        .only(*NEEDED, "tenant__name", "tenant__token", "tenant__token_fingerprint")
-        .order_by("pk")
-    )
+GONE = Message("replaced_file_gone", _("The file was deleted while its replacement was being sent."))
+IN_DOUBT = Message(
+    "replacement_in_doubt",
+    _(
+        "The answer to this replacement was lost, so the file may already have the new content. "
+        "It was not sent again. Check the file, then choose again."
+    ),
+)
 
 
 class UploadTransfer:
+    """One attempt at storing one upload. It raises `spool.Stalled` if the bytes do not arrive."""
+
     def __init__(self, run: JobRun, upload: Upload) -> None:
         self.run, self.upload, self.tenant, self.began = run, upload, upload.tenant, timezone.now()
-        self.files = remote.Files(self.tenant.api())
+        self.files = files_api.Files(self.tenant.api())
         self.began_monotonic = time.monotonic()
         self.next_report = self.began_monotonic + 0.5
         self.has_put = False
@@ -68,24 +63,23 @@ class UploadTransfer:
     @property
     def is_slow(self) -> bool:
         """Whether what was checked at the start of this attempt must be checked again."""
-        return time.monotonic() - self.began_monotonic > NAMES_KEEP.total_seconds()
+        return time.monotonic() - self.began_monotonic > LISTING_MAX_AGE.total_seconds()
 
-    def attempt(self) -> None:
-        if self.upload.platform_id and not self.upload.replaces and (theirs := self.settle()):
-            return self.end(theirs, AuditAction.FILE_UPLOADED)
-        try:
-            if target := self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began):
-                self.end(replacing.replace(self, target), AuditAction.FILE_REPLACED)
-            else:
-                self.create()
-        except spool.Stalled:
-            self.let_go(STALLED)
+    def store(self) -> None:
+        if self.upload.platform_id and not self.upload.replaces and (remote := self.settle()):
+            return self.end(remote, AuditAction.FILE_UPLOADED)
+        if target := self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began):
+            self.end(self.replace(target), AuditAction.FILE_REPLACED)
+        else:
+            self.end(self.create(), AuditAction.FILE_UPLOADED)
 
     def check_name(self, since: datetime) -> File | None:
         """Refuse a name that someone else has. Return the file to replace, just reread, if it is still there."""
         upload = self.upload
         try:
-            listing.learn_names(self.files, self.tenant, max(since, timezone.now() - NAMES_KEEP), self.run.check)
+            listing.read_new_names(
+                self.files, self.tenant, max(since, timezone.now() - LISTING_MAX_AGE), self.run.check
+            )
         except listing.Busy:
             # The thread that is reading has a time-out, and each job counts its own failures: so this is bounded.
             raise Wait(
@@ -95,9 +89,9 @@ class UploadTransfer:
                 ),
                 LISTING_BUSY_SECONDS,
             ) from None
-        named = names.files_called(self.tenant, [upload.name])
+        named = names.files_named(self.tenant, [upload.name])
         if not named and upload.name in names.unreadable_names(self.tenant):
-            raise self.clash()
+            raise self.conflict()
         others = [
             current
             for file in named
@@ -105,13 +99,13 @@ class UploadTransfer:
             and (current := records.reread_row(self.files, self.tenant, file.platform_id))
         ]
         if any(file.platform_id != upload.replaces or file.deleter for file in others):
-            raise self.clash()
+            raise self.conflict()
         return others[0] if others else None
 
-    def clash(self, why: Message = NAME_TAKEN) -> ServiceError:
+    def conflict(self, why: Message = NAME_TAKEN) -> ServiceError:
         """The error after which the person chooses again what to do about the name."""
         self.run.job.progress["clashed"] = True
-        return ServiceError.because(replacing.IN_DOUBT if replacing.SIZE_BEFORE in self.run.job.progress else why)
+        return ServiceError.because(IN_DOUBT if SIZE_BEFORE in self.run.job.progress else why)
 
     def change(self, **changes: Any) -> bool:
         """Inside `run.atomic`. False if the upload has been cancelled."""
@@ -130,7 +124,8 @@ class UploadTransfer:
             self.save(sent=sent)
             self.next_report = time.monotonic() + 0.5
 
-    def create(self) -> None:
+    def create(self) -> files_api.File:
+        """Store the upload as a new file: reserve, send, record the id, confirm."""
         platform_id = self.put()
         with self.run.atomic():
             if not self.commit(platform_id):
@@ -138,9 +133,9 @@ class UploadTransfer:
         # After the commit, so that the bytes need not be sent again if this check has to wait.
         if self.is_slow:
             self.check_name(self.began)
-        if not (theirs := self.confirm()):
+        if not (remote := self.confirm()):
             raise Retry(NOT_FOUND)
-        self.end(theirs, AuditAction.FILE_UPLOADED)
+        return remote
 
     def put(self) -> str:
         """Send the bytes to a new reservation, and return its id."""
@@ -148,132 +143,132 @@ class UploadTransfer:
         reservation = self.files.presign(upload.name, upload.mime)
         if File.objects.filter(tenant=self.tenant, platform_id=reservation.id).exists():
             # The platform offered an existing file to write over.
-            raise self.clash()
+            raise self.conflict()
         release_connection()
         storage.put(reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report)))
         self.has_put = True
         return reservation.id
 
     def commit(self, platform_id: str) -> bool:
-        return self.change(state=Stage.COMMITTING, platform_id=platform_id, replaces="", sent=self.upload.size)
+        return self.change(state=UploadState.COMMITTING, platform_id=platform_id, replaces="", sent=self.upload.size)
 
-    def settle(self) -> remote.File | None:
+    def settle(self) -> files_api.File | None:
         """The file that an earlier attempt's reservation has become, or can still be made into."""
-        theirs = self.files.get(self.upload.platform_id)
-        if theirs and (theirs.file_size is not None or "file_size" in theirs.unreadable):
-            return self.accept(theirs)
+        remote = self.files.get(self.upload.platform_id)
+        if remote and (remote.file_size is not None or "file_size" in remote.unreadable):
+            return self.accept(remote)
         self.check_name(self.began)
         return self.confirm()
 
-    def confirm(self) -> remote.File | None:
+    def confirm(self) -> files_api.File | None:
         try:
-            theirs = self.files.confirm(self.upload.platform_id, self.upload.mime)
+            remote = self.files.confirm(self.upload.platform_id, self.upload.mime)
         except horusbi.Refusal as refusal:
             if refusal.cause not in (horusbi.Cause.NOT_UPLOADED, horusbi.Cause.NO_FILE):
                 raise
             self.start_over()
             return None
-        return self.accept(theirs)
+        return self.accept(remote)
 
     def start_over(self) -> None:
-        self.save(state=Stage.SENDING, platform_id="", sent=0)
+        self.save(state=UploadState.SENDING, platform_id="", sent=0)
 
-    def check_size(self, theirs: remote.File | None) -> remote.File:
+    def check_size(self, remote: files_api.File | None) -> files_api.File:
         """Return the record of a stored file. A size other than ours is believed only when a second read agrees."""
-        if theirs and theirs.file_size != self.upload.size:
-            first, theirs = theirs.file_size, self.files.get(theirs.id)
-            if theirs and (theirs.file_size is None or theirs.file_size not in (first, self.upload.size)):
-                raise remote.UnreadableAnswer("unexpected shape: File file_size")
-        if theirs is None:
+        if remote and remote.file_size != self.upload.size:
+            first, remote = remote.file_size, self.files.get(remote.id)
+            if remote and (remote.file_size is None or remote.file_size not in (first, self.upload.size)):
+                raise files_api.UnreadableAnswer("unexpected shape: File file_size")
+        if remote is None:
             raise Retry(NOT_FOUND)
-        return theirs
+        return remote
 
-    def accept(self, theirs: remote.File) -> remote.File:
+    def accept(self, remote: files_api.File) -> files_api.File:
         """Return the record of our reservation, now confirmed, if it is the whole file."""
-        theirs = self.check_size(theirs)
-        if theirs.file_size == self.upload.size:
-            return theirs
-        sizes = {"stored": theirs.file_size, "size": self.upload.size}
+        remote = self.check_size(remote)
+        if remote.file_size == self.upload.size:
+            return remote
+        sizes = {"stored": remote.file_size, "size": self.upload.size}
         if not self.has_put:
-            records.reread(self.files, self.tenant, theirs.id)
-            raise self.clash(
-                Message(
-                    "upload_size_differs",
-                    _(
-                        "The platform has this file with %(stored)s bytes instead of %(size)s. Someone may have replaced it since it was "
-                        "sent, so it was left as it is. Choose what to do."
-                    ),
-                    **sizes,
-                )
+            records.reread(self.files, self.tenant, remote.id)
+            why = Message(
+                "upload_size_differs",
+                _(
+                    "The platform has this file with %(stored)s bytes instead of %(size)s. Someone may have replaced "
+                    "it since it was sent, so it was left as it is. Choose what to do."
+                ),
+                **sizes,
             )
+            raise self.conflict(why)
         # It was confirmed a moment ago, so this removes nobody else's content.
-        self.files.delete(theirs.id)
-        records.forget(self.tenant, theirs.id)
+        self.files.delete(remote.id)
+        records.forget(self.tenant, remote.id)
         self.start_over()
         raise Retry(
             Message("upload_wrong_size", _("The platform stored %(stored)s bytes instead of %(size)s."), **sizes)
         )
 
-    def end(self, theirs: remote.File, action: AuditAction) -> None:
+    def end(self, remote: files_api.File, action: AuditAction) -> None:
         with self.run.atomic():
-            stored.finish({self.upload: theirs}, action)
+            completion.finish({self.upload: remote}, action)
             self.run.note("upload_confirmed", _("The platform confirmed %(size)s bytes."), size=self.upload.size)
             self.run.end()
 
-    def let_go(self, why: Message) -> None:
-        if self.upload.state != Stage.RECEIVING:
-            raise Retry(
-                Message(
-                    "spool_incomplete",
-                    _(
-                        "The worker cannot find the whole file in the spool. Check that every host shares PORTAL_SPOOL_DIR."
-                    ),
-                )
-            )
-        with self.run.atomic():
-            self.run.job.add_step(why)
-            self.run.job.progress["let_go"] = True
-            self.run.end()
-
-
-def _forward(run: JobRun) -> None:
-    for upload in load(pk=run.job.subject_id, state__in=UNDER_WAY):
-        sending = UploadTransfer(run, upload)
-        if upload.state != Stage.RECEIVING:
-            sending.attempt()
-        elif _followers.acquire(blocking=False):
-            try:
-                sending.attempt()
-            finally:
-                _followers.release()
+    def replace(self, target: File) -> files_api.File:
+        """Overwrite a file that has just been reread, and return its new record."""
+        upload, progress = self.upload, self.run.job.progress
+        if why := restore_guard.lapsed(upload.requested_in_database):
+            raise self.conflict(why)
+        if not records.has_changed(target, upload.replaces_version):
+            answered_id = self._overwrite(target)
+        elif target.size == upload.size and progress.get(SIZE_BEFORE) not in (None, upload.size):
+            # The change is the one that an earlier attempt made, whose answer was lost.
+            answered_id = None
         else:
-            sending.let_go(NO_THREAD)
+            raise self.conflict(CHANGED)
 
-
-def _ended(job: Job) -> None:
-    """A job that ends before the last byte has arrived decides nothing: that byte brings another."""
-    if job.state == Job.State.SUCCEEDED and not job.progress.get("let_go"):
-        return
-    upload = Upload.objects.select_for_update().get(pk=job.subject_id)
-    if upload.state == Stage.RECEIVING:
-        upload.sent = 0
-    elif upload.under_way and job.state == Job.State.SUCCEEDED:
-        # The last byte came just now, and found this job still active.
-        enqueue(FORWARD, upload, trail.Actor.system(job.requester))
-    elif upload.under_way:
-        upload.state = Stage.CLASHED if job.progress.get("clashed") else Stage.FAILED
-        upload.problem, upload.ended_at = job.error, timezone.now()
-        in_doubt = upload.state == Stage.FAILED or replacing.SIZE_BEFORE in job.progress
-        if in_doubt and upload.replaces and upload.platform_id:
-            trail.record(
-                trail.Actor.recall(upload.sender),
-                AuditAction.FILE_REPLACE_UNCONFIRMED,
-                tenant=upload.tenant,
-                target=upload.name,
+        remote = self.check_size(self._read_back(target, answered_id))
+        if remote.file_size != upload.size:
+            with self.run.atomic():
+                progress.pop(SIZE_BEFORE, None)
+                completion.record({upload: remote}, AuditAction.FILE_REPLACED)
+            why = Message(
+                "replacement_cut_short",
+                _(
+                    "The platform kept %(stored)s of %(size)s bytes, so the file there is now incomplete. "
+                    "Keep both to store the whole file, then delete the incomplete one."
+                ),
+                stored=remote.file_size,
+                size=upload.size,
             )
-        if upload.state == Stage.CLASHED and not upload.replaces:
-            upload.platform_id = ""
-    upload.save()
+            raise self.conflict(why)
+        return remote
 
+    def _overwrite(self, target: File) -> str | None:
+        upload = self.upload
+        if spool.stat(upload)[0] != upload.size:
+            raise spool.Stalled
 
-FORWARD = PlatformJobType("upload", _("Upload a file"), Queue.UPLOADS, _forward, _ended)
+        def blocks() -> Iterator[memoryview]:
+            # Not sooner: an upload that is held back by an outage can still be cancelled.
+            self.save(state=UploadState.COMMITTING, platform_id=target.platform_id)
+            yield from spool.follow(upload, self.report)
+            # Raising here leaves the form unfinished, and so the old content in place.
+            if self.is_slow:
+                if (current := records.reread_row(self.files, self.tenant, target.platform_id)) is None:
+                    raise Retry(GONE)
+                if records.has_changed(current, upload.replaces_version):
+                    raise self.conflict(CHANGED)
+            self.run.job.progress[SIZE_BEFORE] = None if "size" in target.unreadable else target.size
+            # A worker that has lost its lease must not finish: newer content may be there by now.
+            self.save(sent=upload.size)
+
+        return self.files.overwrite(target.name, upload.mime, storage.Content(upload.size, blocks()))
+
+    def _read_back(self, target: File, answered_id: str | None) -> files_api.File | None:
+        """The overwritten file's record. The platform writes by name, so it is a new file if the target just went."""
+        if answered_id and answered_id != target.platform_id:
+            other = self.files.get(answered_id)
+            if other and other.file_name == target.name:
+                return other
+        return self.files.get(target.platform_id)

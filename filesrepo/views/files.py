@@ -10,9 +10,11 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from filesrepo import deletion, links, overview
+from filesrepo import deletion, links, overview, visibility
 from filesrepo.forms import LinkForm
-from filesrepo.models import File, Link, Origin, Shelf, files_url
+from filesrepo.mirror.records import FileChangedError
+from filesrepo.models import File, Link, Origin, TenantFileStats, files_url
+from filesrepo.permissions import DELETE, DOWNLOAD, PUBLISH, SIGN
 from portal.audit.actions import AuditAction
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
@@ -26,12 +28,14 @@ MAX_AT_ONCE = 1000
 
 def show(request: HttpRequest, file: File) -> HttpResponse:
     job = Job.objects.about(file).order_by("-pk").first()
-    deletion_job = Job.objects.active().about(Shelf(tenant_id=file.tenant_id)).filter(kind=deletion.DELETE.name).first()
+    deletion_job = (
+        Job.objects.active().about(TenantFileStats(tenant_id=file.tenant_id)).filter(kind=deletion.DELETE.name).first()
+    )
     # Again, after its job: see the `live` tag.
     file = get_object_or_404(File, pk=file.pk)
     context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
     context |= {"deletion": file.deleter and deletion_job, "files_url": files_url(file.tenant_id)}
-    context["pace"] = overview.pace(deletion or (job and job.active))
+    context["pace"] = overview.poll_seconds(context["deletion"] or (job and job.active))
     return render(request, "filesrepo/file.html", context)
 
 
@@ -41,7 +45,7 @@ def gone(request: HttpRequest, title: str, text: str) -> HttpResponse:
     return render(request, "filesrepo/gone.html", {"title": title, "text": text}, status=status)
 
 
-@staff_view("filesrepo.sign_file")
+@staff_view(SIGN)
 def sign(request: HttpRequest, pk: int) -> HttpResponse:
     file, form = get_object_or_404(File, pk=pk), LinkForm(request.POST or None)
     if form.is_valid():
@@ -58,7 +62,7 @@ def sign(request: HttpRequest, pk: int) -> HttpResponse:
     )
 
 
-@staff_view("filesrepo.sign_file")
+@staff_view(SIGN)
 def link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.for_display().filter(pk=pk, for_download=False).first()) is None:
         text = _("It has expired, or its file was deleted. Make a new one on the file's page.")
@@ -67,7 +71,7 @@ def link(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "filesrepo/link.html", context)
 
 
-@staff_post_view("filesrepo.sign_file")
+@staff_post_view(SIGN)
 def reveal_link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.live().filter(pk=pk).first()) is None:
         return JsonResponse({"error": _("This link has expired. Make a new one.")}, status=404)
@@ -75,7 +79,7 @@ def reveal_link(request: HttpRequest, pk: int) -> HttpResponse:
     return reveal(request, found.url, AuditAction.FILE_LINK_REVEALED, **about)
 
 
-@staff_post_view("filesrepo.download_file")
+@staff_post_view(DOWNLOAD)
 def download(request: HttpRequest, pk: int) -> HttpResponse:
     """The page's script follows the link: the CSP lets no form lead to another host."""
     file = get_object_or_404(File, pk=pk)
@@ -88,23 +92,21 @@ def download(request: HttpRequest, pk: int) -> HttpResponse:
     )
 
 
-@staff_view("filesrepo.publish_file")
+@staff_view(PUBLISH)
 def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
     file = get_object_or_404(File, pk=pk)
     if request.method == "POST":
         try:
-            links.request_visibility(file, public, Actor.of(request), request.POST.get("version", ""))
+            visibility.request(file, public, Actor.of(request), request.POST.get("version", ""))
             return redirect(file)
         except ServiceError as reason:
             messages.error(request, str(reason))
-            if not isinstance(reason, links.FileChangedError):
+            if not isinstance(reason, FileChangedError):
                 return redirect(file)
     warnings = []
     if public:
-        title, text = (
-            _("Make public"),
-            _("Anyone who has the file's address will be able to read it, with no time limit."),
-        )
+        title = _("Make public")
+        text = _("Anyone who has the file's address will be able to read it, with no time limit.")
     else:
         title, text = _("Make private"), _("The file's address will stop working without a signed link.")
         if file.links.live().exists():
@@ -115,7 +117,7 @@ def set_visibility(request: HttpRequest, pk: int, public: bool) -> HttpResponse:
     return confirm(request, title, back=file, submit=title, template="filesrepo/visibility.html", **context)
 
 
-@staff_view("filesrepo.delete_file")
+@staff_view(DELETE)
 def delete(request: HttpRequest) -> HttpResponse:
     chosen = (request.POST if request.method == "POST" else request.GET).getlist("file")
     ids = [int(text) for text in chosen[:MAX_AT_ONCE] if text.isdecimal() and len(text) < 19]
@@ -125,24 +127,16 @@ def delete(request: HttpRequest) -> HttpResponse:
     if not files:
         messages.warning(request, _("No file is selected, or they are already gone. Tick the files to delete."))
         return redirect(back)
-    confirmed, shown = "confirmed" in request.POST, request.POST.get("versions", "").split()
-    changed = [file for file in files if confirmed and _pk_and_version(file) not in shown]
-    if changed:
-        messages.error(
-            request, _("Nothing was deleted: a file changed after this page was shown. Check, then confirm.")
-        )
-    elif confirmed:
+    changed, shown = [], request.POST.get("versions", "").split()
+    if "confirmed" in request.POST:
         with reporting_errors(request):
-            deletion.request(files, Actor.of(request))
+            deletion.request(files, Actor.of(request), shown)
             messages.info(request, _("Deletion requested. Each file leaves the list once the platform has deleted it."))
-        return redirect(back)
+        if not (changed := deletion.changed_since(files, shown)):
+            return redirect(back)
     title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
-    context = {"files": files, "changed": changed, "versions": " ".join(map(_pk_and_version, files)), "danger": True}
-    return confirm(request, title, back=back, submit=title, form=None, template="filesrepo/delete.html", **context)
-
-
-def _pk_and_version(file: File) -> str:
-    return f"{file.pk}:{file.version}"
+    context = {"files": files, "changed": changed, "versions": " ".join(file.version for file in files)}
+    return confirm(request, title, back=back, submit=title, danger=True, template="filesrepo/delete.html", **context)
 
 
 def _list_to_return_to(request: HttpRequest, tenant_ids: set[int]) -> str:

@@ -1,8 +1,5 @@
 """Pages about all of a tenant's files, and about every tenant's."""
 
-from typing import Any
-
-from django.db.models import prefetch_related_objects
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
@@ -10,12 +7,13 @@ from django.utils.translation import gettext as _
 from filesrepo import overview
 from filesrepo.mirror import records, refreshing
 from filesrepo.models import NEWEST_FIRST, File, Link, files_url
+from filesrepo.permissions import VIEW
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
 from portal.ui.admin import containing
+from portal.ui.pagination import paginate
 from portal.ui.views import staff_post_view, staff_view
 
-VIEW = "filesrepo.view_file"
 ROWS = 25
 TENANT_CHOICES = 10
 
@@ -46,7 +44,7 @@ def refresh(request: HttpRequest, pk: int) -> HttpResponse:
     """With `if_stale`, a page that has just been opened is asking, and not a person."""
     tenant = get_object_or_404(Tenant.objects.on_platform(), pk=pk)
     if "if_stale" in request.GET:
-        refreshing.request_if_stale(records.shelf_of(tenant))
+        refreshing.request_if_stale(records.stats_of(tenant))
     else:
         refreshing.request(tenant, Actor.of(request))
     return refresh_page() if "HX-Request" in request.headers else redirect(files_url(pk))
@@ -59,36 +57,23 @@ def refresh_page() -> HttpResponse:
 
 @staff_post_view(VIEW)
 def refresh_all(request: HttpRequest) -> HttpResponse:
-    refreshing.request_round(Actor.of(request))
+    refreshing.request_all(Actor.of(request))
     return redirect("filesrepo:exposure" if "exposure" in request.GET else "admin:filesrepo_file_changelist")
-
-
-def _section(request: HttpRequest, name: str, rows: Any) -> dict[str, Any]:
-    """One page of a list that shares the screen with others, found without counting."""
-    text = request.GET.get(name, "")
-    number = max(int(text[:6]), 1) if text.isdecimal() else 1
-    found = list(rows[(number - 1) * ROWS : number * ROWS + 1])
-    query = request.GET.copy()
-    links = {}
-    for way, other, exists in (("previous", number - 1, number > 1), ("next", number + 1, len(found) > ROWS)):
-        query[name] = str(other)
-        links[way] = f"?{query.urlencode()}#{name}" if exists else ""
-    return {"rows": found[:ROWS], **links}
 
 
 @staff_view(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
     # The work first, and then its results: see the `live` tag.
-    job, work = refreshing.request_round_if_stale(), overview.file_work()
-    totals = overview.of_everyone()
+    job, work = refreshing.request_all_if_stale(), overview.file_work()
+    totals = overview.of_all_tenants()
     exposed = File.objects.filter(public=True).only(*overview.LISTED_FIELDS).order_by(*NEWEST_FIRST)
-    public = _section(request, "public", exposed)
-    links = _section(request, "links", Link.objects.for_display())
-    prefetch_related_objects(public["rows"], overview.tenant_names())
-    prefetch_related_objects(links["rows"], overview.tenant_names())
-    unknown = _section(request, "unknown", totals["uninspected"])
-    unknown["rows"] = Tenant.objects.filter(pk__in=unknown["rows"]).select_related("shelf").defer("token", "found")
+    public = paginate(request, exposed, ROWS, section="public")
+    links = paginate(
+        request, Link.objects.for_display().prefetch_related(overview.tenant_names()), ROWS, section="links"
+    )
+    unknown = paginate(request, totals["uninspected"], ROWS, section="unknown")
+    unknown[:] = Tenant.objects.filter(pk__in=list(unknown)).select_related("file_stats").defer("token", "found")
     context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
-    context |= {"title": _("Exposure"), "totals": totals, "round": job, "changes": work["changes"]}
-    context["pace"] = overview.pace(job.active or work["working"])
+    context |= {"title": _("Exposure"), "totals": totals, "refresh_all": job, "changes": work["changes"]}
+    context["pace"] = overview.poll_seconds(job.active or work["working"])
     return render(request, "filesrepo/exposure.html", context)

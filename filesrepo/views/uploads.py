@@ -14,33 +14,32 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from filesrepo import overview
-from filesrepo.models import STOPPED, Stage, Upload
-from filesrepo.uploads import drops, names, progress, services
-from filesrepo.uploads.admission import Choice
-from filesrepo.views.overview import VIEW, refresh_page
-from filesrepo.views.tus import REPLACE, UPLOAD
+from filesrepo.models import CANCELLABLE, STOPPED, Upload, UploadState
+from filesrepo.permissions import UPLOAD, VIEW
+from filesrepo.uploads import actions, names, progress
+from filesrepo.uploads.receiving import Choice
+from filesrepo.views.overview import refresh_page
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
 from portal.ui.returning import came_from
 from portal.ui.views import confirm, reporting_errors, staff_post_view, staff_view
 
-CANCELLABLE = (Stage.RECEIVING, Stage.SENDING, *STOPPED)
 NAMES_SHOWN = 10
 
 
 def show(request: HttpRequest, upload: Upload) -> HttpResponse:
-    its = Job.objects.about(upload) | Job.objects.filter(pk=upload.parcel_id or 0)
-    jobs = its.defer("secret").select_related("requester").order_by("-pk")[:10]
+    own_or_shared = Job.objects.about(upload) | Job.objects.filter(pk=upload.shared_job_id or 0)
+    jobs = own_or_shared.defer("secret").select_related("requester").order_by("-pk")[:10]
     context = {"title": upload.name, "upload": progress.annotate([upload])[0], "jobs": jobs}
-    context["pace"] = overview.pace(upload.under_way)
-    if upload.state == Stage.CLASHED:
-        holders = names.holders(upload.tenant, [upload.name])[upload.name]
-        context |= {"holders": holders, "obstacle": holders.obstacle(upload.size)}
+    context["pace"] = overview.poll_seconds(upload.under_way)
+    if upload.state == UploadState.NAME_CONFLICT:
+        conflict = names.conflicts(upload.tenant, [upload.name])[upload.name]
+        context |= {"conflict": conflict, "obstacle": conflict.obstacle(upload.size)}
     return render(request, "filesrepo/upload.html", context)
 
 
 def _back(request: HttpRequest, to: Upload | str) -> HttpResponse:
-    """Leaving the page would stop the files that it is still sending, so only a refusal does."""
+    """Refresh the page in place, since leaving it would stop the files that it is sending. An error redirects."""
     if "HX-Request" in request.headers and not messages.get_messages(request):
         return refresh_page()
     return redirect(to)
@@ -50,7 +49,7 @@ def _back(request: HttpRequest, to: Upload | str) -> HttpResponse:
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     with reporting_errors(request):
-        services.cancel(upload, Actor.of(request))
+        actions.cancel(upload, Actor.of(request))
     return _back(request, upload)
 
 
@@ -59,11 +58,8 @@ def retry(request: HttpRequest, pk: int) -> HttpResponse:
     upload = get_object_or_404(Upload, pk=pk)
     target = request.POST.get("replace", "")
     choice = Choice.REPLACE if target else Choice.KEEP_BOTH if "keep_both" in request.POST else Choice.ASK
-    if target and not request.user.has_perm(REPLACE):
-        messages.error(request, _("Your account may not replace files. Keep both, or ask an administrator."))
-    else:
-        with reporting_errors(request):
-            services.retry(upload, Actor.of(request), choice, target)
+    with reporting_errors(request):
+        actions.retry(upload, Actor.of(request), choice, target)
     return _back(request, upload)
 
 
@@ -84,7 +80,7 @@ def _cancellable(request: HttpRequest, listed: QuerySet[Upload]) -> QuerySet[Upl
 def bulk_counts(request: HttpRequest, listed: QuerySet[Upload]) -> dict[str, int]:
     """How many uploads *Retry all* and *Discard all* would take from this list."""
     counts = dict(_cancellable(request, listed).order_by().values_list("state").annotate(Count("pk")))
-    return {"failed": counts.get(Stage.FAILED, 0), "cancellable": sum(counts.values())}
+    return {"failed": counts.get(UploadState.FAILED, 0), "cancellable": sum(counts.values())}
 
 
 def _origin(request: HttpRequest) -> str:
@@ -93,7 +89,7 @@ def _origin(request: HttpRequest) -> str:
 
 @staff_post_view(UPLOAD, VIEW)
 def retry_all(request: HttpRequest) -> HttpResponse:
-    services.retry_all(_listed(request).filter(state=Stage.FAILED), Actor.of(request))
+    actions.retry_all(_listed(request).filter(state=UploadState.FAILED), Actor.of(request))
     return _back(request, _origin(request))
 
 
@@ -104,7 +100,7 @@ def cancel_all(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         shown = set(request.POST.get("uploads", "").split())
         agreed = [pk for pk in matching.values_list("pk", flat=True) if str(pk) in shown]
-        count = services.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
+        count = actions.cancel_all(matching.filter(pk__in=agreed), Actor.of(request)).done
         text = ngettext("%(count)s upload was discarded.", "%(count)s uploads were discarded.", count)
         messages.info(request, text % {"count": count})
         return redirect(_origin(request))
@@ -130,5 +126,5 @@ def report_page(request: HttpRequest) -> HttpResponse:
         report = PageReport.model_validate_json(request.body)
     except pydantic.ValidationError:
         return HttpResponse(status=400)
-    drops.note_page(request.user.pk, report.page, report.held)
+    progress.note_page(request.user.pk, report.page, report.held)
     return HttpResponse(status=204)

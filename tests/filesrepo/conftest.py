@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from filesrepo.uploads import admission, services
-from filesrepo.uploads.admission import Choice, UploadRequest
+from filesrepo.uploads import receiving
+from filesrepo.uploads.receiving import Choice, UploadRequest
 from onboarding.models import Tenant
 from onboarding.services import sync
 from portal.audit.trail import Actor
@@ -37,8 +37,8 @@ def on_platform(sandbox, tenant):
 def offer(tenant, operator):
     def make(name, size, choice=Choice.ASK, **more):
         offered = UploadRequest(name, size, choice=choice, **more)
-        admission.inspect(Files(tenant.api()), tenant, [offered])
-        admission.admit(tenant, [offered], operator)
+        receiving.check_names(Files(tenant.api()), tenant, [offered])
+        receiving.create_uploads(tenant, [offered], operator)
         return offered
 
     return make
@@ -50,8 +50,8 @@ def spooled(offer, operator):
 
     def make(name, content, choice=Choice.ASK):
         upload = offer(name, len(content), choice).upload
-        services.receive(upload, 0, io.BytesIO(content).read, operator)
-        services.hand_over([upload], operator)
+        receiving.receive(upload, 0, io.BytesIO(content).read, operator)
+        receiving.queue_received([upload], operator)
         return reload(upload)
 
     return make
@@ -64,11 +64,11 @@ def drop(tenant, operator, settings):
     def make(contents, threads=1, choice=Choice.ASK):
         settings.WORKER_THREADS = settings.WORKER_THREADS | {"uploads": 4 * threads}
         offers = [UploadRequest(name, len(content), choice=choice) for name, content in contents.items()]
-        admission.inspect(Files(tenant.api()), tenant, offers)
-        admission.admit(tenant, offers, operator)
+        receiving.check_names(Files(tenant.api()), tenant, offers)
+        receiving.create_uploads(tenant, offers, operator)
         for offer in offers:
-            services.receive(offer.upload, 0, io.BytesIO(contents[offer.name]).read, operator)
-        services.hand_over([offer.upload for offer in offers], operator)
+            receiving.receive(offer.upload, 0, io.BytesIO(contents[offer.name]).read, operator)
+        receiving.queue_received([offer.upload for offer in offers], operator)
         return [reload(offer.upload) for offer in offers]
 
     return make

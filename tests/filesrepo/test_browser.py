@@ -102,7 +102,7 @@ def test_a_file_survives_a_cut_and_a_reload_and_is_then_shared(stack, wire, page
     page.set_input_files("#upload-input", [{"name": n, "mimeType": "", "buffer": b} for n, b in many.items()])
     assert all(stored(sandbox, theirs, name).sha256 == sha256(body).hexdigest() for name, body in many.items())
 
-    expect(page.locator("#drop[data-unfinished]")).to_have_count(0)
+    expect(page.locator("#upload-set[data-unfinished]")).to_have_count(0)
     expect(page.locator(".action-select")).to_have_count(35)
     page.check("#select-all")
     choose("Delete the selected files")

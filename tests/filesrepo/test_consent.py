@@ -9,8 +9,8 @@ from django.db import connection, transaction
 from filesrepo import deletion, links
 from filesrepo.mirror import refreshing
 from filesrepo.models import NEWEST_FIRST, File
-from filesrepo.uploads import services, transfer
-from filesrepo.uploads.admission import Choice
+from filesrepo.uploads import actions, transfer
+from filesrepo.uploads.receiving import Choice
 from portal.audit.models import Event
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -48,7 +48,7 @@ def test_an_answer_to_a_question_about_an_older_version_asks_again(file, offer, 
     change()
     offered = offer("a.csv", 5, Choice.REPLACE, target=file.version)
     assert offered.upload is None
-    assert offer("a.csv", 5, Choice.REPLACE, target=offered.holders.files[0].version).upload
+    assert offer("a.csv", 5, Choice.REPLACE, target=offered.conflict.files[0].version).upload
 
 
 def test_a_replacement_that_waited_asks_again_if_the_file_changed(file, spooled, change, on_platform, operator):
@@ -58,8 +58,8 @@ def test_a_replacement_that_waited_asks_again_if_the_file_changed(file, spooled,
     assert (reload(upload).state, ours_is_there(on_platform)) == ("clashed", False)
 
     with pytest.raises(ServiceError, match="has changed"):
-        services.retry(upload, operator, Choice.REPLACE, file.version)
-    services.retry(upload, operator, Choice.REPLACE, reload(file).version)
+        actions.retry(upload, operator, Choice.REPLACE, file.version)
+    actions.retry(upload, operator, Choice.REPLACE, reload(file).version)
     drain()
     assert ours_is_there(on_platform)
 
@@ -130,7 +130,7 @@ def test_a_lost_replacement_is_not_repeated_over_newer_content(sandbox, file, sp
 
 def test_a_slow_replacement_is_broken_off_if_the_file_changes_meanwhile(sandbox, file, spooled, on_platform):
     upload, detail = spooled("a.csv", OURS, Choice.REPLACE), "GET /tenant/files/:id"
-    sandbox.fault(detail, "delay_after", seconds=transfer.NAMES_KEEP.total_seconds())
+    sandbox.fault(detail, "delay_after", seconds=transfer.LISTING_MAX_AGE.total_seconds())
     sandbox.fault(detail, "edit", edits={"data.public": True})
     drain()
     assert (reload(upload).state, len(sandbox.calls(FORM)), ours_is_there(on_platform)) == ("clashed", 1, False)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from filesrepo.uploads import services, spool
+from filesrepo.uploads import receiving, spool
 from portal.core.messages import render_message
 from portal.jobs.models import Job
 from tests.support.servers import wait_for
@@ -37,20 +37,20 @@ def trickling(write):
 
 
 def test_a_slow_sender_gets_no_worker(offer, operator):
-    source = io.BytesIO(bytes(services.SAMPLE_BYTES))
+    source = io.BytesIO(bytes(receiving.SAMPLE_BYTES))
 
     def read(size):
         time.sleep(len(block := source.read(size)) / (4 * SLOW))
         return block
 
-    services.receive(offer("big.bin", services.OVERLAP_FROM).upload, 0, read, operator)
+    receiving.receive(offer("big.bin", receiving.OVERLAP_FROM).upload, 0, read, operator)
     assert not Job.objects.active().exists()
 
 
 def test_a_sender_that_slows_down_is_let_go_though_it_never_stops(offer, operator, monkeypatch):
     monkeypatch.setattr(spool, "STALL_SECONDS", 0.5)
     upload = offer("big.bin", 100 << 20).upload
-    services.receive(upload, 0, io.BytesIO(bytes(1 << 20)).read, operator)
+    receiving.receive(upload, 0, io.BytesIO(bytes(1 << 20)).read, operator)
     with spool.path(upload).open("ab", buffering=0) as out, trickling(out.write):
         assert "once it is whole" in render_message(step().timeline[-1]["what"])
 
@@ -70,7 +70,7 @@ def test_slow_senders_and_a_hanging_tenant_hold_up_nobody(either_stack):
         head = {"Upload-Offset": 0, "Content-Length": 20 << 20}
         connections = [stop.enter_context(sender.open_patch(url, head)) for url in large]
         stop.enter_context(trickling(lambda block: [each.sendall(block) for each in connections]))
-        wait_for(lambda: all(sender.offset(url) > 2 * services.SAMPLE_BYTES for url in large), 60, "all to progress")
+        wait_for(lambda: all(sender.offset(url) > 2 * receiving.SAMPLE_BYTES for url in large), 60, "all to progress")
         assert sender.http.get(f"{stack.url}/admin/filesrepo/upload/", timeout=30).status_code == 200
         sender.send(other, "five.txt", b"hello")
         stored(sandbox, other_id, "five.txt", 20)

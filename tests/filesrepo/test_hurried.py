@@ -6,10 +6,10 @@ from django.contrib.auth.models import Permission, User
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
-from filesrepo import deletion, links
+from filesrepo import deletion, links, visibility
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Link, Stage, Upload, files_url
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import File, Link, Upload, UploadState, files_url
+from filesrepo.uploads.receiving import Choice
 from onboarding.models import Tenant
 from tests.filesrepo.test_pages import EXPOSURE, FILES, UPLOADS, url
 from tests.portal.ui.conftest import visit  # noqa: F401
@@ -55,7 +55,7 @@ def test_an_answer_moves_nothing_so_a_second_click_hits_nothing(file_list, width
     assert page.locator("#upload-questions button").evaluate_all(PLACES) == places
     press_twice(page, page.locator("[data-question] [data-choice=skip]").first)
 
-    expect(page.locator("#drop")).to_contain_text("0 of 1 stored; 1 has reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text("0 of 1 stored; 1 has reached the portal")
     refresh(page)
     assert page.locator("[data-question] strong").all_inner_texts() == NAMES[2:]
     assert page.evaluate(WARNS_ON_LEAVING)
@@ -68,7 +68,7 @@ def test_replace_asks_again_about_a_file_that_has_become_public(file_list, opera
     page = file_list
     choose(page, ["a.txt"])
     expect(page.locator("[data-question]")).to_have_count(1)
-    links.request_visibility(File.objects.get(name="a.txt"), True, operator)
+    visibility.request(File.objects.get(name="a.txt"), True, operator)
     drain()
     press_twice(page, page.get_by_role("button", name="Replace", exact=True))
     expect(page.locator("[data-question]")).to_contain_text("It is public")
@@ -86,7 +86,7 @@ def test_a_second_click_on_cancel_cancels_nothing_else(visit, tenant, spooled): 
     expect(page.locator(".upload").first).to_have_attribute("data-state", "cancelled")
     page.mouse.click(box["x"] + 5, box["y"] + 5)
     refresh(page, "#file-status")
-    assert list(Upload.objects.filter(state=Stage.CANCELLED)) == [first]
+    assert list(Upload.objects.filter(state=UploadState.CANCELLED)) == [first]
 
 
 def test_a_drop_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, on_platform):
@@ -94,10 +94,10 @@ def test_a_drop_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, o
     for path in paths:
         path.write_bytes(bytes(600_000))
     choose(page, ["first.txt"])
-    expect(page.locator("#drop")).to_contain_text("1 has reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text("1 has reached the portal")
     page.route("**/tus/*/", lambda route: route.abort())
     page.set_input_files("#upload-input", paths)
-    expect(page.locator("#drop")).to_contain_text("6 are still in your browser")
+    expect(page.locator("#upload-set")).to_contain_text("6 are still in your browser")
     expect(page.locator("#upload-status")).to_contain_text("not answering")
     drain()
 
@@ -105,12 +105,14 @@ def test_a_drop_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, o
     page.reload()
     page.unroute("**/tus/*/")
     # Sooner than the page's silence alone would tell.
-    expect(page.locator("#drop")).to_contain_text("1 of 7 stored; 6 were never sent: choose them again", timeout=10_000)
+    expect(page.locator("#upload-set")).to_contain_text(
+        "1 of 7 stored; 6 were never sent: choose them again", timeout=10_000
+    )
     expect(page.locator("#file-status progress")).to_have_count(1)
     page.set_input_files("#upload-input", paths)
-    expect(page.locator("#drop")).to_contain_text("6 have reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text("6 have reached the portal")
     drain()
-    expect(page.locator("#drop")).to_contain_text("7 of 7 stored")
+    expect(page.locator("#upload-set")).to_contain_text("7 of 7 stored")
     assert len(on_platform()) == 11
 
 
@@ -118,13 +120,13 @@ def test_files_chosen_in_an_outage_go_when_it_ends(file_list, sandbox):
     page = file_list
     sandbox.outage()
     choose(page, ["new.txt"])
-    expect(page.locator("#drop")).to_contain_text("1 has reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text("1 has reached the portal")
     drain()
     expect(page.locator(".upload .badge")).to_have_text("Waiting for the platform")
     assert not page.evaluate(WARNS_ON_LEAVING)
     sandbox.clear_faults()
     drain()
-    expect(page.locator("#drop")).to_contain_text("1 of 1 stored")
+    expect(page.locator("#upload-set")).to_contain_text("1 of 1 stored")
 
 
 def test_leaving_is_warned_against_while_names_are_checked(file_list):
@@ -134,7 +136,7 @@ def test_leaving_is_warned_against_while_names_are_checked(file_list):
     expect(page.locator("#upload-status")).to_contain_text("not answering")
     assert page.evaluate(WARNS_ON_LEAVING)
     page.unroute("**/offer/")
-    expect(page.locator("#drop")).to_contain_text("1 has reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text("1 has reached the portal")
     expect(page.locator("#upload-status")).to_be_hidden()
 
 
@@ -208,7 +210,7 @@ def test_busy_file_pages_fit_a_phone_and_pass_axe(visit, page, sandbox, tenant, 
     drain()
     file = File.objects.get(name=long)
     links.sign(file, 600, long, operator)
-    links.request_visibility(file, False, operator)
+    visibility.request(file, False, operator)
     spooled(long, b"x", Choice.KEEP_BOTH)
     page.set_viewport_size({"width": 390, "height": 800})
 
@@ -224,7 +226,7 @@ def test_busy_file_pages_fit_a_phone_and_pass_axe(visit, page, sandbox, tenant, 
     visit(files_url(tenant.pk))
     choose(page, [long, clashed.name, "new.txt", "newer.txt"])
     page.locator("[data-question] [data-choice=skip]").first.click()
-    wait_for(page.locator("#drop").is_visible)
+    wait_for(page.locator("#upload-set").is_visible)
     page.locator("#tenant-filter summary").click()
     expect(page.locator("#tenant-choices a")).to_be_visible()
     check()

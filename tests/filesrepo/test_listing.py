@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from filesrepo import links
 from filesrepo.mirror import listing, records, refreshing
-from filesrepo.models import File, Shelf, Upload
-from filesrepo.uploads import admission, names, spool
-from filesrepo.uploads.admission import Choice, UploadRequest
+from filesrepo.models import File, TenantFileStats, Upload
+from filesrepo.uploads import names, receiving, spool
+from filesrepo.uploads.receiving import Choice, UploadRequest
 from portal import horusbi
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -30,7 +30,7 @@ LIST, GET = "GET /tenant/files", "GET /tenant/files/:id"
 
 def mirrored():
     ids = set(File.objects.values_list("platform_id", flat=True))
-    assert Shelf.objects.get().file_count == len(ids)
+    assert TenantFileStats.objects.get().file_count == len(ids)
     return ids
 
 
@@ -66,10 +66,10 @@ def test_a_file_goes_only_on_the_platforms_own_404(sandbox, tenant):
     with pytest.raises(horusbi.UnknownOutcome):
         refreshing.refresh(tenant)
     assert mirrored() == {file.id}
-    assert "HTTP 404" in render_message(Shelf.objects.get().problem)
+    assert "HTTP 404" in render_message(TenantFileStats.objects.get().problem)
 
     refreshing.refresh(tenant)
-    assert (mirrored(), Shelf.objects.get().problem) == (set(), None)
+    assert (mirrored(), TenantFileStats.objects.get().problem) == (set(), None)
 
 
 def test_an_older_listing_neither_overwrites_nor_revives(sandbox, tenant):
@@ -80,7 +80,7 @@ def test_an_older_listing_neither_overwrites_nor_revives(sandbox, tenant):
     files.delete(deleted.id)
     for file in (deleted, published):
         records.reread(files, tenant, file.id)
-    records.absorb(tenant, old, began)
+    records.update_from_listing(tenant, old, began)
     assert list(File.objects.values_list("name", "public")) == [("b", True)]
 
 
@@ -90,7 +90,7 @@ def test_a_name_made_a_moment_ago_is_found_in_one_call(sandbox, tenant, offer):
     sandbox.add_file(tenant.platform_id, "new.csv")
     before = len(sandbox.calls())
     offered = offer("new.csv", 5)
-    assert (offered.upload, len(offered.holders.files), len(sandbox.calls()) - before) == (None, 1, 1)
+    assert (offered.upload, len(offered.conflict.files), len(sandbox.calls()) - before) == (None, 1, 1)
 
 
 def test_a_name_confirmed_just_now_is_found_however_far_down_it_is_listed(sandbox, tenant, offer):
@@ -113,7 +113,7 @@ def test_a_name_freed_a_moment_ago_is_free(sandbox, tenant, offer):
 def test_uploads_queued_together_share_one_listing(sandbox, tenant):
     since = timezone.now()
     for _ in range(3):
-        listing.learn_names(Files(tenant.api()), tenant, since, lambda: None)
+        listing.read_new_names(Files(tenant.api()), tenant, since, lambda: None)
     assert len(sandbox.calls(LIST)) == 1
 
 
@@ -129,7 +129,7 @@ def test_replacing_warns_first_and_is_refused_where_it_is_unsafe(sandbox, tenant
         sandbox.add_file(tenant.platform_id, "twice.csv")
     refreshing.refresh(tenant)
     links.sign(File.objects.get(name="export.csv"), 60, "", operator)
-    warnings = " ".join(map(render_message, offer("export.csv", 5).holders.warnings()))
+    warnings = " ".join(map(render_message, offer("export.csv", 5).conflict.warnings()))
     assert all(word in warnings for word in ("It is public", "live links (1)", "The platform made it"))
 
     assert offer("twice.csv", 5, Choice.REPLACE).upload is None
@@ -146,10 +146,10 @@ def test_only_the_same_version_of_a_file_resumes(offer):
 
 
 def test_the_spool_never_promises_more_than_its_disk_has(tenant, operator):
-    offers = [UploadRequest(f"{number}.bin", LARGEST_FILE) for number in range(spool.room() // LARGEST_FILE + 2)]
-    admission.admit(tenant, offers[:1], operator)
-    admission.admit(tenant, offers[1:], operator)
-    assert "has room for only" in str(offers[-1].refusal)
+    offers = [UploadRequest(f"{number}.bin", LARGEST_FILE) for number in range(spool.free_space() // LARGEST_FILE + 2)]
+    receiving.create_uploads(tenant, offers[:1], operator)
+    receiving.create_uploads(tenant, offers[1:], operator)
+    assert "has room for only" in str(offers[-1].error)
     assert Upload.objects.count() < len(offers)
 
 
@@ -160,12 +160,12 @@ def test_one_job_refreshes_every_tenant_and_sync_needs_no_worker(sandbox, tenant
     assert File.objects.count() == 3
     assert "refreshed: 4" in capsys.readouterr().out
 
-    Shelf.objects.update(tried_at=timezone.now() - timedelta(hours=1))
+    TenantFileStats.objects.update(tried_at=timezone.now() - timedelta(hours=1))
     sandbox.fault(LIST, "error_before")
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     drain()
     assert Job.objects.filter(kind__startswith="refresh").count() == 1
-    assert (len(sandbox.calls(LIST)), Shelf.objects.filter(problem__isnull=False).count()) == (8, 1)
+    assert (len(sandbox.calls(LIST)), TenantFileStats.objects.filter(problem__isnull=False).count()) == (8, 1)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -174,7 +174,7 @@ def test_a_name_is_refused_or_only_composed_and_its_variants_are_valid(typed, nu
     try:
         name = names.clean(typed)
     except ServiceError:
-        assert not typed.strip(". ") or not typed.isprintable() or "/" in typed or len(typed) > names.LONGEST
+        assert not typed.strip(". ") or not typed.isprintable() or "/" in typed or len(typed) > names.MAX_LENGTH
         return
     assert name == unicodedata.normalize("NFC", typed)
     variant = names.numbered(name, number)

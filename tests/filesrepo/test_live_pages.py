@@ -6,7 +6,7 @@ import re
 import pytest
 from django.db import connection
 
-from filesrepo import deletion, links
+from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing
 from filesrepo.models import files_url
 from tests.onboarding.batches.sheets import customers, start
@@ -27,7 +27,7 @@ def begin(sandbox, tenant, spooled, operator):
         return reload(upload).file
 
     def publish(number):
-        links.request_visibility(file := stored(number), True, operator)
+        visibility.request(file := stored(number), True, operator)
         return file.get_absolute_url()
 
     def delete(number):
@@ -36,12 +36,12 @@ def begin(sandbox, tenant, spooled, operator):
 
     def find(number):
         sandbox.add_file(tenant.platform_id, f"{number}.txt", public=True)
-        refreshing.request_round(operator)
+        refreshing.request_all(operator)
 
     def upload(number):
         return spooled(f"{number}.txt", b"x")
 
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     drain()
     return {
         "tenant": lambda n: request_tenant(f"Loja {n}", f"loja-{n}", 99).get_absolute_url(),

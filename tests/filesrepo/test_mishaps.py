@@ -8,9 +8,9 @@ import pytest
 
 from filesrepo import links, tasks
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Link, Shelf
-from filesrepo.uploads import services, spool
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import File, Link, TenantFileStats
+from filesrepo.uploads import receiving, spool
+from filesrepo.uploads.receiving import Choice
 from onboarding.services import tokens
 from portal.jobs.models import Job
 from portal.sandbox.control import ALWAYS
@@ -28,8 +28,8 @@ def test_names_are_checked_after_the_clock_steps(
     upload = offer("a.csv", 4).upload
     clock.advance(seconds)
     theirs = sandbox.add_file(tenant.platform_id, "a.csv", b"theirs")
-    services.receive(upload, 0, io.BytesIO(b"ours").read, operator)
-    services.hand_over([upload], operator)
+    receiving.receive(upload, 0, io.BytesIO(b"ours").read, operator)
+    receiving.queue_received([upload], operator)
     drain()
     assert (reload(upload).state, on_platform()) == ("clashed", {"a.csv": theirs.sha256})
 
@@ -47,13 +47,13 @@ def test_the_mirror_follows_the_platform_after_the_clock_steps_back(
     assert on_platform() == {"a.csv": sha256(b"theirs").hexdigest()}
 
     clock.advance(-3600)
-    refreshing.request_if_stale(Shelf.objects.get())
+    refreshing.request_if_stale(TenantFileStats.objects.get())
     assert step().state == "succeeded"
     assert list(File.objects.values_list("name", "size")) == [("a.csv", 6)]
 
 
 def test_a_round_ends_although_the_clock_steps_back(sandbox, tenant, operator, clock):
-    job = refreshing.request_round(operator)
+    job = refreshing.request_all(operator)
     sandbox.fault("GET /tenant/files", "error_before", times=ALWAYS)
     clock.advance(-3600)
     drain()
@@ -72,11 +72,11 @@ def test_correcting_a_wrong_token_brings_back_the_files_and_their_links(
 
     for token, name in ((sandbox.tenant_token(stranger.id), "theirs.csv"), (right, "ours.csv")):
         tokens.enter_tenant_token(tenant, token, operator)
-        refreshing.request_if_stale(Shelf.objects.get())
+        refreshing.request_if_stale(TenantFileStats.objects.get())
         drain()
-        assert (File.objects.get().name, Shelf.objects.get().file_count) == (name, 1)
+        assert (File.objects.get().name, TenantFileStats.objects.get().file_count) == (name, 1)
         clock.advance(days * 86400)
-        tasks.clear_up()
+        tasks.clean_up()
 
     file, back = File.objects.get(), Link.objects.live().get()
     assert (file.uploaded_by, file.version, reload(upload).file) == ("admin", version, file)

@@ -10,9 +10,9 @@ import requests
 
 from filesrepo import deletion
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Shelf, Upload
+from filesrepo.models import File, TenantFileStats, Upload
 from filesrepo.uploads import spool
-from filesrepo.uploads.admission import Choice
+from filesrepo.uploads.receiving import Choice
 from portal import horusbi
 from portal.core.messages import render_message
 from portal.horusbi.files import Files, UnreadableAnswer
@@ -73,7 +73,7 @@ def test_a_record_with_an_odd_id_is_noted_keeps_its_name_and_is_not_taken_for_de
         refreshing.refresh(tenant)
     odd_file[1](id="9" * 300)
     refreshing.refresh(tenant)
-    assert (Shelf.objects.get().unreadable, File.objects.count()) == (["odd.csv"], 1 + known)
+    assert (TenantFileStats.objects.get().unreadable, File.objects.count()) == (["odd.csv"], 1 + known)
     assert offer("odd.csv", 1).upload is None
     upload = spooled("new.csv", b"new")
     drain()
@@ -81,7 +81,7 @@ def test_a_record_with_an_odd_id_is_noted_keeps_its_name_and_is_not_taken_for_de
 
     sandbox.clear_faults()
     refreshing.refresh(tenant)
-    assert (Shelf.objects.get().unreadable, File.objects.count()) == ([], 3)
+    assert (TenantFileStats.objects.get().unreadable, File.objects.count()) == ([], 3)
 
 
 def test_a_name_taken_by_an_unreadable_record_while_queued_asks(sandbox, tenant, spooled, on_platform, offer):
@@ -90,15 +90,15 @@ def test_a_name_taken_by_an_unreadable_record_while_queued_asks(sandbox, tenant,
     sandbox.fault(LIST, "edit", times=ALWAYS, edits={"data.rows.0.id": None})
     drain()
     assert (reload(upload).state, on_platform()) == ("clashed", {"a.csv": theirs.sha256})
-    assert "cannot be read" in render_message(offer("a.csv", 1, Choice.REPLACE).holders.obstacle(1))
+    assert "cannot be read" in render_message(offer("a.csv", 1, Choice.REPLACE).conflict.obstacle(1))
 
 
 def test_an_unreadable_visibility_is_never_taken_for_private(tenant, odd_file, offer):
     refreshing.refresh(tenant)
     odd_file[1](public=None)
     refreshing.refresh(tenant)
-    assert (File.objects.get(public=True).unreadable, Shelf.objects.get().public_count) == (["public"], 1)
-    assert "does not say whether it is public" in render_message(offer("odd.csv", 1).holders.warnings()[0])
+    assert (File.objects.get(public=True).unreadable, TenantFileStats.objects.get().public_count) == (["public"], 1)
+    assert "does not say whether it is public" in render_message(offer("odd.csv", 1).conflict.warnings()[0])
 
 
 @pytest.mark.parametrize("total", [None, "many", -1])

@@ -6,9 +6,9 @@ import pytest
 from django.core.management import call_command
 
 from filesrepo.mirror import refreshing
-from filesrepo.models import Shelf, Upload
-from filesrepo.uploads import services, spool
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import TenantFileStats, Upload
+from filesrepo.uploads import actions, spool
+from filesrepo.uploads.receiving import Choice
 from onboarding.models import Tenant
 from onboarding.services import sync
 from portal import horusbi
@@ -47,7 +47,7 @@ def test_small_files_wait_for_a_weekend_and_still_share_their_jobs(sandbox, drop
     sandbox.outage()
     drain()
     clock.advance(WEEKEND)
-    services.clear_up()
+    actions.clean_up()
     drain()
     assert (states(), Job.objects.filter(held=True).count()) == ({"sending"}, 3)
 
@@ -102,7 +102,7 @@ def test_a_replacement_that_waits_can_be_cancelled(sandbox, tenant, spooled, on_
     upload = spooled("a.csv", b"newer", Choice.REPLACE)
     sandbox.outage()
     drain()
-    services.cancel(upload, operator)
+    actions.cancel(upload, operator)
     sandbox.clear_faults()
     drain()
     assert on_platform() == {"a.csv": old.sha256}
@@ -118,9 +118,9 @@ def test_a_dead_storage_host_is_no_outage_and_the_file_is_kept_until_a_person_ac
     assert "storage: no connection" in render_message(reload(upload).problem)
 
     clock.advance(10 * WEEKEND)
-    services.clear_up()
+    actions.clean_up()
     sandbox.clear_faults()
-    services.retry(upload, operator)
+    actions.retry(upload, operator)
     drain()
     assert on_platform() == {"a.csv": sha256(b"whole").hexdigest()}
 
@@ -140,8 +140,8 @@ def test_failed_uploads_are_retried_together_but_never_a_replacement(sandbox, te
     drain()
     sandbox.clear_faults()
 
-    assert services.retry_all(Upload.objects.all(), operator) == (30, 1)
-    assert services.retry_all(Upload.objects.all(), operator) == (0, 31)
+    assert actions.retry_all(Upload.objects.all(), operator) == (30, 1)
+    assert actions.retry_all(Upload.objects.all(), operator) == (0, 31)
     assert Job.objects.active().count() == 3
     drain()
     assert (len(on_platform()), on_platform()["old.csv"], reload(replacement).state) == (31, old.sha256, "clashed")
@@ -152,7 +152,7 @@ def test_uploads_are_cancelled_together_unless_it_is_too_late(spooled, operator,
     drain()
     waiting = [spooled(name, b"2") for name in "ab"]
     with django_capture_on_commit_callbacks(execute=True):
-        assert services.cancel_all(Upload.objects.all(), operator) == (2, 1)
+        assert actions.cancel_all(Upload.objects.all(), operator) == (2, 1)
     assert [reload(each).state for each in (done, *waiting)] == ["done", "cancelled", "cancelled"]
     assert not any(spool.path(each).exists() for each in waiting)
 
@@ -160,24 +160,24 @@ def test_uploads_are_cancelled_together_unless_it_is_too_late(spooled, operator,
 def test_the_round_waits_out_an_outage_and_blames_no_tenant(sandbox, many_tenants, operator):
     many_tenants(5)
     sandbox.outage()
-    job = refreshing.request_round(operator)
+    job = refreshing.request_all(operator)
     drain()
-    assert (reload(job).held, Shelf.objects.exclude(problem=None).exists()) == (True, False)
+    assert (reload(job).held, TenantFileStats.objects.exclude(problem=None).exists()) == (True, False)
 
     sandbox.clear_faults()
     drain()
-    assert (reload(job).state, Shelf.objects.exclude(refreshed_at=None).count()) == ("succeeded", 5)
+    assert (reload(job).state, TenantFileStats.objects.exclude(refreshed_at=None).count()) == ("succeeded", 5)
 
 
 def test_a_round_that_reads_nothing_slows_down_and_fails(sandbox, many_tenants, operator):
     many_tenants(14)
     sandbox.fault(LIST, "html", status=503, times=ALWAYS)
-    job = refreshing.request_round(operator)
+    job = refreshing.request_all(operator)
     assert (step().state, len(sandbox.calls(LIST))) == ("queued", refreshing.PAUSE_AFTER_FAILURES)
     drain()
     assert "No tenant's files could be read" in render_message(reload(job).error)
 
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     drain()
     assert len(sandbox.calls(LIST)) == 14 + refreshing.STOP_AFTER_FAILURES
 
@@ -186,28 +186,28 @@ def test_failing_tenants_never_keep_a_healthy_one_from_its_refresh(sandbox, many
     *failing, healthy = many_tenants(13)
     for each in failing:
         sandbox.outage(tenant_id=each.platform_id)
-    first = refreshing.request_round(operator)
+    first = refreshing.request_all(operator)
     drain()
     assert render_message(reload(first).timeline[-1]["what"]) == "Tenants read: 1. Could not be read: 12."
 
     sandbox.add_file(healthy.platform_id, "new.csv")
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     step()
-    assert Shelf.objects.get(tenant=healthy).file_count == 1
+    assert TenantFileStats.objects.get(tenant=healthy).file_count == 1
 
 
 def test_the_round_leaves_a_hanging_tenant_to_a_job_of_its_own(sandbox, many_tenants, operator):
     hanging, healthy = many_tenants(2)
     sandbox.outage("hang", tenant_id=hanging.platform_id)
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
 
     assert step().state == "succeeded"
-    assert Shelf.objects.exclude(refreshed_at=None).get().tenant == healthy
+    assert TenantFileStats.objects.exclude(refreshed_at=None).get().tenant == healthy
     assert Job.objects.active().get().subject().tenant == hanging
 
 
 def test_a_redirect_stops_the_round_at_once(sandbox, many_tenants, operator):
     many_tenants(3)
     sandbox.fault(LIST, "redirect", times=ALWAYS)
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     assert ("HORUSBI_API_URL" in render_message(step().error), len(sandbox.calls(LIST))) == (True, 1)

@@ -13,10 +13,10 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 from django.utils import timezone
 
-from filesrepo import deletion, links
+from filesrepo import deletion, links, visibility
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Link, Shelf, files_url
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import File, Link, TenantFileStats, files_url
+from filesrepo.uploads.receiving import Choice
 from onboarding.models import Tenant
 from onboarding.services import sync
 from portal.audit.actions import ACTIONS
@@ -123,7 +123,7 @@ def test_opening_a_stale_list_refreshes_it_once(admin_client, sandbox, tenant, a
     assert not Job.objects.active().exists()
 
     sandbox.add_file(tenant.platform_id, "b.csv")
-    Shelf.objects.update(tried_at=timezone.now() - timedelta(minutes=6))
+    TenantFileStats.objects.update(tried_at=timezone.now() - timedelta(minutes=6))
     for _ in range(2):
         admin_client.get(files_url(tenant.pk))
     assert Job.objects.active().count() == 1
@@ -185,7 +185,7 @@ def test_the_page_of_a_deleted_file_or_an_expired_link_says_so(admin_client, add
 def test_every_list_shows_a_change_of_visibility(admin_client, tenant, add, operator):
     file = add("a.csv")
     pages = [FILES, files_url(tenant.pk), EXPOSURE, tenant.get_absolute_url(), file.get_absolute_url()]
-    links.request_visibility(file, True, operator)
+    visibility.request(file, True, operator)
     assert all("Becoming public" in admin_client.get(address).text for address in pages)
     drain()
     for text in (admin_client.get(address).text for address in pages):
@@ -199,7 +199,7 @@ def test_a_file_that_could_not_be_made_private_is_flagged_until_it_is(
     file = add("a.csv", origin="dw")
     pages = [FILES, files_url(tenant.pk), EXPOSURE, tenant.get_absolute_url()]
     sandbox.fault(PATCH, "unauthorized")
-    links.request_visibility(file, False, operator)
+    visibility.request(file, False, operator)
     drain()
     clock.advance(3600)
     admin_client.force_login(User.objects.get())
@@ -207,9 +207,9 @@ def test_a_file_that_could_not_be_made_private_is_flagged_until_it_is(
     assert "rejected the Tenant Token" in admin_client.get(EXPOSURE).text
 
     if mended_by == "asking again":
-        links.request_visibility(file, False, operator)
+        visibility.request(file, False, operator)
         drain()
-        links.request_visibility(reload(file), True, operator)
+        visibility.request(reload(file), True, operator)
         drain()
     else:
         Files(tenant.api()).set_public(file.platform_id, False)
@@ -239,7 +239,7 @@ def test_records_that_cannot_be_read_are_shown(admin_client, sandbox, tenant, ad
 
 
 def test_visibility_is_not_changed_while_it_cannot_be_read(sandbox, add, operator):
-    links.request_visibility(add("a.csv"), False, operator)
+    visibility.request(add("a.csv"), False, operator)
     sandbox.fault("GET /tenant/files/:id", "edit", edits={"data.public": None})
     drain()
     assert sandbox.calls(PATCH) == []
@@ -276,7 +276,7 @@ def test_visibility_is_read_back_and_never_repeated_blindly(admin_client, sandbo
         confirm(admin_client, url(name, file.pk))
         drain()
         assert reload(file).public == sandbox.files(tenant.platform_id)[0].public == public
-        assert Shelf.objects.get().public_count == public
+        assert TenantFileStats.objects.get().public_count == public
     assert len(sandbox.calls(PATCH)) == 2
 
 
@@ -335,7 +335,7 @@ def test_a_confirmation_that_names_no_version_asks_again(admin_client, tenant, a
 
 def test_a_file_that_changed_while_its_job_waited_is_not_made_public(admin_client, sandbox, tenant, add, operator):
     file = add("a.csv")
-    links.request_visibility(file, True, operator)
+    visibility.request(file, True, operator)
     Files(tenant.api()).overwrite("a.csv", "text/csv", storage.Content(8, iter([b"salaries"])))
     drain()
     assert sandbox.calls(PATCH) == []
@@ -363,7 +363,7 @@ def test_exposure_lists_what_is_open_and_admits_what_it_could_not_see(admin_clie
     drain()
     Tenant.objects.filter(name="Sem Token").update(token=None, token_fingerprint=None)
     Tenant.objects.filter(name="Recusado").update(token="stale")
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     drain()
 
     text = admin_client.get(EXPOSURE).text

@@ -8,11 +8,11 @@ from cryptography.fernet import Fernet
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, call_command
 
-from filesrepo import deletion, links
+from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing
 from filesrepo.models import File
-from filesrepo.uploads import services, spool
-from filesrepo.uploads.admission import Choice
+from filesrepo.uploads import actions, receiving, spool
+from filesrepo.uploads.receiving import Choice
 from onboarding.models import Agent
 from onboarding.services import applying, loads, variables
 from onboarding.services.tenant_requests import TemplateChoice, VariableInput
@@ -41,16 +41,16 @@ def restore(backup):
 def test_an_old_replacement_asks_again(sandbox, tenant, offer, spooled, on_platform, operator, backup, queued):
     sandbox.add_file(tenant.platform_id, "a.bin", b"old")
     monday = offer("a.bin", 6, Choice.REPLACE).upload
-    services.receive(monday, 0, io.BytesIO(b"monday").read, operator)
-    services.hand_over([monday] if queued else [], operator)
+    receiving.receive(monday, 0, io.BytesIO(b"monday").read, operator)
+    receiving.queue_received([monday] if queued else [], operator)
     backups.take(backup)
-    services.clear_up()
+    actions.clean_up()
     drain()
     spooled("a.bin", b"friday", Choice.REPLACE)
     drain()
 
     restore(backup)
-    services.clear_up()
+    actions.clean_up()
     drain()
     assert on_platform() == {"a.bin": sha256(b"friday").hexdigest()}
     assert (reload(monday).state, "database was restored" in render_message(reload(monday).problem)) == (
@@ -58,7 +58,7 @@ def test_an_old_replacement_asks_again(sandbox, tenant, offer, spooled, on_platf
         True,
     )
 
-    services.retry(monday, operator, Choice.REPLACE, File.objects.get().version)
+    actions.retry(monday, operator, Choice.REPLACE, File.objects.get().version)
     drain()
     assert on_platform() == {"a.bin": sha256(b"monday").hexdigest()}
 
@@ -66,7 +66,7 @@ def test_an_old_replacement_asks_again(sandbox, tenant, offer, spooled, on_platf
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda tenant, actor: links.request_visibility(File.objects.get(), True, actor),
+        lambda tenant, actor: visibility.request(File.objects.get(), True, actor),
         lambda tenant, actor: deletion.request([File.objects.get()], actor),
         lambda tenant, actor: variables.request_change(tenant, [VariableInput("HOST", "old", secret=False)], [], actor),
         lambda tenant, actor: applying.request_apply(tenant, TemplateChoice(TemplateRef("13")), actor),
@@ -91,11 +91,11 @@ def test_an_old_request_for_a_change_is_stopped(sandbox, tenant, operator, backu
 @pytest.mark.parametrize("newer", ["longer", "unknown"])
 def test_a_spool_with_newer_uploads_is_left_alone(offer, operator, backup, newer):
     upload = offer("a.bin", 10).upload
-    offset = services.receive(upload, 0, io.BytesIO(b"half").read, operator)
+    offset = receiving.receive(upload, 0, io.BytesIO(b"half").read, operator)
     backups.take(backup)
     if newer == "unknown":
         upload, offset = offer("b.bin", 10).upload, 0
-    size = services.receive(upload, offset, io.BytesIO(b"more").read, operator)
+    size = receiving.receive(upload, offset, io.BytesIO(b"more").read, operator)
 
     with pytest.raises(CommandError, match="newer than the backup"):
         restore(backup)

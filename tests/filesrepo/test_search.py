@@ -46,9 +46,9 @@ def found(client, term):
     return {file.pk for file in client.get("/admin/filesrepo/file/", {"q": term}).context["cl"].result_list}
 
 
-@pytest.mark.parametrize("few", [3, search.FEW])
+@pytest.mark.parametrize("few", [3, search.MAX_CANDIDATES])
 def test_a_search_finds_what_a_scan_would_after_renames_and_deletions(admin_client, tenant, monkeypatch, few):
-    monkeypatch.setattr(search, "FEW", few)
+    monkeypatch.setattr(search, "MAX_CANDIDATES", few)
     dice = random.Random(few)
     names = ["".join(dice.choices(PIECES, k=8)) for _ in range(60)]
     files = make(tenant, names[:45])
@@ -66,7 +66,7 @@ def test_a_search_finds_what_a_scan_would_after_renames_and_deletions(admin_clie
 
 
 def test_only_a_rare_word_has_few_candidates(tenant, monkeypatch):
-    monkeypatch.setattr(search, "FEW", 3)
+    monkeypatch.setattr(search, "MAX_CANDIDATES", 3)
     files = make(tenant, ["Vendas março.csv", "Vendas abril.csv", "Vendas maio.csv"])
 
     assert search.few_candidates("MARCO") == [files[0].pk]

@@ -7,10 +7,10 @@ import pytest
 from django.contrib.auth.models import Permission, User
 from django.utils.html import strip_tags
 
-from filesrepo import deletion, links
+from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Stage, Upload, files_url
-from filesrepo.uploads import services
+from filesrepo.models import File, Upload, UploadState, files_url
+from filesrepo.uploads import actions, receiving
 from portal.jobs.models import Job
 from portal.jobs.runner import run_job
 from tests.filesrepo.test_pages import EXPOSURE, FILES, UPLOADS, hidden_fields, url
@@ -27,7 +27,7 @@ def failed(sandbox, spooled):
         made = [spooled(name, b"x") for name in names]
         drain()
         sandbox.clear_faults()
-        assert {reload(upload).state for upload in made} == {Stage.FAILED}
+        assert {reload(upload).state for upload in made} == {UploadState.FAILED}
         return made
 
     return make
@@ -36,7 +36,9 @@ def failed(sandbox, spooled):
 @pytest.fixture
 def drop_line(admin_client, tenant):
     def read():
-        found = re.search(r'id="drop".*?<p role="status">(.*?)</p>', admin_client.get(files_url(tenant.pk)).text, re.S)
+        found = re.search(
+            r'id="upload-set".*?<p role="status">(.*?)</p>', admin_client.get(files_url(tenant.pk)).text, re.S
+        )
         return found and " ".join(strip_tags(found[1]).split())
 
     return read
@@ -75,7 +77,7 @@ def test_discard_all_takes_only_what_its_confirmation_counted(admin_client, fail
     asked = admin_client.get(url("cancel_all"))
     assert "Discard 2 uploads" in asked.text
     failed("later.csv")
-    services.retry(retried, operator)
+    actions.retry(retried, operator)
     spooled("new.csv", b"x")
 
     answer = admin_client.post(url("cancel_all"), hidden_fields(asked), follow=True)
@@ -98,9 +100,9 @@ def test_work_that_waits_for_the_platform_says_so(admin_client, sandbox, tenant,
     assert ">Queued</span>" in text and "<progress" not in text
 
     deletion.request([old], operator)
-    links.request_visibility(opened, True, operator)
+    visibility.request(opened, True, operator)
     refreshing.request(tenant, operator)
-    refreshing.request_round(operator)
+    refreshing.request_all(operator)
     sandbox.outage()
     for job in Job.objects.active().order_by("-pk"):
         run_job(job.pk)
@@ -118,11 +120,11 @@ def test_a_drop_has_one_line_that_knows_when_its_page_has_gone(admin_client, off
         )
 
     assert drop_line() is None
-    first, partial, *rest = (offer(f"{number}.csv", 2, drop="d1").upload for number in range(5))
+    first, partial, *rest = (offer(f"{number}.csv", 2, set_key="d1").upload for number in range(5))
     unsent = [upload.pk for upload in (partial, *rest)]
-    services.receive(first, 0, io.BytesIO(b"xx").read, operator)
-    services.hand_over([first], operator)
-    services.receive(partial, 0, io.BytesIO(b"x").read, operator)
+    receiving.receive(first, 0, io.BytesIO(b"xx").read, operator)
+    receiving.queue_received([first], operator)
+    receiving.receive(partial, 0, io.BytesIO(b"x").read, operator)
     drain()
     sending = "1 of 5 stored; 4 are still in your browser: keep its page open"
     left = "1 of 5 stored; 4 were never sent: choose them again"
@@ -141,7 +143,7 @@ def test_a_drop_has_one_line_that_knows_when_its_page_has_gone(admin_client, off
     assert drop_line() == left
 
     for upload in (partial, *rest):
-        services.cancel(upload, operator)
+        actions.cancel(upload, operator)
     assert drop_line().startswith("1 of 5 stored; 4 were cancelled")
     assert admin_client.post(url("report_page"), {"held": "x"}, "application/json").status_code == 400
 

@@ -32,8 +32,8 @@ export function request(method, url, headers, body, onProgress = () => {}) {
   });
 }
 
-export const passing = ({ status }) => [0, 408, 429, 500, 502, 503, 504].includes(status);
-export const askedWait = (answer) => Number(answer.getResponseHeader("Retry-After"));
+export const retryable = ({ status }) => [0, 408, 429, 500, 502, 503, 504].includes(status);
+export const retryAfter = (answer) => Number(answer.getResponseHeader("Retry-After"));
 export const readable = (file) => file.slice(0, 1).arrayBuffer().then(() => true, () => false);
 
 // Returns nothing once the file has arrived or was cancelled, and otherwise the request that was refused.
@@ -56,9 +56,9 @@ export async function send(file, url, offset, { onTrouble, onProgress }) {
     } else if (answer.status === 413 && chunkSize > 1 << 19) {
       // A proxy on the way limits the size of a request.
       chunkSize /= 2;
-    } else if ((passing(answer) || answer.status === 409) && (await readable(file))) {
+    } else if ((retryable(answer) || answer.status === 409) && (await readable(file))) {
       onTrouble(answer.status === 409 ? null : answer);
-      await sleep(askedWait(answer) || Math.min(0.25 * 2 ** failures++, 3));
+      await sleep(retryAfter(answer) || Math.min(0.25 * 2 ** failures++, 3));
     } else {
       return answer;
     }

@@ -1,11 +1,11 @@
-// The drop zone: offers files to the portal, and sends what was admitted. The server draws how far they have come.
+// The drop zone: creates an upload for each file, and sends its bytes. The server draws how far they have come.
 
 import { attachQuestions } from "./questions.js";
-import { askedWait, passing, readable, request, send, sleep } from "./tus.js";
+import { retryAfter, retryable, readable, request, send, sleep } from "./tus.js";
 
 // Browsers allow six connections to a host, and the page needs some for itself.
 const AT_ONCE = 4;
-const PER_OFFER = 500;
+const PER_REQUEST = 500;
 // Small files travel together: a request for each would cost more than its bytes.
 const BUNDLE = { files: 25, bytes: 1 << 20 };
 const [REPORT_EVERY, REPORT_TIMEOUT] = [3000, 15_000];
@@ -15,9 +15,9 @@ const randomKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((par
 const sentence = (answer) => (answer.getResponseHeader("Content-Type")?.startsWith("text/plain") && answer.responseText) || "";
 
 export function attach(box, changed) {
-  const words = box.dataset;
+  const data = box.dataset;
   const [status, refusalList] = ["status", "refusals"].map((id) => box.querySelector(`#upload-${id}`));
-  const questions = attachQuestions(box.querySelector("#upload-questions"), offer);
+  const questions = attachQuestions(box.querySelector("#upload-questions"), start);
   const page = randomKey();
   const queue = [];
   // The ids of the uploads that are queued here or being sent.
@@ -26,7 +26,7 @@ export function attach(box, changed) {
   const troubles = new Map();
   // A reason -> the names of the files that it stopped.
   const refusals = new Map();
-  let [senders, checking, reportDue, drop] = [0, 0, 0, ""];
+  let [senders, checking, reportDue, setKey] = [0, 0, 0, ""];
 
   const busy = () => senders || checking || questions.anyOpen();
 
@@ -34,7 +34,7 @@ export function attach(box, changed) {
     if (trouble) troubles.set(source, trouble);
     else troubles.delete(source);
     const [first] = troubles.values();
-    const text = first ?? (checking ? words.checking : "");
+    const text = first ?? (checking ? data.checking : "");
     status.hidden = !text;
     status.className = `notice ${first ? "warn" : "busy"}`;
     if (status.textContent !== text) status.textContent = text;
@@ -48,7 +48,7 @@ export function attach(box, changed) {
   function showRefusals() {
     refusalList.hidden = !refusals.size;
     refusalList.replaceChildren(...[...refusals].map(([why, names]) => {
-      const more = names.length > NAMES_SHOWN ? ` ${words.more.replace("{count}", names.length - NAMES_SHOWN)}` : "";
+      const more = names.length > NAMES_SHOWN ? ` ${data.more.replace("{count}", names.length - NAMES_SHOWN)}` : "";
       const textContent = `${names.slice(0, NAMES_SHOWN).join(", ")}${more}: ${why}`;
       return Object.assign(document.createElement("li"), { className: "error", textContent });
     }));
@@ -56,49 +56,49 @@ export function attach(box, changed) {
 
   // Only a redirect to the sign-in page answers these requests with a page and a 200.
   const whyRefused = (answer) =>
-    sentence(answer) || { 200: words.signedOut, 401: words.signedOut, 403: words.forbidden, 404: words.gone }[answer.status] || words.refused;
-  const whyWaiting = (answer) => sentence(answer) || words.offline;
+    sentence(answer) || { 200: data.signedOut, 401: data.signedOut, 403: data.forbidden, 404: data.gone }[answer.status] || data.refused;
+  const whyWaiting = (answer) => sentence(answer) || data.offline;
 
   // Tells the portal which uploads this page holds, or with null that it is being left.
   async function report(ids = [...held]) {
     reportDue = Infinity;
     const headers = { "X-CSRFToken": document.body.dataset.csrf, "Content-Type": "application/json" };
     const options = { method: "POST", headers, body: JSON.stringify({ page, held: ids }), keepalive: !ids, redirect: "manual" };
-    await fetch(words.report, { ...options, signal: AbortSignal.timeout(REPORT_TIMEOUT) }).catch(() => {});
+    await fetch(data.report, { ...options, signal: AbortSignal.timeout(REPORT_TIMEOUT) }).catch(() => {});
     reportDue = performance.now() + REPORT_EVERY;
   }
 
   // Progress calls this too, since a hidden tab's timers run only once a minute.
   const keepReporting = () => held.size && performance.now() > reportDue && report();
 
-  async function verdictsOn(items) {
+  async function createUploads(items) {
     const files = items.map(({ file, choice, target }) => (
-      { name: file.name.toWellFormed(), size: file.size, mime: file.type, version: String(file.lastModified), choice, target, drop }
+      { name: file.name.toWellFormed(), size: file.size, mime: file.type, version: String(file.lastModified), choice, target, set_key: setKey }
     ));
     for (;;) {
-      const answer = await request("POST", words.offer, { "Content-Type": "application/json" }, JSON.stringify({ files }));
-      showStatus(items, passing(answer) && whyWaiting(answer));
+      const answer = await request("POST", data.create, { "Content-Type": "application/json" }, JSON.stringify({ files }));
+      showStatus(items, retryable(answer) && whyWaiting(answer));
       if (answer.status === 200 && answer.getResponseHeader("Content-Type") === "application/json") return JSON.parse(answer.responseText).files;
-      if (!passing(answer)) {
+      if (!retryable(answer)) {
         refuse(files.map(({ name }) => name), whyRefused(answer));
         return [];
       }
-      await sleep(askedWait(answer) || 2);
+      await sleep(retryAfter(answer) || 2);
     }
   }
 
-  async function offer(items) {
+  async function start(items) {
     checking++;
     showStatus();
-    for (let start = 0; start < items.length; start += PER_OFFER) {
-      const some = items.slice(start, start + PER_OFFER);
-      for (const [index, verdict] of (await verdictsOn(some)).entries()) {
+    for (let first = 0; first < items.length; first += PER_REQUEST) {
+      const some = items.slice(first, first + PER_REQUEST);
+      for (const [index, result] of (await createUploads(some)).entries()) {
         const { file } = some[index];
-        if (verdict.refusal) refuse([file.name], verdict.refusal);
-        else if (!verdict.url) questions.ask(some[index], verdict);
-        else if (!held.has(verdict.id)) {
-          held.add(verdict.id);
-          queue.push({ file, ...verdict });
+        if (result.error) refuse([file.name], result.error);
+        else if (!result.url) questions.ask(some[index], result);
+        else if (!held.has(result.id)) {
+          held.add(result.id);
+          queue.push({ file, ...result });
         }
       }
       while (senders < AT_ONCE && queue.length) sendQueued();
@@ -118,7 +118,7 @@ export function attach(box, changed) {
   }
 
   async function sendBundle(items) {
-    const url = `${words.bundle}?uploads=${items.map(({ id }) => id)}`;
+    const url = `${data.bundle}?uploads=${items.map(({ id }) => id)}`;
     const body = new Blob(items.map(({ file }) => file));
     return (await request("POST", url, { "Content-Type": "application/octet-stream" }, body, keepReporting)).status === 204;
   }
@@ -127,7 +127,7 @@ export function attach(box, changed) {
     const onTrouble = (answer) => showStatus(url, answer && whyWaiting(answer));
     const refusal = await send(file, url, offset, { onTrouble, onProgress: keepReporting });
     showStatus(url);
-    if (refusal) refuse([file.name], (await readable(file)) ? whyRefused(refusal) : words.unreadable);
+    if (refusal) refuse([file.name], (await readable(file)) ? whyRefused(refusal) : data.unreadable);
   }
 
   async function sendQueued() {
@@ -143,18 +143,18 @@ export function attach(box, changed) {
     if (!--senders) report().then(changed);
   }
 
-  async function take(files, folders = []) {
-    // Files that are chosen before a drop has finished belong to it.
-    if (!busy()) drop = document.getElementById("drop")?.dataset.unfinished || randomKey();
+  async function addFiles(files, folders = []) {
+    // Files that are chosen before a set has finished belong to it.
+    if (!busy()) setKey = document.getElementById("upload-set")?.dataset.unfinished || randomKey();
     questions.clearAnswered();
     refusals.clear();
     showRefusals();
-    if (folders.length) refuse(folders, words.unreadable);
-    await offer(files.filter((file) => !folders.includes(file.name)).map((file) => ({ file })));
+    if (folders.length) refuse(folders, data.unreadable);
+    await start(files.filter((file) => !folders.includes(file.name)).map((file) => ({ file })));
   }
 
   box.querySelector("input").addEventListener("change", ({ target }) => {
-    take([...target.files]);
+    addFiles([...target.files]);
     target.value = "";
   });
 
@@ -167,7 +167,7 @@ export function attach(box, changed) {
       box.classList.toggle("dragging", type === "dragover");
       if (type !== "drop") return;
       const entries = [...items].map((item) => item.webkitGetAsEntry());
-      take([...files], entries.filter((entry) => entry?.isDirectory).map((entry) => entry.name));
+      addFiles([...files], entries.filter((entry) => entry?.isDirectory).map((entry) => entry.name));
     });
   }
 

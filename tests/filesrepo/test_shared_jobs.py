@@ -8,9 +8,9 @@ import pytest
 from django.core.management import call_command
 from django.db import connection
 
-from filesrepo.models import Shelf, Upload
-from filesrepo.uploads import progress, services, spool, transfer, upload_groups
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import TenantFileStats, Upload
+from filesrepo.uploads import actions, jobs, progress, spool, transfer
+from filesrepo.uploads.receiving import Choice
 from portal.audit.models import Event
 from portal.core.messages import render_message
 from portal.jobs.models import Job
@@ -39,7 +39,7 @@ def test_one_job_stores_mirrors_audits_and_clears_them_all(drop, on_platform, dj
         ("done", name, "admin") for name in FIVE
     ]
     assert sorted(Event.objects.filter(action="file.uploaded", who="admin").values_list("target", flat=True)) == [*FIVE]
-    assert (Shelf.objects.get().file_count, Shelf.objects.get().size) == (5, 40)
+    assert (TenantFileStats.objects.get().file_count, TenantFileStats.objects.get().size) == (5, 40)
     assert not any(spool.folder().iterdir())
 
 
@@ -51,7 +51,7 @@ def test_files_share_a_job_only_when_every_thread_has_work(drop, files, threads,
 
 def test_large_files_and_replacements_travel_alone(sandbox, tenant, drop, on_platform):
     sandbox.add_file(tenant.platform_id, "old.txt", b"old")
-    contents = FIVE | {"old.txt": b"new", "large.bin": bytes(upload_groups.LARGEST_FILE + 1)}
+    contents = FIVE | {"old.txt": b"new", "large.bin": bytes(jobs.MAX_SHARED_SIZE + 1)}
     drop(contents, choice=Choice.REPLACE)
 
     assert queued() == ["upload", "upload", "upload_parcel"]
@@ -89,7 +89,7 @@ def test_random_faults_end_in_one_whole_file_each(sandbox, drop, on_platform, se
     drain()
 
     assert any(call.fault for call in sandbox.calls())
-    assert (on_platform(), Shelf.objects.get().file_count) == (digests(contents), 20)
+    assert (on_platform(), TenantFileStats.objects.get().file_count) == (digests(contents), 20)
 
 
 def test_a_pause_that_the_platform_asks_for_holds_them_all_and_is_shown_on_each(sandbox, drop):
@@ -127,7 +127,7 @@ def once_all_are_put(sandbox, happening):
 
 
 def test_a_name_taken_while_the_others_were_sent_is_not_confirmed(sandbox, tenant, drop, on_platform, monkeypatch):
-    monkeypatch.setattr(transfer, "NAMES_KEEP", timedelta(0))
+    monkeypatch.setattr(transfer, "LISTING_MAX_AGE", timedelta(0))
     dropped = drop(FIVE)
     with once_all_are_put(sandbox, lambda: sandbox.add_file(tenant.platform_id, "nota-1.xml", b"theirs")):
         drain()
@@ -137,7 +137,7 @@ def test_a_name_taken_while_the_others_were_sent_is_not_confirmed(sandbox, tenan
 
 def test_a_file_cancelled_while_the_others_were_sent_is_not_confirmed(sandbox, drop, on_platform, operator):
     dropped = drop(FIVE)
-    with once_all_are_put(sandbox, lambda: services.cancel(dropped[1], operator)):
+    with once_all_are_put(sandbox, lambda: actions.cancel(dropped[1], operator)):
         drain()
 
     assert (reload(dropped[1]).state, sorted(FIVE.keys() - on_platform())) == ("cancelled", ["nota-1.xml"])
@@ -146,7 +146,7 @@ def test_a_file_cancelled_while_the_others_were_sent_is_not_confirmed(sandbox, d
 @pytest.mark.parametrize("which", [0, 3])
 def test_cancelling_one_leaves_the_others_their_job(drop, on_platform, operator, which):
     cancelled = drop(FIVE)[which]
-    services.cancel(cancelled, operator)
+    actions.cancel(cancelled, operator)
     step()
 
     assert (reload(cancelled).state, queued()) == ("cancelled", [])
@@ -175,4 +175,4 @@ def test_the_command_lets_its_small_files_share_jobs(tenant, on_platform, tmp_pa
     drain()
 
     assert on_platform() == digests(contents)
-    assert Upload.objects.exclude(parcel=None).exists()
+    assert Upload.objects.exclude(shared_job=None).exists()

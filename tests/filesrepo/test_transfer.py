@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from filesrepo import deletion
 from filesrepo.mirror import refreshing
-from filesrepo.models import File, Shelf, Stage, Upload
-from filesrepo.uploads import services, spool
-from filesrepo.uploads.admission import Choice
+from filesrepo.models import File, TenantFileStats, Upload, UploadState
+from filesrepo.uploads import actions, receiving, spool
+from filesrepo.uploads.receiving import Choice
 from portal.audit.models import Event
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -35,10 +35,10 @@ def test_an_upload_is_stored_mirrored_audited_and_cleared(spooled, on_platform, 
         drain()
 
     assert on_platform() == {"vendas.csv": DIGEST}
-    file, event, shelf = reload(upload).file, Event.objects.get(action="file.uploaded"), Shelf.objects.get()
+    file, event, stats = reload(upload).file, Event.objects.get(action="file.uploaded"), TenantFileStats.objects.get()
     assert (file.size, file.mime, file.uploader, file.uploaded_by) == (50_000, "text/csv", "Sistema", "admin")
     assert (event.who, event.via, event.target) == ("admin", "browser", "vendas.csv")
-    assert (shelf.file_count, shelf.size) == (1, 50_000)
+    assert (stats.file_count, stats.size) == (1, 50_000)
     assert not spool.path(upload).exists()
 
 
@@ -99,7 +99,7 @@ def test_a_name_taken_while_queued_is_left_alone_until_someone_decides(
     drain()
     assert (reload(upload).state, on_platform()) == ("clashed", {"a.bin": theirs.sha256})
 
-    services.retry(upload, operator, Choice.KEEP_BOTH)
+    actions.retry(upload, operator, Choice.KEEP_BOTH)
     drain()
     assert on_platform() == {"a.bin": theirs.sha256, "a (2).bin": DIGEST}
 
@@ -114,7 +114,7 @@ def test_replacing_keeps_the_id_and_address(sandbox, tenant, spooled, fault):
     [new] = sandbox.files(tenant.platform_id)
     assert (new.id, new.url, new.sha256) == (old.id, old.url, DIGEST)
     assert Event.objects.filter(action="file.replaced").count() == 1
-    assert Shelf.objects.get().size == len(CONTENT)
+    assert TenantFileStats.objects.get().size == len(CONTENT)
 
 
 def test_only_the_file_that_was_agreed_to_is_replaced(sandbox, tenant, spooled, on_platform):
@@ -143,7 +143,7 @@ def test_a_silently_cut_replacement_is_reported_and_its_content_kept(sandbox, te
     assert "kept 1000 of 50000 bytes" in render_message(reload(upload).problem)
     assert Event.objects.get(action="file.replaced").detail["size"] == 1000
 
-    services.retry(upload, operator, Choice.KEEP_BOTH)
+    actions.retry(upload, operator, Choice.KEEP_BOTH)
     drain()
     assert on_platform()["a (2).bin"] == DIGEST
 
@@ -155,32 +155,32 @@ def test_a_retry_after_giving_up_settles_the_confirm_that_was_lost(sandbox, spoo
     drain()
     assert reload(upload).state == "failed"
 
-    services.retry(upload, operator)
+    actions.retry(upload, operator)
     drain()
     assert (reload(upload).state, on_platform(), len(sandbox.calls(PUT))) == ("done", {"a.bin": DIGEST}, 1)
 
 
 def test_cancelling_works_until_the_confirm_may_have_left(sandbox, spooled, on_platform, operator):
     early, late = spooled("early.bin", CONTENT), spooled("late.bin", CONTENT)
-    services.cancel(early, operator)
+    actions.cancel(early, operator)
     sandbox.drop_next_answer(CONFIRM)
     step()
     with pytest.raises(ServiceError, match="too late"):
-        services.cancel(late, operator)
+        actions.cancel(late, operator)
     drain()
     assert on_platform() == {"late.bin": DIGEST}
 
 
 def test_a_stalled_sender_is_let_go_and_the_whole_spool_sent_later(offer, on_platform, operator, monkeypatch):
     monkeypatch.setattr(spool, "STALL_SECONDS", 0.05)
-    content = os.urandom(services.OVERLAP_FROM)
+    content = os.urandom(receiving.OVERLAP_FROM)
     upload = offer("big.bin", len(content)).upload
-    services.receive(upload, 0, io.BytesIO(content[:1000]).read, operator)
+    receiving.receive(upload, 0, io.BytesIO(content[:1000]).read, operator)
     assert "stalled" in render_message(step().timeline[-1]["what"])
     assert (reload(upload).state, on_platform(), step()) == ("receiving", {}, None)
 
-    services.receive(upload, 1000, io.BytesIO(content[1000:]).read, operator)
-    services.hand_over([upload], operator)
+    receiving.receive(upload, 1000, io.BytesIO(content[1000:]).read, operator)
+    receiving.queue_received([upload], operator)
     drain()
     assert on_platform() == {"big.bin": sha256(content).hexdigest()}
 
@@ -200,7 +200,7 @@ def test_clearing_up_discards_only_what_was_abandoned_for_a_day(offer, operator)
         spool.append(upload, 0, io.BytesIO(content).read)
     yesterday = (timezone.now() - timedelta(hours=25)).timestamp()
     os.utime(spool.path(old), (yesterday, yesterday))
-    services.clear_up()
+    actions.clean_up()
 
     assert [reload(each).state for each in (old, fresh, whole)] == ["cancelled", "receiving", "sending"]
     assert set(spool.folder().iterdir()) == {spool.path(fresh), spool.path(whole)}
@@ -208,11 +208,11 @@ def test_clearing_up_discards_only_what_was_abandoned_for_a_day(offer, operator)
 
 def test_a_file_that_is_being_deleted_is_not_replaced(sandbox, tenant, offer, operator):
     sandbox.add_file(tenant.platform_id, "a.csv", b"old")
-    deletion.request(offer("a.csv", 3).holders.files, operator)
+    deletion.request(offer("a.csv", 3).conflict.files, operator)
 
     offered = offer("a.csv", 3, Choice.REPLACE)
 
-    assert offered.upload is None and "being deleted" in render_message(offered.holders.obstacle(3))
+    assert offered.upload is None and "being deleted" in render_message(offered.conflict.obstacle(3))
 
 
 def test_retrying_a_failed_replacement_asks_again(sandbox, tenant, spooled, on_platform, operator):
@@ -223,10 +223,13 @@ def test_retrying_a_failed_replacement_asks_again(sandbox, tenant, spooled, on_p
     spooled("a.csv", b"newer", Choice.REPLACE)
     drain()
 
-    services.retry(failed, operator)
+    actions.retry(failed, operator)
     drain()
 
-    assert (reload(failed).state, on_platform()) == (Stage.CLASHED, {"a.csv": hashlib.sha256(b"newer").hexdigest()})
+    assert (reload(failed).state, on_platform()) == (
+        UploadState.NAME_CONFLICT,
+        {"a.csv": hashlib.sha256(b"newer").hexdigest()},
+    )
     assert Event.objects.filter(action="file.replace_unconfirmed").count() == 1
 
 

@@ -1,0 +1,7 @@
+VIEW = "filesrepo.view_file"
+UPLOAD = "filesrepo.upload_file"
+REPLACE = "filesrepo.replace_file"
+DOWNLOAD = "filesrepo.download_file"
+SIGN = "filesrepo.sign_file"
+PUBLISH = "filesrepo.publish_file"
+DELETE = "filesrepo.delete_file"
