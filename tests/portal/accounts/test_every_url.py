@@ -19,7 +19,7 @@ from django.urls import URLResolver, get_resolver, resolve
 from filesrepo import links
 from filesrepo.mirror import refreshing
 from filesrepo.models import File, Upload
-from filesrepo.uploads import admission, services
+from filesrepo.uploads import receiving
 from onboarding.platform_check import checking
 from portal.accounts import groups, people
 from portal.audit.trail import Actor
@@ -128,8 +128,8 @@ def ana(person, signed_in, sandbox, retail, shared_agent, settings, tmp_path):
         sandbox.add_file(int(tenant.platform_id), f"{public}.csv", public=public)
     refreshing.refresh(tenant)
     links.sign(File.objects.get(public=False), 3600, "", actor)
-    admission.admit(tenant, [offer := admission.UploadRequest("half.csv", 2)], actor)
-    services.receive(offer.upload, 0, io.BytesIO(b"x").read, actor)
+    receiving.create_uploads(tenant, [offer := receiving.UploadRequest("half.csv", 2)], actor)
+    receiving.receive(offer.upload, 0, io.BytesIO(b"x").read, actor)
     client.get("/admin/onboarding/tenant/add/")
     return client
 

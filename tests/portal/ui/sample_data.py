@@ -7,7 +7,7 @@ from allauth.mfa.totp.internal.auth import TOTP
 from django.contrib.auth.models import Group, User
 from django.test import Client, override_settings
 
-from filesrepo import links
+from filesrepo import links, visibility
 from filesrepo.mirror import refreshing
 from filesrepo.models import File
 from onboarding.batches import controls
@@ -53,8 +53,8 @@ def seed(sandbox, admin):
     request_tenant(long("Na_fila"), "queued", actor=actor)
     _upload(admin, tenant, long("a_caminho") + ".csv", b"abc", size=9)
     _upload(admin, tenant, long("na_fila") + ".csv", b"abc")
-    links.request_visibility(File.objects.get(name="estoque.csv"), True, actor)
-    refreshing.request_round(actor)
+    visibility.request(File.objects.get(name="estoque.csv"), True, actor)
+    refreshing.request_all(actor)
 
 
 def _add_people():
@@ -95,7 +95,7 @@ def _add_tenants(sandbox, actor):
 def _add_files(sandbox, tenant, actor):
     sandbox.add_file(int(tenant.platform_id), long("público") + ".csv", public=True)
     _upload(actor.user, tenant, long("guardado") + ".csv", b"abc")
-    refreshing.request_round(actor)
+    refreshing.request_all(actor)
     drain()
     for file in File.objects.filter(tenant=tenant):
         links.sign(file, 3600, long("Contador"), actor)
