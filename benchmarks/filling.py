@@ -55,7 +55,7 @@ def baseline(tenants):
 
 @transaction.atomic
 def product(tenants):
-    from filesrepo.models import File, Link, Shelf
+    from filesrepo.models import File, Link, TenantFileStats
     from onboarding.models import Tenant
     from portal.audit.actions import ACTIONS
     from portal.audit.models import Event
@@ -81,7 +81,7 @@ def product(tenants):
     ]
     File.objects.bulk_create(files, 2000)
     fresh = {"refreshed_at": now, "tried_at": now, "file_count": FILES_PER_TENANT, "public_count": 2, "size": 10**9}
-    Shelf.objects.bulk_create(Shelf(tenant=row, **fresh) for row in rows)
+    TenantFileStats.objects.bulk_create(TenantFileStats(tenant=row, **fresh) for row in rows)
     link = {"url": url, "issued_by": "admin", "expires_at": now + timedelta(days=1)}
     Link.objects.bulk_create(Link(file=file, tenant_id=file.tenant_id, **link) for file in files[:200])
     actions = sorted(ACTIONS)
@@ -93,7 +93,7 @@ def product(tenants):
         ),
         2000,
     )
-    for model in (File, Shelf, Link, Event):
+    for model in (File, TenantFileStats, Link, Event):
         _copy(model, blocks, tenant_id=NEXT_TENANT)
     # Or opening the file list would start refreshing these made-up tenants.
     Job.objects.create(kind="refresh_all_files", state="succeeded", finished_at=now + timedelta(days=1))

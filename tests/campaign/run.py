@@ -28,9 +28,9 @@ from portal.audit.trail import Actor
 tokens.save_shared_agent(Agent(), "Nuvem", {catalogue.SHARED_AGENT_TOKEN!r}, Actor.system())
 """
 RETRY = """
-from filesrepo.uploads import services
+from filesrepo.uploads import actions
 from portal.audit.trail import Actor
-result = services.retry_all(Upload.objects.filter(tenant__in={}), Actor.system()).done
+result = actions.retry_all(Upload.objects.filter(tenant__in={}), Actor.system()).done
 """
 
 

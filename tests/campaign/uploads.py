@@ -24,17 +24,17 @@ CROWD, CROWD_EVERY = 36, 25
 # What the web server does with an offer and its bytes. It runs in the shell, so that the campaign may kill anything.
 QUEUE = """
 import io, random, time
-from filesrepo.uploads import admission, services
+from filesrepo.uploads import receiving
 from portal.audit.trail import Actor
 wanted, actor, result = {wanted!r}, Actor.command(), []
 for pk, files in wanted:
-    offers = [admission.UploadRequest(name, size, choice=admission.Choice(choice)) for name, size, choice, _ in files]
-    admission.admit(Tenant.objects.get(pk=pk), offers, actor)
+    offers = [receiving.UploadRequest(name, size, choice=receiving.Choice(choice)) for name, size, choice, _ in files]
+    receiving.create_uploads(Tenant.objects.get(pk=pk), offers, actor)
     for offer, (_, size, _, seed) in zip(offers, files):
         if offer.upload:
-            services.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
+            receiving.receive(offer.upload, 0, io.BytesIO(random.Random(seed).randbytes(size)).read, actor)
         result.append(offer.upload and offer.upload.name)
-    services.hand_over([offer.upload for offer in offers if offer.upload], actor)
+    receiving.queue_received([offer.upload for offer in offers if offer.upload], actor)
     time.sleep({pause})
 """
 
