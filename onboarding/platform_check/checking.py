@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from django.utils import translation
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
-from onboarding.models import Tenant
+from onboarding.models import Tenant, TenantJob
 from onboarding.platform_check.file_trials import FileTrials, file_name
 from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import RecordingApi
@@ -26,9 +26,6 @@ from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 from portal.upstream.models import Finding
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 WHAT_IT_DOES = [
     _("It reads the list of tenants."),
@@ -80,7 +77,7 @@ def describe_leftovers(job: Job) -> str:
     return text % {"name": file_name(job.arguments["mark"]), "prefix": PREFIX}
 
 
-def findings() -> list[tuple["StrOrPromise", Finding | None]]:
+def findings() -> list[tuple[StrOrPromise, Finding | None]]:
     """Each point, with its finding if it has been tried."""
     found = Finding.objects.in_bulk()
     return [(statement, found.get(point)) for point, statement in POINTS.items()]
@@ -144,5 +141,5 @@ def _try(run: JobRun, trials: Callable[[], Results], results: dict[str, bool]) -
 
 
 CHECK = PlatformJobType(
-    "check_platform", _("Check the platform"), Queue.TENANTS, _check, max_failures=4, overwrites=True
+    TenantJob.PLATFORM_CHECK, _("Check the platform"), Queue.TENANTS, _check, max_failures=4, overwrites=True
 )

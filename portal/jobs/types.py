@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
+from django_stubs_ext import StrOrPromise
 
 
 class Queue(models.TextChoices):
@@ -21,7 +19,7 @@ class Queue(models.TextChoices):
 @dataclass(frozen=True)
 class JobType:
     name: str
-    label: "StrOrPromise"
+    label: StrOrPromise
     queue: Queue
     # Makes one attempt, given the `JobRun`. It may be cut anywhere and run again, so it starts from what is stored.
     work: Callable[[Any], None]

@@ -65,7 +65,7 @@ def _require_no_newer_spool(ours: Path) -> None:
 
 
 def _ciphertexts(backup: sqlite3.Connection) -> Iterator[str]:
-    """Try the keys on every encrypted value: a backup that was taken during a rotation needs two keys."""
+    """Yield every encrypted value. A sample would not do: a backup taken during a rotation needs two keys."""
     queries = ["SELECT coalesce(json_extract(data, '$.secret'), json_extract(data, '$.seed')) FROM mfa_authenticator"]
     for name, rows in rotation.columns():
         table = rows.model._meta.db_table
