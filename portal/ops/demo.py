@@ -56,7 +56,7 @@ def seed(apply_seconds: float) -> None:
     bakery = Tenant.objects.get(external_id="demo-1")
     for name, origin in [("Vendas de março.csv", "api"), ("estoque.csv", "etl"), ("Exportação de clientes.csv", "dw")]:
         sandbox.add_file(int(bakery.platform_id or 0), name, "produto;total\npão;1200\n".encode() * 400, origin)
-    run_in_process(refreshing.request_round(actor))
+    run_in_process(refreshing.request_all(actor))
     sandbox.configure(apply_seconds=apply_seconds)
 
 

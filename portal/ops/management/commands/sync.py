@@ -29,7 +29,7 @@ class Command(PortalCommand):
                 refreshing.refresh(tenant)
                 refreshed += 1
             except (horusbi.Refusal, horusbi.UnknownOutcome) as error:
-                self.stderr.write(f"{tenant}: {render_message(refreshing.why(error))}")
+                self.stderr.write(f"{tenant}: {render_message(refreshing.explain(error))}")
                 failed += 1
         self.stdout.write(_("Tenants whose files were refreshed: %(count)s.") % {"count": refreshed})
         if failed:

@@ -12,9 +12,9 @@ from rich import progress
 from rich.console import Console
 
 from filesrepo.mirror import listing
-from filesrepo.models import UNDER_WAY, Stage, Upload
-from filesrepo.uploads import admission, services, spool
-from filesrepo.uploads.admission import Choice, UploadRequest
+from filesrepo.models import UNDER_WAY, Upload, UploadState
+from filesrepo.uploads import actions, receiving, spool
+from filesrepo.uploads.receiving import Choice, UploadRequest
 from onboarding.models import State, Tenant
 from portal.audit.trail import Actor
 from portal.core.messages import Message, render_message
@@ -23,7 +23,7 @@ from portal.jobs.models import Worker
 from portal.jobs.types import Queue
 from portal.ops.commands import PortalCommand, unreadable
 
-HAND_OVER_SECONDS = 0.05
+QUEUE_EVERY_SECONDS = 0.05
 
 
 def version(path: Path) -> str:
@@ -50,25 +50,31 @@ class Command(PortalCommand):
             text = _("No tenant on the platform has the external_id “%(id)s”. Check it, or run sync.")
             raise CommandError(text % {"id": external_id})
         actor = Actor.command()
-        offers = {path: self.offer(path, Choice.REPLACE if options["replace"] else Choice.ASK) for path in paths}
-        admission.inspect(Files(tenant.api()), tenant, list(offers.values()))
+        requests = {
+            path: self.request_for(path, Choice.REPLACE if options["replace"] else Choice.ASK) for path in paths
+        }
+        receiving.check_names(Files(tenant.api()), tenant, list(requests.values()))
         with transaction.atomic():
-            admission.admit(tenant, list(offers.values()), actor)
-            problems = [(path, self.problem(offer, options["skip_existing"])) for path, offer in offers.items()]
+            receiving.create_uploads(tenant, list(requests.values()), actor)
+            problems = [(path, self.problem(request, options["skip_existing"])) for path, request in requests.items()]
             if lines := [f"{path}: {problem}" for path, problem in problems if problem]:
                 raise CommandError("\n".join([_("Nothing was queued."), *lines]))
 
-        self.queue(offers, actor)
-        self.stdout.write(_("Queued: %(count)s.") % {"count": sum(bool(offer.upload) for offer in offers.values())})
+        self.queue(requests, actor)
+        self.stdout.write(
+            _("Queued: %(count)s.") % {"count": sum(bool(request.upload) for request in requests.values())}
+        )
         if Queue.UPLOADS in Worker.objects.unserved_queues():
             self.stderr.write(_("No upload worker is running. The files wait until one is started."), style_func=str)
         if listing.platform_is_down():
             text = _("The platform is unavailable. The files wait, and their names are checked when it returns.")
             self.stderr.write(text, style_func=str)
         if options["wait"]:
-            self.wait({upload.pk for offer in offers.values() if (upload := offer.upload or offer.holders.upload)})
+            self.wait(
+                {upload.pk for request in requests.values() if (upload := request.upload or request.conflict.upload)}
+            )
 
-    def offer(self, path: Path, choice: Choice) -> UploadRequest:
+    def request_for(self, path: Path, choice: Choice) -> UploadRequest:
         try:
             if path.exists() and not path.is_file():
                 raise CommandError(_("%(path)s is not a file. Name the files one by one.") % {"path": path})
@@ -77,53 +83,57 @@ class Command(PortalCommand):
         except OSError as error:
             raise unreadable(path, error) from None
 
-    def problem(self, offer: UploadRequest, skip: bool) -> str:
-        if offer.refusal:
-            return str(offer.refusal)
-        begun = offer.upload or offer.holders.upload
-        if begun and begun.replaces and begun.state == Stage.RECEIVING and offer.choice != Choice.REPLACE:
+    def problem(self, request: UploadRequest, skip: bool) -> str:
+        if request.error:
+            return str(request.error)
+        begun = request.upload or request.conflict.upload
+        if begun and begun.replaces and begun.state == UploadState.RECEIVING and request.choice != Choice.REPLACE:
             return _("A replacement of this file is unfinished. Pass --replace, or cancel it on the Uploads page.")
-        if begun and begun != offer.upload and services.is_paused(begun) and not offer.holders.files:
+        if begun and begun != request.upload and spool.is_paused(begun) and not request.conflict.files:
             return _("An interrupted upload holds this name. Resume it, or cancel it on the Uploads page.")
-        if offer.upload or skip:
+        if request.upload or skip:
             return ""
-        if offer.choice == Choice.REPLACE:
-            return render_message(offer.holders.obstacle(offer.size)) + " " + _("To keep both, rename the new file.")
+        if request.choice == Choice.REPLACE:
+            return (
+                render_message(request.conflict.obstacle(request.size)) + " " + _("To keep both, rename the new file.")
+            )
         return _("The name is in use. Rename the file, or pass --replace or --skip-existing.")
 
-    def queue(self, offers: dict[Path, UploadRequest], actor: Actor) -> None:
-        """Files that were copied within a moment are handed over together, so that small ones can share a job."""
-        copied, due = [], time.monotonic() + HAND_OVER_SECONDS
+    def queue(self, requests: dict[Path, UploadRequest], actor: Actor) -> None:
+        """Files that were copied within a moment are queued together, so that small ones can share a job."""
+        copied, due = [], time.monotonic() + QUEUE_EVERY_SECONDS
         try:
-            for path, offer in offers.items():
-                if offer.upload is None:
-                    self.stdout.write(_("%(name)s: skipped, the name is in use.") % {"name": offer.name})
+            for path, request in requests.items():
+                if request.upload is None:
+                    self.stdout.write(_("%(name)s: skipped, the name is in use.") % {"name": request.name})
                     continue
-                for warning in offer.holders.warnings() if offer.upload.replaces else []:
-                    self.stderr.write(f"{offer.name}: {render_message(warning)}", style_func=str)
-                if offer.upload.state == Stage.RECEIVING:
-                    self.copy(path, offer, offer.upload, actor)
-                    copied.append(offer.upload)
+                for warning in request.conflict.warnings() if request.upload.replaces else []:
+                    self.stderr.write(f"{request.name}: {render_message(warning)}", style_func=str)
+                if request.upload.state == UploadState.RECEIVING:
+                    self.copy(path, request, request.upload, actor)
+                    copied.append(request.upload)
                 if time.monotonic() > due:
-                    services.hand_over(copied, actor)
-                    copied, due = [], time.monotonic() + HAND_OVER_SECONDS
+                    receiving.queue_received(copied, actor)
+                    copied, due = [], time.monotonic() + QUEUE_EVERY_SECONDS
         finally:
-            services.hand_over(copied, actor)
+            receiving.queue_received(copied, actor)
 
-    def copy(self, path: Path, offer: UploadRequest, upload: Upload, actor: Actor) -> None:
+    def copy(self, path: Path, request: UploadRequest, upload: Upload, actor: Actor) -> None:
         """Into the spool, so that the file may change or go once the command has returned."""
         try:
             with path.open("rb") as source:
 
                 def read(size: int) -> bytes:
                     block = source.read(size)
-                    if (not block or source.tell() == upload.size) and version(path) != offer.version:
+                    if (not block or source.tell() == upload.size) and version(path) != request.version:
                         raise OSError(0, _("the file changed while it was being read"))
                     return block
 
-                services.receive(upload, source.seek(spool.received(upload)), read, actor)
-        except spool.Moved:
-            self.stderr.write(_("%(name)s: another command has taken it over.") % {"name": offer.name}, style_func=str)
+                receiving.receive(upload, source.seek(spool.received(upload)), read, actor)
+        except spool.OffsetMismatch:
+            self.stderr.write(
+                _("%(name)s: another command has taken it over.") % {"name": request.name}, style_func=str
+            )
         except OSError as error:
             why = Message(
                 "upload_copy_failed",
@@ -131,7 +141,7 @@ class Command(PortalCommand):
                 path=str(path),
                 cause=error.strerror,
             )
-            services.cancel(upload, actor, why)
+            actions.cancel(upload, actor, why)
             raise CommandError(render_message(why)) from None
 
     def wait(self, ids: set[int]) -> None:
@@ -146,5 +156,5 @@ class Command(PortalCommand):
         ended = list(rows.order_by("pk"))
         for upload in ended:
             self.stdout.write(f"{upload.name}: {upload.get_state_display()}. {render_message(upload.problem)}".strip())
-        if failed := sum(upload.state != Stage.DONE for upload in ended):
+        if failed := sum(upload.state != UploadState.DONE for upload in ended):
             raise CommandError(_("Not stored: %(count)s. Retry them on the Uploads page.") % {"count": failed})
