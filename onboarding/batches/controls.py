@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.scheduling import CREATE, lock_batch
 from onboarding.models import State, Tenant
-from onboarding.services.decisions import DISCARD, discard
-from onboarding.services.locks import erase_secrets, move_requests
+from onboarding.services.decisions import discard_requests, retry_requests, withdraw
+from onboarding.services.lifecycle import bulk_set_state
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
@@ -24,7 +24,6 @@ from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
-RETRYABLE = (State.STALLED, State.REJECTED)
 UNSENT = Q(first_sent_at=None, platform_id=None)
 
 
@@ -51,10 +50,7 @@ def retry_failed(batch: Batch, actor: trail.Actor) -> None:
     """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
-        # One that a person has asked to discard is left to that job.
-        busy = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
-        failed = _tenants(batch, Row.Stage.RELEASED).filter(state__in=RETRYABLE).exclude(pk__in=busy)
-        count = move_requests(failed, State.WAITING)
+        count = retry_requests(_tenants(batch, Row.Stage.RELEASED), State.WAITING)
         require(count)
         batch.rows.filter(stage=Row.Stage.RELEASED, tenant__state=State.WAITING).update(stage=Row.Stage.WAITING)
         if batch.over:
@@ -76,7 +72,7 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
         with suppress(ServiceError), transaction.atomic():
             still_held = _held_jobs(batch).select_for_update().filter(pk=job.pk).first()
             if still_held and not (tenant := job.subject()).may_exist:
-                discard(tenant, actor)
+                withdraw(tenant, actor)
 
 
 def batches_relying_on(batch: Batch) -> QuerySet[Batch]:
@@ -100,21 +96,16 @@ def cancel_waiting_rows(batch: Batch, reason: Message | None) -> int:
     lapsed = [
         stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if restore_guard.lapsed(stamp)
     ]
-    count = _discard_rows(unsent.exclude(request_stamp__in=lapsed))
+    count = discard_requests(unsent.exclude(request_stamp__in=lapsed))
     doubt = Message(
         "batch_row_in_doubt",
         _("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."),
     )
-    count += move_requests(waiting, State.STALLED, doubt, "cancelled")
+    count += bulk_set_state(waiting, State.STALLED, doubt, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     if lapsed:
         enqueue(DISCARD_UNLISTED, batch, trail.Actor.system(batch.owner))
     return count
-
-
-def _discard_rows(tenants: QuerySet[Tenant]) -> int:
-    erase_secrets(*tenants.select_for_update().only("pk"))
-    return move_requests(tenants, State.DISCARDED)
 
 
 def _discard_unlisted(run: JobRun) -> None:
@@ -132,7 +123,7 @@ def _discard_unlisted(run: JobRun) -> None:
         cancelled = _tenants(batch, Row.Stage.RELEASED).filter(UNSENT, state=State.STALLED, problem_kind="cancelled")
         rows = cancelled.values_list("pk", "external_id", "name")
         absent = [pk for pk, external_id, name in rows if external_id not in external_ids and not names & {name, ""}]
-        _discard_rows(cancelled.filter(pk__in=absent))
+        discard_requests(cancelled.filter(pk__in=absent))
         run.end()
 
 

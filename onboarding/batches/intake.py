@@ -15,7 +15,7 @@ from onboarding.batches.planning import REPLACEABLE, Line, Plan, Verdict, same_n
 from onboarding.batches.scheduling import lock_batch
 from onboarding.models import Agent, State, Template, Tenant, Variable
 from onboarding.models.tenant import IN_USE
-from onboarding.services import locks, tenant_requests
+from onboarding.services import tenant_requests
 from onboarding.services.tenant_requests import KnownTenant, TemplateChoice, TenantRequest
 from onboarding.services.validation import VariableInput
 from portal.audit import trail
@@ -67,8 +67,8 @@ def queue(
 
 
 def _pack(line: Line) -> dict[str, Any]:
-    order = line.order
-    row = {"number": line.number, "name": order.name[:255], "external_id": order.external_id[:255]}
+    request = line.order
+    row = {"number": line.number, "name": request.name[:255], "external_id": request.external_id[:255]}
     if line.verdict == Verdict.INVALID:
         return row | {"remarks": [remark.with_title() for remark in line.remarks if remark.blocking]}
     if line.verdict == Verdict.HIDDEN:
@@ -77,12 +77,12 @@ def _pack(line: Line) -> dict[str, Any]:
         return row | {"skips": line.known.pk}
     return row | {
         "replaces": line.known.pk if line.known else None,
-        "domain": order.domain,
-        "first_load": order.first_load,
-        "ref": vars(order.template.ref),
-        "entry": order.template.entry.pk if order.template.entry else None,
-        "agent": order.shared_agent.pk if order.shared_agent else None,
-        "variables": [vars(value) for value in order.variables],
+        "domain": request.domain,
+        "first_load": request.first_load,
+        "ref": vars(request.template.ref),
+        "entry": request.template.entry.pk if request.template.entry else None,
+        "agent": request.shared_agent.pk if request.shared_agent else None,
+        "variables": [vars(value) for value in request.variables],
     }
 
 
@@ -98,12 +98,12 @@ def _prepare(run: JobRun) -> None:
                 "row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview.")
             )
         values = [VariableInput(**value) for value in line["variables"]]
-        order = TenantRequest(
+        request = TenantRequest(
             line["name"], line["external_id"], template, agent, line["domain"], values, line["first_load"]
         )
         # In a restored database, the rows may have been stored and sent since they were asked for.
-        order.stamp, order.requested_at = run.job.arguments.get("stamp", ""), run.job.created_at
-        return order
+        request.stamp, request.requested_at = run.job.arguments.get("stamp", ""), run.job.created_at
+        return request
 
     # Counted from the rows, since only they show whether the last attempt's transaction was committed.
     stored = Row.objects.filter(batch=run.job.subject_id).count()
@@ -131,33 +131,31 @@ def _prepare(run: JobRun) -> None:
 
 def _store(batch: Batch, chunk: list[tuple[dict[str, Any], TenantRequest | None]], actor: trail.Actor) -> int:
     """Store as many of the rows as fit in a short transaction, and return how many."""
-    holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _order in chunk])
+    holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _request in chunk])
     known = {each.external_id: each for each in map(KnownTenant._make, holders.values_list(*KnownTenant._fields))}
     deadline = time.monotonic() + SECONDS_AT_ONCE
     rows, new = [], []
-    for line, order in chunk:
+    for line, request in chunk:
         row = Row(batch=batch, number=line["number"], name=line["name"], external_id=line["external_id"])
         row.stage, holder = Row.Stage.WAITING, known.get(row.external_id)
         if "skips" in line:
             row.stage, row.tenant_id = _skipping_stage(holder), line["skips"]
-        elif order and not holder:
-            row.tenant = tenant = order.fill(Tenant(), actor)
-            tenant.state = State.WAITING
-            locks.derive(tenant)
-            new.append((tenant, order))
-        elif order and holder and _may_replace(line, holder):
-            row.tenant = _replace(holder, order, actor)
-        elif order and holder and same_name(order.name, holder):
+        elif request and not holder:
+            row.tenant = request.fill(Tenant(), actor, State.WAITING)
+            new.append((row.tenant, request))
+        elif request and holder and _may_replace(line, holder):
+            row.tenant = _replace(holder, request, actor)
+        elif request and holder and same_name(request.name, holder):
             row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
         if row.tenant_id is None and row.tenant is None:
             row.stage = Row.Stage.HIDDEN if "hidden" in line else Row.Stage.INVALID
-            row.remarks, row.errors = [TAKEN] if order else line.get("remarks"), line.get("errors", "")
+            row.remarks, row.errors = [TAKEN] if request else line.get("remarks"), line.get("errors", "")
         rows.append(row)
         if time.monotonic() > deadline:
             break
-    Tenant.objects.bulk_create(tenant for tenant, _order in new)
-    Variable.objects.bulk_create(row for tenant, order in new for row in order.variable_rows(tenant))
-    Event.objects.bulk_create(order.audit_event(tenant, actor) for tenant, order in new)
+    Tenant.objects.bulk_create(tenant for tenant, _request in new)
+    Variable.objects.bulk_create(row for tenant, request in new for row in request.variable_rows(tenant))
+    Event.objects.bulk_create(request.audit_event(tenant, actor) for tenant, request in new)
     return len(Row.objects.bulk_create(rows))
 
 
@@ -171,12 +169,11 @@ def _may_replace(line: dict[str, Any], holder: KnownTenant) -> bool:
     return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
-def _replace(holder: KnownTenant, order: TenantRequest, actor: trail.Actor) -> Tenant | None:
+def _replace(holder: KnownTenant, request: TenantRequest, actor: trail.Actor) -> Tenant | None:
     """None if a person has just acted on the request."""
     with suppress(ServiceError):
-        tenant = tenant_requests.store(order, actor, correcting=Tenant(pk=holder.pk), waiting=True)
-        earlier = Row.objects.filter(tenant=tenant, stage__in=OWN)
-        earlier.update(stage=Row.Stage.REPLACED)
+        tenant = tenant_requests.store(request, actor, correcting=Tenant(pk=holder.pk), state=State.WAITING)
+        Row.objects.filter(tenant=tenant, stage__in=OWN).update(stage=Row.Stage.REPLACED)
         return tenant
     return None
 

@@ -90,9 +90,15 @@ class Line:
         """All that the preview shows of the row and that the sheet alone does not decide."""
         if not self.creates:
             return (self.verdict.value,)
-        order = self.order
-        keys = [(value.key, value.secret) for value in order.variables]
-        return self.verdict.value, order.template.code, order.shared_agent and order.shared_agent.pk, keys, self.remarks
+        request = self.order
+        keys = [(value.key, value.secret) for value in request.variables]
+        return (
+            self.verdict.value,
+            request.template.code,
+            request.shared_agent and request.shared_agent.pk,
+            keys,
+            self.remarks,
+        )
 
 
 @dataclass
@@ -146,8 +152,8 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
     validator = Validator([line.order for line in lines])
     for line in lines:
         _check(line, validator, sheet.titles)
-    _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda order: order.external_id)
-    _flag_repeats(lines, sheet.titles.get("name", ""), lambda order: fold(order.name))
+    _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda request: request.external_id)
+    _flag_repeats(lines, sheet.titles.get("name", ""), lambda request: fold(request.name))
     for line in lines:
         if line.unread or any(remark.blocking for remark in line.remarks):
             line.verdict = Verdict.INVALID
@@ -185,37 +191,39 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
             meanings[column, text, mark] = found
         return found
 
-    order = line.order
-    order.name, order.external_id = take("name", str, ""), take("external_id", str, "")
-    order.domain = take("domain", str.lower, "")
-    order.template = take("template", catalogue.template, order.template)
-    order.shared_agent = take("agent", catalogue.agents.__getitem__, None)
-    order.first_load = take("first_load", catalogue.answers.__getitem__, False)
+    request = line.order
+    request.name, request.external_id = take("name", str, ""), take("external_id", str, "")
+    request.domain = take("domain", str.lower, "")
+    request.template = take("template", catalogue.template, request.template)
+    request.shared_agent = take("agent", catalogue.agents.__getitem__, None)
+    request.first_load = take("first_load", catalogue.answers.__getitem__, False)
     for column, (text, mark) in cells.items():
         if column not in TITLES:
-            value = catalogue.value(order.template, column, text)
+            value = catalogue.value(request.template, column, text)
             if lost := loss(text, mark, catalogue.content_of(value)):
                 line.remarks.append(Remark(titles[column], lost))
                 line.unread.add(f"var:{value.key}")
             elif value.value:
-                order.variables.append(value)
+                request.variables.append(value)
     return line
 
 
 def _check(line: Line, validator: Validator, titles: dict[str, str]) -> None:
-    order = line.order
-    line.known = known = validator.by_external_id.get(order.external_id)
+    request = line.order
+    line.known = known = validator.by_external_id.get(request.external_id)
     if known and known.state in REPLACEABLE:
         line.verdict = Verdict.REPLACES
         if line.revives:
             line.remarks.append(Remark("", REVIVING, blocking=False))
-    elif known and order.name and same_name(order.name, known):
+    elif known and request.name and same_name(request.name, known):
         # Nothing in the row is applied, so nothing in it can be wrong.
         line.verdict, line.remarks, line.unread = Verdict.SKIPPED, [], set()
         if known.state not in IN_USE:
             line.remarks.append(Remark("", SHARING, blocking=False))
         return
-    for problem in validator.check(order, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None):
+    for problem in validator.check(
+        request, correcting=known.pk if known and line.verdict == Verdict.REPLACES else None
+    ):
         column = problem.field if problem.key is None else f"var:{problem.key}"
         if column not in line.unread:
             title = titles.get(column) or titles.get(f"secret:{problem.key}") or problem.key or ""

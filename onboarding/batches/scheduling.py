@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.batches import mail
 from onboarding.batches.models import Batch, Row, SchedulerLock
 from onboarding.batches.progress import PENDING
-from onboarding.models import State, Tenant
-from onboarding.services import creation, locks
+from onboarding.models import State, Tenant, TenantJob
+from onboarding.services import creation, lifecycle, locks
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.messages import Message
@@ -99,7 +99,7 @@ def _release_next(batch: Batch) -> bool:
                 continue
             waiting.filter(pk=row.pk).update(stage=Row.Stage.RELEASED)
             if tenant.state == State.WAITING:
-                locks.set_state(tenant, State.QUEUED)
+                lifecycle.set_state(tenant, State.QUEUED)
                 enqueue(CREATE, tenant, trail.Actor.system(batch.owner), batch=batch.pk)
                 return True
     return False
@@ -144,7 +144,7 @@ def _row_ended(job: Job) -> None:
 def _put_back(batch: Batch, tenant_id: int) -> None:
     """Nothing is wrong with a row that met a bad setting: it goes again when the batch resumes."""
     with locks.lock_tenant(tenant_id) as tenant:
-        locks.set_state(tenant, State.WAITING)
+        lifecycle.set_state(tenant, State.WAITING)
     Row.objects.filter(batch=batch, tenant=tenant, stage=Row.Stage.RELEASED).update(stage=Row.Stage.WAITING)
 
 
@@ -161,4 +161,4 @@ def _pause(batch: Batch, reason: Message | None) -> None:
         mail.notify_owner(batch)
 
 
-CREATE = PlatformJobType("batch_create", _("Create the tenant"), Queue.BATCHES, creation.attempt, _row_ended)
+CREATE = PlatformJobType(TenantJob.BATCH_CREATE, _("Create the tenant"), Queue.BATCHES, creation.attempt, _row_ended)

@@ -14,8 +14,8 @@ from django.utils import timezone, translation
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, State, Template, TemplateVariable, Tenant, Variable
-from onboarding.services import creation, locks, validation
-from onboarding.services.next_step import ONBOARD
+from onboarding.services import creation, lifecycle, locks, validation
+from onboarding.services.permissions import ONBOARD
 from onboarding.services.similarity import branch_numbers, likeness
 from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
@@ -81,7 +81,7 @@ class TenantRequest:
     requested_at: datetime | None = None
     stamp: str | None = None
 
-    def fill(self, tenant: Tenant, actor: trail.Actor) -> Tenant:
+    def fill(self, tenant: Tenant, actor: trail.Actor, state: State) -> Tenant:
         """Write the request onto a new or corrected tenant row, without saving it."""
         tenant.request_stamp = restore_guard.stamp() if self.stamp is None else self.stamp
         tenant.name, tenant.external_id, tenant.domain = self.name, self.external_id, self.domain
@@ -91,7 +91,10 @@ class TenantRequest:
         tenant.owner, tenant.requested_at = actor.user, self.requested_at or timezone.now()
         tenant.edited_after_sending = tenant.may_exist
         tenant.found, tenant.told, tenant.failures = None, [], {}
-        locks.set_state(tenant, State.QUEUED)
+        # A batch sends one mail for all of its rows.
+        tenant.mail_language = "" if state == State.WAITING else translation.get_language() or "en"
+        lifecycle.set_state(tenant, state)
+        lifecycle.update_derived_fields(tenant)
         return tenant
 
     def variable_rows(self, tenant: Tenant) -> list[Variable]:
@@ -117,33 +120,23 @@ def place(request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | No
 
 
 def store(
-    request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None, waiting: bool = False
+    request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None, state: State = State.QUEUED
 ) -> Tenant:
-    """Store a request that has been checked, and queue nothing. `waiting` is for a row that its batch will release."""
+    """Store a request that has been checked, with its audit event, and queue nothing."""
     try:
         with transaction.atomic():
             # A discarded request keeps its history. Only the same customer's is taken up again.
             discarded = Tenant.objects.filter(pk=correcting.pk, state=State.DISCARDED).first() if correcting else None
             if discarded and fold(discarded.name) != fold(request.name):
                 correcting = None
-            locks.free_external_id(request.external_id, keeping=correcting)
-            # A new request starts as a blank discarded one, so that both cases are filled in alike.
-            row = correcting or Tenant.objects.create(state=State.DISCARDED)
-            with locks.lock_idle_tenant(row) as tenant:
-                if not (tenant.correctable or tenant.state == State.DISCARDED):
-                    raise ServiceError(
-                        "not_correctable",
-                        _("This request has moved on and can no longer be corrected. Open it to see."),
-                    )
-                creation.allow_for_restore(tenant)
-                if tenant.may_exist and tenant.external_id != request.external_id:
-                    raise ServiceError.because(ID_FIXED)
-                request.fill(tenant, actor)
-                tenant.state = State.WAITING if waiting else State.QUEUED
-                tenant.mail_language = "" if waiting else translation.get_language() or "en"
-                tenant.variables.all().delete()
-                Variable.objects.bulk_create(request.variable_rows(tenant))
-                request.audit_event(tenant, actor).save()
+            lifecycle.free_external_id(request.external_id, keeping=correcting)
+            if correcting:
+                tenant = _overwrite(correcting, request, actor, state)
+            else:
+                tenant = request.fill(Tenant(), actor, state)
+                tenant.save()
+            Variable.objects.bulk_create(request.variable_rows(tenant))
+            request.audit_event(tenant, actor).save()
     except IntegrityError:
         raise ServiceError(
             "external_id_just_taken",
@@ -151,6 +144,19 @@ def store(
             id=request.external_id,
         ) from None
     return tenant
+
+
+def _overwrite(earlier: Tenant, request: TenantRequest, actor: trail.Actor, state: State) -> Tenant:
+    with locks.lock_idle_tenant(earlier) as tenant:
+        if not (tenant.correctable or tenant.state == State.DISCARDED):
+            raise ServiceError(
+                "not_correctable", _("This request has moved on and can no longer be corrected. Open it to see.")
+            )
+        creation.allow_for_restore(tenant)
+        if tenant.may_exist and tenant.external_id != request.external_id:
+            raise ServiceError.because(ID_FIXED)
+        tenant.variables.all().delete()
+        return request.fill(tenant, actor, state)
 
 
 class KnownTenant(NamedTuple):

@@ -7,10 +7,11 @@ platform check has found that the call merges.
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Tenant
-from onboarding.services import remote_variables, validation
-from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job, note_outcome
-from onboarding.services.next_step import CHANGE_VARIABLES
+from onboarding.models import Tenant, TenantJob
+from onboarding.services import lifecycle, loads, remote_variables, validation
+from onboarding.services.follow_up import follow_up_job
+from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
+from onboarding.services.permissions import CHANGE_VARIABLES
 from onboarding.services.remote_variables import RemoteVariables, Slot, is_hidden
 from onboarding.services.validation import VariableInput
 from portal import horusbi
@@ -106,6 +107,8 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
             tenant.empties_accepted = True
         tenant.variables_unconfirmed = False
         trail.record(actor, AuditAction.TENANT_VARIABLES_CONFIRMED, tenant=tenant)
+        lifecycle.erase_sent_secrets(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def _read(run: JobRun) -> None:
@@ -270,8 +273,8 @@ def _agree(sent: VariableInput | None, stored: horusbi.Variable | None) -> bool:
 
 
 READ = PlatformJobType(
-    "read_variables", _("Read the variables"), Queue.TENANTS, _read, on_end=note_outcome, max_failures=4
+    TenantJob.READ_VARIABLES, _("Read the variables"), Queue.TENANTS, _read, on_end=follow_up_job, max_failures=4
 )
 CHANGE = PlatformJobType(
-    "change_variables", _("Change the variables"), Queue.TENANTS, _change, on_end=note_outcome, overwrites=True
+    TenantJob.CHANGE_VARIABLES, _("Change the variables"), Queue.TENANTS, _change, on_end=follow_up_job, overwrites=True
 )

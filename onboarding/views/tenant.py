@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.forms.small import ApplyForm
+from onboarding.forms.template import ApplyForm
 from onboarding.models import Tenant
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services import applying, decisions, identity, loads, locks, sync, variables

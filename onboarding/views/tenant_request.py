@@ -12,7 +12,7 @@ from onboarding.forms.tenant_request import OrderForm
 from onboarding.forms.variable_rows import MAX_BODY_SIZE
 from onboarding.models import Tenant
 from onboarding.services import tenant_requests
-from onboarding.services.next_step import ONBOARD
+from onboarding.services.permissions import ONBOARD
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.crypto import drafts

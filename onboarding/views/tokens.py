@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from onboarding.forms.small import SharedAgentForm, TokenForm
+from onboarding.forms.tokens import SharedAgentForm, TokenForm
 from onboarding.models import Agent, Tenant
 from onboarding.services import tokens
 from portal import horusbi

@@ -12,7 +12,7 @@ from onboarding.forms.variable_editor import VariableEditor
 from onboarding.forms.variable_rows import MAX_BODY_SIZE
 from onboarding.models import Tenant
 from onboarding.services import variables
-from onboarding.services.next_step import CHANGE_VARIABLES
+from onboarding.services.permissions import CHANGE_VARIABLES
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message

@@ -134,6 +134,18 @@ def test_after_a_rescue_the_catalogues_defaults_and_descriptions_are_offered(san
     assert remote.descriptions["DB_HOST"] == "The ERP's server"
 
 
+def test_a_required_variable_that_was_left_empty_is_not_offered_as_empty(sandbox, admin_client):
+    template = Template.objects.create(name="ERP", platform_template="12")
+    template.variables.create(key="DB_HOST", required=True)
+
+    editor = open_variables(admin_client, onboard(template=template))
+
+    assert not editor.row("DB_HOST").select("[name$=-empty][checked]")
+    assert editor.row("DB_USER").select("[name$=-empty][checked]")
+    send(editor.set("DB_HOST", value="erp"))
+    assert sandbox.tenants()[0].variables["DB_HOST"] == "erp"
+
+
 def test_a_secret_that_a_failed_apply_has_erased_is_asked_for(sandbox, admin_client, operator, shop):
     sandbox.configure(variables_survive_failure=False)
     sandbox.fault("POST /tenant/templates/apply", "fail_apply")

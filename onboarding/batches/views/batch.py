@@ -9,6 +9,7 @@ from onboarding.batches import controls
 from onboarding.batches.mail import NEVER_CREATED
 from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.progress import GROUPS, Progress
+from onboarding.services.decisions import RETRYABLE
 from portal.ui.pagination import paginate
 from portal.ui.views import action_view, confirm, run_action, staff_view
 from portal.upstream import outages
@@ -37,7 +38,7 @@ def show(request: HttpRequest, batch: Batch) -> HttpResponse:
         "rows": paginate(request, rows_of(batch, chosen), ROWS_PER_PAGE, count=count),
         "waiting_reason": outage and outage.reason,
         "never_created": NEVER_CREATED % {"count": progress.discarded_elsewhere},
-        "retryable": any(progress.own[state] for state in controls.RETRYABLE),
+        "retryable": any(progress.own[state] for state in RETRYABLE),
         "moving": not batch.over or progress.left,
     }
     return render(request, "batches/batch.html", context)

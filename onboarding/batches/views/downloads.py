@@ -13,6 +13,7 @@ from onboarding.batches.models import RUN_BATCH, Batch, Row
 from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import rows_of
 from onboarding.models import Template, Tenant
+from onboarding.services.permissions import VIEW_TENANT
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit import trail
 from portal.audit.actions import AuditAction
@@ -57,7 +58,7 @@ def results(request: HttpRequest, pk: int, file_format: str) -> HttpResponseBase
     return download(stem, header, map(_row_cells, rows.iterator(500)), file_format)
 
 
-@staff_view("onboarding.view_tenant")
+@staff_view(VIEW_TENANT)
 def tenants(request: HttpRequest, file_format: str) -> HttpResponseBase:
     """Takes the list page's own query string."""
     try:

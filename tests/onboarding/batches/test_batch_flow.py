@@ -8,6 +8,7 @@ from onboarding.batches.progress import Progress
 from onboarding.models import State, Tenant, Variable
 from onboarding.services import decisions
 from portal.audit.models import Event
+from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.crypto.models import Draft
@@ -396,3 +397,21 @@ def test_the_owner_gets_one_mail_and_only_if_needed(
     drain()
 
     assert len(mailoutbox) == mails
+
+
+@pytest.mark.parametrize(
+    "service",
+    [
+        lambda batch, actor: intake.queue(plan_of(customers(1, 50)), "a.csv", actor),
+        *(controls.pause, controls.resume, controls.retry_failed, controls.cancel),
+    ],
+)
+def test_a_person_without_the_permission_can_neither_queue_nor_steer(django_user_model, service):
+    batch = start(customers(2))
+    visitor = Actor("browser", django_user_model.objects.create(username="visitor", is_staff=True))
+
+    with pytest.raises(ServiceError) as raised:
+        service(batch, visitor)
+
+    assert raised.value.code == "permission_denied"
+    assert Batch.objects.get().state == Batch.State.RUNNING

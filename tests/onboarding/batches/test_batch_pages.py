@@ -228,3 +228,16 @@ def test_the_tenant_export_follows_the_search_and_the_filters(admin_client, sand
     assert url.replace("&", "&amp;") in listing.text
     assert [row[0] for row in exported(admin_client, url)] == ["Name", "Pão Bom"]
     assert ACTIONS[Event.objects.latest("pk").action].exposes
+
+
+def test_a_preview_with_a_bad_header_promises_no_tenant(admin_client):
+    preview = upload(admin_client, as_csv([[*HEADER, "telefone"], *customers(2)]))
+
+    assert preview.context["plan"].counts["ready"] == 0
+    assert preview.text.count("Header to mend") == 2 and "To create" not in preview.text
+
+
+def test_the_cancel_page_has_one_button_that_says_cancel(admin_client):
+    page = admin_client.get(reverse("batches:cancel", args=[start(customers(2)).pk])).text
+
+    assert ">Go back<" in page and ">Cancel<" not in page

@@ -176,6 +176,16 @@ def test_look_alikes_and_check_digits_only_warn(sandbox, retail):
     assert (line.verdict, [remark.blocking for remark in line.remarks]) == (Verdict.NEW, [False, False])
 
 
+@pytest.mark.parametrize(
+    ("name", "warned"),
+    [("Loja 40", False), ("Loja 7", True), ("LOJA 07", True), ("Loja", True), ("Loja (40)", True), ("Loja 2002", True)],
+)
+def test_a_branch_with_another_number_is_no_look_alike(sandbox, name, warned):
+    onboard("Loja 7", "1001")
+
+    assert ("resembles “Loja 7”" in said(line_of([name, "2002", "default", "dedicated"]))) == warned
+
+
 def test_every_copy_of_a_repeated_id_or_name_is_an_error():
     rows = [[name, id, "default", "dedicated"] for name, id in [("A", 1), ("B", 1), ("Sé", 2), ("SÉ", 3), ("C", 4)]]
 

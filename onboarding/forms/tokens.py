@@ -3,7 +3,6 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.forms.template import ApplyForm as ApplyForm
 from onboarding.models import Agent
 from portal.core.text import fold
 from portal.ui.forms import NameField, TokenField
