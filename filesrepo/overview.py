@@ -78,7 +78,7 @@ def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
 
 
 def _uploads_to_show(uploads: QuerySet[Upload]) -> list[Upload]:
-    """In the order of their arrival, so that a row keeps its place when it is cancelled or retried."""
+    """Stored ones last. The rest stand in order of arrival, so a row keeps its place if it is cancelled or retried."""
     lately = uploads.filter(ended_at__gte=timezone.now() - RECENT).order_by("-ended_at")
     groups = [uploads.filter(state__in=states).order_by("pk")[:UPLOADS_SHOWN] for states in (STOPPED, UNDER_WAY)]
     groups += [
@@ -87,7 +87,7 @@ def _uploads_to_show(uploads: QuerySet[Upload]) -> list[Upload]:
     ]
     # An upload that moved on between two of the queries is in both.
     found = {row.pk: row for group in groups for row in group}
-    return [found[pk] for pk in sorted(found)]
+    return sorted(found.values(), key=lambda row: (row.state == UploadState.DONE, row.pk))
 
 
 def file_work(tenant: Tenant | None = None) -> dict[str, Any]:

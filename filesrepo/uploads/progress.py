@@ -1,14 +1,14 @@
 """How far uploads have come: each one, and each set of files that a person chose together.
 
 The portal cannot tell an upload that waits its turn in a browser from one whose page was closed. So each page says
-every few seconds which uploads it holds, and says so when it is left.
+every few seconds which uploads and unanswered questions it holds, and says so when it is left.
 """
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from django.core.cache import cache
 from django.db.models import Count, Max, Q
@@ -67,6 +67,7 @@ class UploadSet:
     key: str
     total: int
     stored: int
+    unanswered: int
     in_browser: int
     never_sent: int
     in_portal: int
@@ -90,12 +91,20 @@ def latest_set(tenant_id: int, user_id: int | None) -> UploadSet | None:
     never_sent = (
         len(_stranded_ids(uploads.filter(state=UploadState.RECEIVING))) if UploadState.RECEIVING in counts else 0
     )
+    # A file whose name is in use has no upload until its question is answered.
+    asked = cache.get(_questions_key(user_id, key), {})
+    if asked:
+        for name in uploads.values_list("name", flat=True):
+            asked.pop(name, None)
+    pages = _heard_lately(cache.get(_key(user_id), {})) if asked else {}
+    unanswered = sum(page in pages and not pages[page].left for page in asked.values())
     found = UploadSet(
         key=key,
-        total=sum(counts.values()),
+        total=sum(counts.values()) + len(asked),
+        unanswered=unanswered,
         stored=counts.get(UploadState.DONE, 0),
         in_browser=counts.get(UploadState.RECEIVING, 0) - never_sent,
-        never_sent=never_sent,
+        never_sent=never_sent + len(asked) - unanswered,
         in_portal=counts.get(UploadState.SENDING, 0) + counts.get(UploadState.COMMITTING, 0),
         stopped=sum(counts.get(state, 0) for state in STOPPED),
         cancelled=counts.get(UploadState.CANCELLED, 0),
@@ -105,14 +114,25 @@ def latest_set(tenant_id: int, user_id: int | None) -> UploadSet | None:
     return None if old else found
 
 
-def note_page(user_id: int | None, page: str, held: list[int] | None) -> None:
-    """Record the uploads that one of this person's pages holds, or with None that the page was left."""
+class PageReport(NamedTuple):
+    at: float
+    held: list[int]
+    left: bool
+
+
+def note_page(user_id: int | None, page: str, held: list[int] | None, set_key: str, unanswered: list[str]) -> None:
+    """Record the uploads that a page holds and the names that it asks about, or with None that it was left."""
     pages = _heard_lately(cache.get(_key(user_id), {}))
-    _at, held_before, left = pages.get(page, (0, [], False))
+    before = pages.get(page, PageReport(0, [], False))
     # A report that was sent before the page was left may arrive after.
-    if not left:
-        pages[page] = (time.time(), held_before if held is None else held, held is None)
-        cache.set(_key(user_id), pages, SILENT_PAGE_SECONDS)
+    if before.left:
+        return
+    pages[page] = PageReport(time.time(), before.held if held is None else held, held is None)
+    cache.set(_key(user_id), pages, SILENT_PAGE_SECONDS)
+    if held is not None:
+        key = _questions_key(user_id, set_key)
+        others = {name: asker for name, asker in cache.get(key, {}).items() if asker != page}
+        cache.set(key, others | dict.fromkeys(unanswered, page), FINISHED_SET_SHOWN_FOR.total_seconds())
 
 
 def _stranded_ids(rows: Iterable[Upload]) -> set[int]:
@@ -120,14 +140,18 @@ def _stranded_ids(rows: Iterable[Upload]) -> set[int]:
     receiving = [row for row in rows if row.state == UploadState.RECEIVING]
     held, left = set[int](), set[int]()
     for pages in cache.get_many({_key(row.owner_id) for row in receiving}).values():
-        for _at, ids, was_left in _heard_lately(pages).values():
-            (left if was_left else held).update(ids)
+        for report in _heard_lately(pages).values():
+            (left if report.left else held).update(report.held)
     return {row.pk for row in receiving if row.pk not in held and (row.pk in left or spool.is_paused(row))}
 
 
 def _key(user_id: int | None) -> str:
-    return f"uploading-pages:{user_id}"
+    return f"upload-pages:{user_id}"
 
 
-def _heard_lately(pages: dict[str, tuple[float, list[int], bool]]) -> dict[str, tuple[float, list[int], bool]]:
-    return {page: report for page, report in pages.items() if abs(time.time() - report[0]) < SILENT_PAGE_SECONDS}
+def _questions_key(user_id: int | None, set_key: str) -> str:
+    return f"upload-questions:{user_id}:{set_key}"
+
+
+def _heard_lately(pages: dict[str, PageReport]) -> dict[str, PageReport]:
+    return {page: report for page, report in pages.items() if abs(time.time() - report.at) < SILENT_PAGE_SECONDS}

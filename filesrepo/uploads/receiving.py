@@ -71,6 +71,19 @@ class UploadRequest:
     error: ServiceError | None = None
     conflict: names.NameConflict = field(default_factory=names.NameConflict)
 
+    def validate(self) -> None:
+        """Normalise the name, and set `error` if the file can never be stored."""
+        try:
+            self.name = names.clean(self.name)
+        except ServiceError as error:
+            self.error = error
+        if self.size < 0:
+            self.error = ServiceError("file_size_invalid", _("A file's size cannot be negative."))
+        elif self.size > LARGEST_FILE and not self.error:
+            self.error = TooLargeError(
+                "file_too_large", _("The platform takes at most 2,147,483,647 bytes in a file. Split or compress it.")
+            )
+
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii([self.name, self.size, self.version]).encode()).hexdigest() if self.version else ""
@@ -115,15 +128,7 @@ def check_names(
     During an outage the mirror's names must do. The worker checks again before it sends, and asks about a conflict.
     """
     for request in requests:
-        try:
-            request.name = names.clean(request.name)
-            if request.size > LARGEST_FILE:
-                raise TooLargeError(
-                    "file_too_large",
-                    _("The platform takes at most 2,147,483,647 bytes in a file. Split or compress it."),
-                )
-        except ServiceError as error:
-            request.error = error
+        request.validate()
     if wanted := [request.name for request in requests if not request.error]:
         try:
             _update_names(files, tenant, wanted, check)
@@ -148,6 +153,8 @@ def _update_names(files: Files, tenant: Tenant, wanted: list[str], check: listin
 def create_uploads(tenant: Tenant, requests: list[UploadRequest], actor: Actor) -> None:
     """After `check_names`: create or resume an upload for each request whose name is free or whose choice says how."""
     _require_permissions(requests, actor)
+    for request in requests:
+        request.validate()
     records.lock(tenant)
     requests = [request for request in requests if not request.error]
     conflicts = names.conflicts(tenant, {request.name for request in requests})

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import pydantic
@@ -37,6 +37,7 @@ CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination",
 SILENCE_SECONDS = 60
 SHORT_BODY = 1 << 20
 TOO_LONG = "The body goes past Upload-Length."
+SetKey = Annotated[str, pydantic.Field(pattern="^[0-9a-f]{0,32}$")]
 
 
 class EarlyResponse(Exception):
@@ -209,7 +210,7 @@ class FileJSON(pydantic.BaseModel):
     version: str = ""
     choice: Choice = Choice.ASK
     target: str = ""
-    set_key: str = pydantic.Field("", pattern="^[0-9a-f]{0,32}$")
+    set_key: SetKey = ""
 
 
 class FilesJSON(pydantic.BaseModel):

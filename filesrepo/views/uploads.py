@@ -19,6 +19,7 @@ from filesrepo.permissions import UPLOAD, VIEW
 from filesrepo.uploads import actions, names, progress
 from filesrepo.uploads.receiving import Choice
 from filesrepo.views.overview import refresh_page
+from filesrepo.views.tus import SetKey
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
 from portal.ui.returning import came_from
@@ -114,17 +115,19 @@ def cancel_all(request: HttpRequest) -> HttpResponse:
     return confirm(request, title, back=_origin(request), submit=title, template="filesrepo/discard.html", **context)
 
 
-class PageReport(pydantic.BaseModel):
+class ReportJSON(pydantic.BaseModel):
     page: str = pydantic.Field(max_length=32)
     held: list[int] | None
+    set_key: SetKey = ""
+    unanswered: list[str] = []
 
 
 @staff_post_view(UPLOAD)
 def report_page(request: HttpRequest) -> HttpResponse:
     """The uploader says which uploads its page holds, or that the page is being left."""
     try:
-        report = PageReport.model_validate_json(request.body)
+        report = ReportJSON.model_validate_json(request.body)
     except pydantic.ValidationError:
         return HttpResponse(status=400)
-    progress.note_page(request.user.pk, report.page, report.held)
+    progress.note_page(request.user.pk, **dict(report))
     return HttpResponse(status=204)

@@ -55,13 +55,39 @@ def test_an_answer_moves_nothing_so_a_second_click_hits_nothing(file_list, width
     assert page.locator("#upload-questions button").evaluate_all(PLACES) == places
     press_twice(page, page.locator("[data-question] [data-choice=skip]").first)
 
-    expect(page.locator("#upload-set")).to_contain_text("0 of 1 stored; 1 has reached the portal")
+    expect(page.locator("#upload-set")).to_contain_text(
+        "0 of 3 stored; 2 wait for your answer; 1 has reached the portal"
+    )
     refresh(page)
     assert page.locator("[data-question] strong").all_inner_texts() == NAMES[2:]
     assert page.evaluate(WARNS_ON_LEAVING)
     page.get_by_role("button", name="Skip all").dblclick()
     assert not page.evaluate(WARNS_ON_LEAVING)
     assert list(Upload.objects.values_list("name", flat=True)) == ["a.txt"]
+
+
+def test_open_questions_are_counted_even_after_a_reload(file_list):
+    page, line = file_list, file_list.locator("#upload-set")
+    choose(page, ["new.txt", *NAMES])
+    expect(page.locator("#upload-questions h3")).to_have_text("These names are already in use (4)")
+    page.get_by_role("button", name="Skip", exact=True).first.click()
+    expect(page.get_by_role("button", name="Replace all (3)")).to_be_visible()
+    expect(line).to_contain_text("0 of 4 stored; 3 wait for your answer; 1 has reached the portal")
+    drain()
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.reload()
+    expect(line).to_contain_text("1 of 4 stored; 3 were never sent: choose them again", timeout=10_000)
+    choose(page, NAMES[1:])
+    page.get_by_role("button", name="Skip all").get_by_text("(3)").click()
+    expect(line).to_contain_text("1 of 1 stored")
+
+
+def test_the_first_requests_are_small_in_case_the_link_is_slow(file_list):
+    with file_list.expect_request("**/bundle/*") as first:
+        choose(file_list, [f"{number}.bin" for number in range(10)], bytes(100_000))
+    assert first.value.url.count(",") == 1
+    expect(file_list.locator("#upload-set")).to_contain_text("10 have reached the portal")
 
 
 def test_replace_asks_again_about_a_file_that_has_become_public(file_list, operator):

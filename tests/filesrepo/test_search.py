@@ -3,7 +3,8 @@
 import random
 
 import pytest
-from django.db import connection
+from django.core.management import call_command
+from django.db import connection, models
 from django.utils import timezone
 
 from filesrepo import search
@@ -71,3 +72,21 @@ def test_only_a_rare_word_has_few_candidates(tenant, monkeypatch):
 
     assert search.few_candidates("MARCO") == [files[0].pk]
     assert (search.few_candidates("junho"), search.few_candidates("vendas")) == ([], None)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_migrating_mends_the_index_after_the_table_was_rebuilt(admin_client, tenant):
+    removed, renamed = make(tenant, ["removed.csv", "before.csv"])
+    field, wider = File._meta.get_field("origin"), models.CharField(max_length=30)
+    wider.set_attributes_from_name("origin")
+    with connection.schema_editor() as editor:
+        editor.alter_field(File, field, wider)
+        editor.alter_field(File, wider, field)
+    removed.delete()
+    File.objects.filter(pk=renamed.pk).update(search_text="after.csv")
+
+    call_command("migrate", verbosity=0)
+
+    [added] = make(tenant, ["added.csv"])
+    candidates = [search.few_candidates(word) for word in ("removed", "before", "after", "added")]
+    assert candidates == [[], [], [renamed.pk], [added.pk]]

@@ -217,7 +217,7 @@ def test_a_file_that_is_being_deleted_is_not_replaced(sandbox, tenant, offer, op
 
 def test_retrying_a_failed_replacement_asks_again(sandbox, tenant, spooled, on_platform, operator):
     sandbox.add_file(tenant.platform_id, "a.csv", b"old")
-    sandbox.fault("POST /tenant/files/upload", "drop_before", times=12)
+    sandbox.fault("POST /tenant/files/upload", "error_before", status=500, times=12)
     failed = spooled("a.csv", b"first", Choice.REPLACE)
     drain()
     spooled("a.csv", b"newer", Choice.REPLACE)

@@ -156,3 +156,10 @@ def test_a_cancelled_upload_keeps_its_place(admin_client, tenant, offer):
     assert shown() == ids[:8]
     admin_client.post(url("cancel", ids[0]))
     assert shown() == ids[:9]
+
+
+def test_failed_uploads_stand_above_stored_ones(admin_client, tenant, spooled, failed):
+    spooled("earlier.csv", b"x")
+    drain()
+    failed("later.csv")
+    assert re.findall(r'data-state="(\w+)"', admin_client.get(url("status", tenant.pk)).text) == ["failed", "done"]

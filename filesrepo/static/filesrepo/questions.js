@@ -6,8 +6,11 @@ export function attachQuestions(card, onAnswer) {
 
   function update() {
     card.hidden = !rows.children.length;
+    card.querySelector("h3 [data-count]").textContent = `(${open.size})`;
     for (const button of card.querySelectorAll("header [data-choice]")) {
-      button.classList.toggle("unseen", open.size < 2 || !offering(button.dataset.choice).length);
+      const count = offering(button.dataset.choice).length;
+      button.querySelector("[data-count]").textContent = `(${count})`;
+      button.classList.toggle("unseen", open.size < 2 || !count);
     }
   }
 
@@ -38,10 +41,10 @@ export function attachQuestions(card, onAnswer) {
   }
 
   card.addEventListener("click", ({ target }) => {
-    const { choice } = target.dataset;
+    const choice = target.closest("[data-choice]")?.dataset.choice;
     if (!choice) return;
     const answered = offering(choice).filter((row) => target.closest("header") || row.contains(target));
-    if (choice !== "skip") onAnswer(answered.map((row) => ({ ...open.get(row), choice })));
+    onAnswer(choice === "skip" ? [] : answered.map((row) => ({ ...open.get(row), choice })));
     for (const row of answered) close(row, choice);
     update();
   });
@@ -51,5 +54,5 @@ export function attachQuestions(card, onAnswer) {
     update();
   }
 
-  return { ask, clearAnswered, anyOpen: () => open.size > 0 };
+  return { ask, clearAnswered, unanswered: () => [...open.values()].map(({ file }) => file.name.toWellFormed()) };
 }

@@ -17,7 +17,7 @@ const sentence = (answer) => (answer.getResponseHeader("Content-Type")?.startsWi
 export function attach(box, changed) {
   const data = box.dataset;
   const [status, refusalList] = ["status", "refusals"].map((id) => box.querySelector(`#upload-${id}`));
-  const questions = attachQuestions(box.querySelector("#upload-questions"), start);
+  const questions = attachQuestions(box.querySelector("#upload-questions"), (items) => (items.length ? start(items) : report().then(changed)));
   const page = randomKey();
   const queue = [];
   // The ids of the uploads that are queued here or being sent.
@@ -27,8 +27,10 @@ export function attach(box, changed) {
   // A reason -> the names of the files that it stopped.
   const refusals = new Map();
   let [senders, checking, reportDue, setKey] = [0, 0, 0, ""];
+  let lastReport = Promise.resolve();
+  let bundleBytes = BUNDLE.bytes / 4;
 
-  const busy = () => senders || checking || questions.anyOpen();
+  const busy = () => senders || checking || questions.unanswered().length;
 
   function showStatus(source, trouble) {
     if (trouble) troubles.set(source, trouble);
@@ -59,17 +61,21 @@ export function attach(box, changed) {
     sentence(answer) || { 200: data.signedOut, 401: data.signedOut, 403: data.forbidden, 404: data.gone }[answer.status] || data.refused;
   const whyWaiting = (answer) => sentence(answer) || data.offline;
 
-  // Tells the portal which uploads this page holds, or with null that it is being left.
-  async function report(ids = [...held]) {
-    reportDue = Infinity;
+  function postReport(ids) {
     const headers = { "X-CSRFToken": document.body.dataset.csrf, "Content-Type": "application/json" };
-    const options = { method: "POST", headers, body: JSON.stringify({ page, held: ids }), keepalive: !ids, redirect: "manual" };
-    await fetch(data.report, { ...options, signal: AbortSignal.timeout(REPORT_TIMEOUT) }).catch(() => {});
+    const body = JSON.stringify({ page, held: ids, set_key: setKey, unanswered: ids ? questions.unanswered() : [] });
+    return fetch(data.report, { method: "POST", headers, body, keepalive: !ids, redirect: "manual", signal: AbortSignal.timeout(REPORT_TIMEOUT) }).catch(() => {});
+  }
+
+  // Tells the portal which uploads and questions this page holds. One at a time, so that the latest arrives last.
+  async function report() {
+    reportDue = Infinity;
+    await (lastReport = lastReport.then(() => postReport([...held])));
     reportDue = performance.now() + REPORT_EVERY;
   }
 
   // Progress calls this too, since a hidden tab's timers run only once a minute.
-  const keepReporting = () => held.size && performance.now() > reportDue && report();
+  const keepReporting = () => performance.now() > reportDue && busy() && report();
 
   async function createUploads(items) {
     const files = items.map(({ file, choice, target }) => (
@@ -111,7 +117,7 @@ export function attach(box, changed) {
   function takeBundle() {
     let [count, bytes] = [0, 0];
     for (const { file, offset } of queue.slice(0, BUNDLE.files)) {
-      if (offset !== 0 || !file.size || (bytes += file.size) > BUNDLE.bytes) break;
+      if (offset !== 0 || !file.size || (bytes += file.size) > bundleBytes) break;
       count++;
     }
     return queue.splice(0, count || 1);
@@ -134,10 +140,12 @@ export function attach(box, changed) {
     senders++;
     while (queue.length) {
       const items = takeBundle();
-      const bundled = items.length > 1;
+      const [bundled, began] = [items.length > 1, performance.now()];
       if (!bundled || !(await sendBundle(items))) {
         for (const { file, url, offset } of items) await sendOne(file, url, bundled ? null : offset);
       }
+      // A bundle is stored only once it is whole, so a slow link gets small ones.
+      bundleBytes = performance.now() - began < 500 ? BUNDLE.bytes : BUNDLE.bytes / 4;
       for (const { id } of items) held.delete(id);
     }
     if (!--senders) report().then(changed);
@@ -173,5 +181,5 @@ export function attach(box, changed) {
 
   setInterval(keepReporting, 1000);
   addEventListener("beforeunload", (event) => busy() && event.preventDefault());
-  addEventListener("pagehide", () => held.size && report(null));
+  addEventListener("pagehide", () => busy() && postReport(null));
 }
