@@ -181,14 +181,12 @@ def _replace(holder: KnownTenant, request: TenantRequest, actor: trail.Actor) ->
 def _undo_if_unfinished(job: Job) -> None:
     with lock_batch(job.subject_id) as batch:
         if batch.state == Batch.State.PREPARING:
-            cancel_waiting_rows(
-                batch,
-                Message(
-                    "batch_not_stored",
-                    _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s"),
-                    why=job.error or "",
-                ),
+            reason = Message(
+                "batch_not_stored",
+                _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s"),
+                why=job.error or "",
             )
+            cancel_waiting_rows(batch, reason)
             mail.notify_owner(batch)
 
 

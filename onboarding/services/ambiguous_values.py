@@ -6,11 +6,14 @@ No question quotes the value, which may be a secret.
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.services.validation import without_invisible
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 QUOTES = "\"'“”„‘’«»"
 
@@ -18,10 +21,10 @@ QUOTES = "\"'“”„‘’«»"
 @dataclass(frozen=True)
 class Ambiguity:
     name: str
-    question: Promise
+    question: "StrOrPromise"
     # The two answers: the value as it stands, or its other reading.
-    keep: Promise
-    change: Promise
+    keep: "StrOrPromise"
+    change: "StrOrPromise"
     other_reading: Callable[[str], str]
 
 

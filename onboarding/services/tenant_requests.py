@@ -179,13 +179,13 @@ class Validator:
             keys = [likeness(each.name, each.external_id) for each in sound]
             tenants = tenants.filter(Q(external_id__in=[each.external_id for each in sound]) | Q(likeness__in=keys))
         self.by_external_id: dict[str | None, KnownTenant] = {}
-        # Each tenant is filed twice: under its branch numbers, and under None.
-        self._similar: dict[tuple[str, str | None], list[KnownTenant]] = defaultdict(list)
+        # Likeness -> branch numbers -> tenants. Under None are those with any numbers or none.
+        self._similar: dict[str, dict[str | None, list[KnownTenant]]] = defaultdict(lambda: defaultdict(list))
         for known in map(KnownTenant._make, tenants.values_list(*KnownTenant._fields)):
             self.by_external_id[known.external_id] = known
             if known.state != State.DISCARDED:
                 for numbers in (branch_numbers(known.platform_name or known.name, known.external_id), None):
-                    self._similar[known.likeness, numbers].append(known)
+                    self._similar[known.likeness][numbers].append(known)
         self._expected: dict[int | None, list[TemplateVariable]] = defaultdict(list)
         for variable in TemplateVariable.objects.all():
             self._expected[variable.template_id].append(variable)
@@ -210,11 +210,12 @@ class Validator:
                 name=holder.name,
             )
             yield Problem(taken, "external_id")
-        key, numbers = likeness(request.name, request.external_id), branch_numbers(request.name, request.external_id)
-        # Names with different numbers are branches, not look-alikes.
-        groups = [(key, numbers), (key, "")] if numbers else [(key, None)]
-        similar = [known for group in groups for known in self._similar.get(group, [])[:4] if known.pk != correcting]
-        if similar:
+        if not (alike := self._similar.get(likeness(request.name, request.external_id))):
+            return
+        # Names with different numbers are branches of a chain, not look-alikes.
+        numbers = branch_numbers(request.name, request.external_id)
+        candidates = alike[numbers][:4] + alike[""][:4] if numbers else alike[None][:4]
+        if similar := [known for known in candidates if known.pk != correcting]:
             warning = Message(
                 "name_similar",
                 _("The name matches or resembles %(names)s. Is it another customer? A tenant cannot be deleted."),

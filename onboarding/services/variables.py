@@ -13,7 +13,7 @@ from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
 from onboarding.services.permissions import CHANGE_VARIABLES
 from onboarding.services.remote_variables import RemoteVariables, Slot, is_hidden
-from onboarding.services.validation import VariableInput
+from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
@@ -31,6 +31,7 @@ OUTDATED = Message(
     "variables_outdated",
     _("Nothing was sent: the variables were changed elsewhere in the meantime. Review your change again."),
 )
+NOT_REMOVABLE = Message("not_removable", _("Only a per-agent value can be removed here. Remove a variable in HEC."))
 
 
 def request_read(tenant: Tenant, actor: trail.Actor) -> Job:
@@ -63,19 +64,22 @@ def request_change(
         require(tenant.in_use)
         if shown is not None and shown != version(tenant):
             raise ServiceError.because(OUTDATED)
-        validation.require_valid(_check_change(tenant, values, allow_invisible))
+        validation.require_valid(_check_change(tenant, values, removed, allow_invisible))
         keys = sorted({value.key for value in values} | dict(removed).keys())
         trail.record(actor, AuditAction.TENANT_VARIABLES_CHANGED, tenant=tenant, target=", ".join(keys))
         enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
 
 
-def _check_change(tenant: Tenant, values: list[VariableInput], allow_invisible: bool) -> list[validation.Problem]:
+def _check_change(
+    tenant: Tenant, values: list[VariableInput], removed: list[Slot], allow_invisible: bool
+) -> list[Problem]:
     """The problems of the changed keys, judged together with the variables that stay."""
-    slots = {(value.key, value.agent) for value in values}
-    staying = (row for row in tenant.variables.all() if (row.key, row.agent) not in slots)
-    after = [*values, *(VariableInput(row.key, "", row.secret) for row in staying if not row.agent)]
-    problems = validation.check_variables(after, (), agent_ids=agents(tenant), allow_invisible=allow_invisible)
-    return [problem for problem in problems if problem.key in {None, *(value.key for value in values)}]
+    keys, own_keys = {None, *(value.key for value in values)}, {value.key for value in values if not value.agent}
+    staying = [row for row in tenant.variables.filter(agent="") if row.key not in own_keys]
+    after = [*values, *(VariableInput(row.key, "", row.secret) for row in staying)]
+    found = validation.check_variables(after, (), agent_ids=agents(tenant), allow_invisible=allow_invisible)
+    problems = [problem for problem in found if problem.key in keys]
+    return problems + [Problem(NOT_REMOVABLE, "variables", key) for key, agent in removed if not agent]
 
 
 def agents(tenant: Tenant) -> dict[str, str]:

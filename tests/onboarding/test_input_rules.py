@@ -56,6 +56,12 @@ def test_a_bad_variable_is_refused_in_a_request_and_in_a_change(sandbox, operato
     assert refusal(variables.request_change, onboard(), values, [], operator) == expected
 
 
+def test_a_variable_itself_cannot_be_removed(sandbox, operator):
+    tenant = onboard(variables={"A": "1"})
+
+    assert refusal(variables.request_change, tenant, [], [("A", "")], operator) == ("not_removable", "variables", "A")
+
+
 def test_a_refusal_lists_every_error(operator, retail):
     tenant_requests.place(order(), operator)
 

@@ -48,6 +48,7 @@ def main() -> None:
             "workbook_damaged",
             _("The file is damaged, has a password, or is not an XLSX, ODS or XLS workbook. Save it again as XLSX."),
         )
+        # Calamine tells of its own size limits only in words. A test fails if an upgrade changes them.
         exhausted = isinstance(error, MemoryError) or "limit exceeded" in str(error)
         answer = json.dumps({"error": too_heavy().message if exhausted else damaged})
     sys.stdout.write(answer)
