@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Attention, State, Template, TemplateVariable, Tenant
 from onboarding.models.tenant import TenantQuerySet
-from onboarding.services import sync
+from onboarding.services import permissions, sync
 from onboarding.services.tenant_requests import TemplateChoice
 from onboarding.views.tenant import show
 from portal.audit import trail
@@ -87,7 +87,7 @@ class TenantAdmin(MirrorAdmin[Tenant]):
         return show(request, tenant)
 
 
-class KindFilter(admin.SimpleListFilter):
+class DedicatedFilter(admin.SimpleListFilter):
     """There is a dedicated agent for each tenant, so they are listed only when asked for or searched."""
 
     title = _("kind")
@@ -109,7 +109,7 @@ class KindFilter(admin.SimpleListFilter):
 @admin.register(Agent)
 class AgentAdmin(MirrorAdmin[Agent]):
     list_display = ["name", "kind", "installed"]
-    list_filter = [KindFilter]
+    list_filter = [DedicatedFilter]
     ordering = ["dedicated", "-pk"]
     search_fields = ["search_text"]
     empty_title = _("No shared agents yet")
@@ -163,7 +163,7 @@ class TemplateAdmin(PortalAdmin[Template]):
         users = Tenant.objects.filter(template=context["object"]).exclude(state=State.DISCARDED)
         named = (
             users.only("name").order_by("name")[:MAX_TENANTS_NAMED]
-            if request.user.has_perm("onboarding.view_tenant")
+            if request.user.has_perm(permissions.VIEW_TENANT)
             else []
         )
         return super().render_delete_form(request, context | {"tenants": list(named), "tenant_count": users.count()})

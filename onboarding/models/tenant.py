@@ -65,7 +65,7 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
 
 
 class Tenant(models.Model):
-    """A request for a tenant, and then the mirror of that tenant. Change it only under `locks.lock_tenant`."""
+    """A request for a tenant, and then the mirror of that tenant. Change it only under `lock_tenant`."""
 
     # What was asked
     name = models.CharField(_("name"), max_length=255)

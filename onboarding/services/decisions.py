@@ -4,16 +4,22 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import State, Tenant
+from onboarding.models import State, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
-from onboarding.services import creation, identity, mirror, rereading
-from onboarding.services.lifecycle import bulk_set_state, erase_secrets, free_external_id, set_state
-from onboarding.services.locks import (
-    lock_idle_tenant,
-    lock_tenant,
-    lock_tenant_for_job,
-    note_outcome,
+from onboarding.services import creation, evidence, mirror
+from onboarding.services.follow_up import follow_up_job
+from onboarding.services.lifecycle import (
+    bulk_set_state,
+    erase_secrets,
+    erase_sent_secrets,
+    free_external_id,
+    mark_apply_failed,
+    put_in_use,
+    set_state,
 )
+from onboarding.services.loads import start_first_load_if_due
+from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
+from onboarding.services.next_step import DISMISS
 from onboarding.services.permissions import ONBOARD
 from portal import horusbi
 from portal.audit import trail
@@ -31,6 +37,7 @@ RETRYABLE = (State.STALLED, State.REJECTED)
 
 
 def retry(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(retry_requests(Tenant.objects.filter(pk=tenant.pk), State.QUEUED))
         tenant.refresh_from_db()
@@ -47,57 +54,71 @@ def retry_requests(requests: QuerySet[Tenant], state: State) -> int:
 
 
 def adopt(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.state == State.CONFLICT)
-        theirs = horusbi.Tenant.read(tenant.found)
-        if holder := Tenant.objects.filter(platform_id=theirs.id).first():
+        remote = horusbi.Tenant.read(tenant.found)
+        if holder := Tenant.objects.filter(platform_id=remote.id).first():
             raise ServiceError(
-                _("The portal already has that tenant, as “%(name)s”. Discard this request."), name=holder.name
+                "adopt_already_known",
+                _("The portal already has that tenant, as “%(name)s”. Discard this request."),
+                name=holder.name,
             )
         tenant.variables.all().delete()
         tenant.failures = {}
-        mirror.adopt(tenant, theirs)
+        mirror.adopt(tenant, remote)
+        erase_sent_secrets(tenant)
         trail.record(actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id)
 
 
 def accept(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.acceptable)
         trail.record(actor, AuditAction.TENANT_ACCEPTED, tenant=tenant)
-        mirror.put_in_use(tenant, actor, unconfirmed=rereading.variables_in_doubt(tenant))
+        put_in_use(tenant, actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
+        erase_sent_secrets(tenant)
+        start_first_load_if_due(tenant)
 
 
 def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
     """Follow the ids that the platform now gives, and forget the tokens that went with the old ones."""
+    actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.offered_ids)
-        offered, theirs = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
+        offered, remote = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
         others = Tenant.objects.exclude(pk=tenant.pk)
         free_external_id(offered.get("external_id"))
-        if holder := others.filter(Q(platform_id=theirs.id) | Q(external_id=offered.get("external_id", ""))).first():
+        if holder := others.filter(Q(platform_id=remote.id) | Q(external_id=offered.get("external_id", ""))).first():
             raise ServiceError(
-                _("The portal already has that id, on “%(name)s”. Check both tenants in HEC."), name=holder.name
+                "new_id_already_known",
+                _("The portal already has that id, on “%(name)s”. Check both tenants in HEC."),
+                name=holder.name,
             )
-        known = identity.known_ids(tenant)
+        known = mirror.known_ids(tenant)
         target = ", ".join(f"{name}: {known[name]} → {new}" for name, new in offered.items())
         trail.record(actor, AuditAction.TENANT_ID_ACCEPTED, tenant=tenant, target=target)
         if offered.keys() & {"id", "agent"}:
             tenant.agent, tenant.platform_agent_id = None, ""
         if "id" in offered:
-            tenant.platform_id, tenant.token = theirs.id, None
-            tenant.variables_unconfirmed = tenant.in_use and rereading.variables_in_doubt(tenant)
+            tenant.platform_id, tenant.token = remote.id, None
+            tenant.variables_unconfirmed = tenant.in_use and evidence.variables_in_doubt(tenant)
         tenant.external_id = offered.get("external_id", tenant.external_id)
         tenant.drift.pop("listed", None)
-        mirror.take_tenant(tenant, theirs)
-        if theirs.failed and tenant.in_use:
-            set_state(tenant, State.INCOMPLETE, mirror.apply_failed(tenant), "apply")
+        mirror.update_tenant(tenant, remote)
+        if remote.failed and tenant.in_use:
+            mark_apply_failed(tenant)
+        erase_sent_secrets(tenant)
+        start_first_load_if_due(tenant)
 
 
-def dismiss_failure(tenant: Tenant, actor: trail.Actor, kind: str) -> None:
-    """Take the failure of one kind of job off the tenant's needs."""
+def dismiss_failure(tenant: Tenant, actor: trail.Actor, job_type: str) -> None:
+    """Take the failure of one type of job off the tenant's needs."""
+    actor.require(DISMISS[job_type].permission)
     with lock_tenant(tenant.pk) as tenant:
-        require(tenant.failures.pop(kind, None))
-        trail.record(actor, AuditAction.TENANT_FAILURE_DISMISSED, tenant=tenant, target=FAILED_JOBS[kind].value)
+        require(tenant.failures.pop(job_type, None))
+        trail.record(actor, AuditAction.TENANT_FAILURE_DISMISSED, tenant=tenant, target=FAILED_JOBS[job_type].value)
+        start_first_load_if_due(tenant)
 
 
 def discard(tenant: Tenant, actor: trail.Actor) -> None:
@@ -138,19 +159,20 @@ def _discard(tenant: Tenant, actor: trail.Actor) -> None:
 def _discard_if_absent(run: JobRun) -> None:
     listing = platform.client().listing()
     with lock_tenant_for_job(run) as tenant:
-        candidates = (theirs for theirs in listing.tenants if theirs.external_id in (tenant.external_id, None))
-        ours = next((each for each in candidates if creation.is_ours(tenant, each, False, sent_before=True)), None)
+        ours = creation.find_own_tenant(tenant, listing.tenants)
         if ours is None and listing.skipped:
             raise ServiceError(
-                _("Part of the platform's listing is unreadable, and this request's tenant may be in it. Try again.")
+                "discard_listing_unreadable",
+                _("Part of the platform's listing is unreadable, and this request's tenant may be in it. Try again."),
             )
         if ours is None:
-            run.note(_("The platform lists no tenant from this request, so it was discarded."))
+            run.note("request_discarded", _("The platform lists no tenant from this request, so it was discarded."))
             _discard(tenant, run.actor)
             return run.end()
-        mirror.take_tenant(tenant, ours)
+        mirror.update_tenant(tenant, ours)
         problem = Message(
-            _("The platform has a tenant from this request, so it cannot be discarded. Finish it instead.")
+            "discard_tenant_exists",
+            _("The platform has a tenant from this request, so it cannot be discarded. Finish it instead."),
         )
         unfinished = ours.failed or tenant.state == State.REJECTED
         set_state(tenant, State.INCOMPLETE if unfinished else State.STALLED, problem, "exists")
@@ -158,5 +180,5 @@ def _discard_if_absent(run: JobRun) -> None:
 
 
 DISCARD = PlatformJobType(
-    "discard", _("Discard the request"), Queue.TENANTS, _discard_if_absent, note_outcome, max_failures=5
+    TenantJob.DISCARD, _("Discard the request"), Queue.TENANTS, _discard_if_absent, follow_up_job, max_failures=5
 )

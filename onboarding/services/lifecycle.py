@@ -4,11 +4,14 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Attention, Load, State, Tenant, Variable
+from onboarding.models import Agent, Attention, Load, State, Tenant, Variable
 from onboarding.models.needs import pack
-from onboarding.services import needs
+from onboarding.services.next_step import missing_required, open_needs
 from onboarding.services.similarity import likeness
+from portal.audit import trail
+from portal.audit.actions import AuditAction
 from portal.core.messages import Message
 from portal.core.text import fold
 from portal.crypto.keys import fingerprint
@@ -60,6 +63,36 @@ def bulk_set_state(
     return allowed.update(updated_at=timezone.now(), **{name: getattr(blank, name) for name in columns}, **also)
 
 
+def mark_apply_failed(tenant: Tenant) -> None:
+    set_state(tenant, State.INCOMPLETE, explain_failed_apply(tenant), "apply")
+
+
+def explain_failed_apply(tenant: Tenant) -> Message:
+    if tenant.failed_step:
+        return Message(
+            "apply_failed_at_step", _("Applying the template failed at the step “%(step)s”."), step=tenant.failed_step
+        )
+    return Message("apply_failed", _("Applying the template failed; the platform did not say at which step."))
+
+
+def put_in_use(tenant: Tenant, actor: trail.Actor, *, variables_unconfirmed: bool) -> None:
+    """Mark a tenant as provisioned or adopted. One that was in use already keeps its `variables_unconfirmed`."""
+    if not tenant.in_use:
+        tenant.variables_unconfirmed = variables_unconfirmed
+    set_state(tenant, State.ADOPTED if tenant.adopted else State.PROVISIONED)
+    if tenant.adopted or tenant.provisioned_at:
+        return
+    tenant.provisioned_at = timezone.now()
+    if tenant.agent is None and tenant.shared_agent and not tenant.edited_after_sending:
+        tenant.agent = tenant.shared_agent
+    elif tenant.agent is None and not tenant.shared_agent and tenant.template_ref.wire():
+        # Applying a template made a dedicated agent, though no answer named it.
+        tenant.agent = Agent.objects.create(name=tenant.name, dedicated=True)
+    trail.record(
+        actor, AuditAction.TENANT_PROVISIONED, tenant=tenant, target=tenant.external_id, platform_id=tenant.platform_id
+    )
+
+
 def update_derived_fields(tenant: Tenant) -> None:
     """Fill in the columns that follow from the others. The locks call it; call it yourself before an insert."""
     tenant.search_text = fold(f"{tenant.name} {tenant.external_id or ''} {tenant.platform_domain or tenant.domain}")
@@ -68,11 +101,11 @@ def update_derived_fields(tenant: Tenant) -> None:
     tenant.likeness = likeness(tenant.platform_name or tenant.name, tenant.external_id)
     tenant.token_fingerprint = fingerprint(tenant.token) if tenant.token else None
     if tenant.pk and tenant.in_use:
-        tenant.missing_required = needs.missing_required(tenant)
-    open_needs = needs.open_needs(tenant)
-    tenant.need_codes = pack(open_needs)
+        tenant.missing_required = missing_required(tenant)
+    needs = open_needs(tenant)
+    tenant.need_codes = pack(needs)
     running = tenant.under_way or tenant.load == Load.QUEUED
-    attention = Attention.RUNNING if running else open_needs[0].section if open_needs else ""
+    attention = Attention.RUNNING if running else needs[0].section if needs else ""
     if attention != tenant.attention:
         tenant.attention, tenant.attention_since = attention, timezone.now()
 

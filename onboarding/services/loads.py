@@ -5,10 +5,10 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, Need, Tenant, TenantJob
 from onboarding.models.needs import BEFORE_A_LOAD
-from onboarding.services import needs, rereading
+from onboarding.services import evidence
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
 from onboarding.services.mail import notify_owner_of_new_needs
-from onboarding.services.next_step import AGENT_OFFLINE, LOAD_UNKNOWN
+from onboarding.services.next_step import AGENT_OFFLINE, LOAD_UNKNOWN, missing_required
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.tenant_jobs import record_failure, recorded_call
 from portal import horusbi
@@ -29,7 +29,7 @@ def start_first_load_if_due(tenant: Tenant) -> None:
     """Queue the first load of a locked tenant, if it was asked for and nothing holds it any longer."""
     if not (tenant.in_use and tenant.first_load and tenant.load == Load.NONE):
         return
-    tenant.missing_required = needs.missing_required(tenant)
+    tenant.missing_required = missing_required(tenant)
     ready = tenant.token and tenant.agent and not tenant.agent.awaits_installation and not tenant.load_held
     if ready and not tenant.jobs().active().filter(kind__in=BEFORE_A_LOAD).exists():
         tenant.load = Load.QUEUED
@@ -102,7 +102,7 @@ def _load(run: JobRun) -> None:
     if run.job.progress.get("sent"):
         return _conclude(run, Load.UNKNOWN, LOAD_UNKNOWN)
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    api, remote = tenant.api(), rereading.after_waiting(run.job, tenant)
+    api, remote = tenant.api(), evidence.reread_if_delayed(run.job, tenant)
     if remote and remote.failed:
         raise ServiceError(
             "load_overtaken",

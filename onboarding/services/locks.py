@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Attention, Load, Tenant
 from onboarding.models.needs import BEFORE_A_LOAD
-from onboarding.services import lifecycle, needs
+from onboarding.services import lifecycle, next_step
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
@@ -35,7 +35,7 @@ def lock_tenant(tenant_id: int, *, by_worker: bool = False) -> Iterator[Tenant]:
         tenant = Tenant.objects.select_for_update().get(pk=tenant_id)
         yield tenant
         if tenant.in_use:
-            tenant.missing_required = needs.missing_required(tenant)
+            tenant.missing_required = next_step.missing_required(tenant)
             if not tenant.variables_unconfirmed:
                 erase_secrets(tenant)
             if _first_load_is_due(tenant):

@@ -1,4 +1,4 @@
-"""Puts a tenant's needs into words and buttons, for its page, the worklist and the mail to its owner."""
+"""Works out what a tenant needs from a person, and puts that into words and buttons for pages and mail."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.models import Attention, Need, State, Tenant, TenantJob
+from onboarding.models import Attention, Load, Need, State, TemplateVariable, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD, VIEW_TENANT
 from portal.core.messages import Message, render_message
@@ -15,6 +15,17 @@ from portal.core.messages import Message, render_message
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
+BY_STATE: dict[str, Need] = {
+    State.REJECTED: Need.REFUSED,
+    State.CONFLICT: Need.CONFLICT,
+    State.STALLED: Need.STALLED,
+    State.INCOMPLETE: Need.INCOMPLETE,
+}
+BY_LOAD: dict[str, Need] = {
+    Load.OFFLINE: Need.AGENT_OFFLINE,
+    Load.FAILED: Need.LOAD_FAILED,
+    Load.UNKNOWN: Need.LOAD_UNKNOWN,
+}
 AGENT_OFFLINE = Message(
     "load_agent_offline",
     _("The platform answered AGENT_OFFLINE: the tenant's agent is not running. Install or start it, then load again."),
@@ -39,19 +50,22 @@ LEAVE_LOAD = Action(_("Leave it to the schedule"), "leave_load", posts=True)
 FILL_IN = Action(_("Fill in the variables"), "read_variables", CHANGE_VARIABLES, posts=True)
 LEAVE_EMPTY = Action(_("Leave them empty"), "accept_variables", CHANGE_VARIABLES, posts=True)
 EDIT_AGAIN = Action(_("Change the variables"), "read_variables", CHANGE_VARIABLES, posts=True)
+DISMISS: dict[str, Action] = {
+    TenantJob.DISCARD: Action(_("Dismiss"), "dismiss_discard", posts=True),
+    TenantJob.APPLY: Action(_("Dismiss"), "dismiss_apply", posts=True),
+    TenantJob.CHANGE_VARIABLES: Action(_("Dismiss"), "dismiss_change_variables", CHANGE_VARIABLES, posts=True),
+    TenantJob.READ_VARIABLES: Action(_("Dismiss"), "dismiss_read_variables", CHANGE_VARIABLES, posts=True),
+}
 # What meets each need, and what else a person may do about it.
 ACTIONS: dict[Need, tuple[Action, Action | None]] = {
     Need.REFUSED: (Action(_("Correct and resend"), "correct"), None),
     Need.CONFLICT: (Action(_("Adopt the existing tenant"), "adopt"), None),
     Need.STALLED: (Action(_("Try again"), "retry", posts=True), None),
     Need.NEW_ID: (Action(_("Review the new id"), "accept_new_id"), None),
-    Need.DISCARD_FAILED: (
-        Action(_("Discard the request"), "discard"),
-        Action(_("Dismiss"), "dismiss_discard", posts=True),
-    ),
-    Need.APPLY_FAILED: (APPLY, Action(_("Dismiss"), "dismiss_apply", posts=True)),
-    Need.CHANGE_FAILED: (EDIT_AGAIN, Action(_("Dismiss"), "dismiss_change_variables", CHANGE_VARIABLES, posts=True)),
-    Need.READ_FAILED: (EDIT_AGAIN, Action(_("Dismiss"), "dismiss_read_variables", CHANGE_VARIABLES, posts=True)),
+    Need.DISCARD_FAILED: (Action(_("Discard the request"), "discard"), DISMISS[TenantJob.DISCARD]),
+    Need.APPLY_FAILED: (APPLY, DISMISS[TenantJob.APPLY]),
+    Need.CHANGE_FAILED: (EDIT_AGAIN, DISMISS[TenantJob.CHANGE_VARIABLES]),
+    Need.READ_FAILED: (EDIT_AGAIN, DISMISS[TenantJob.READ_VARIABLES]),
     Need.AGENT_OFFLINE: (LOAD_AGAIN, LEAVE_LOAD),
     Need.LOAD_FAILED: (LOAD_AGAIN, LEAVE_LOAD),
     Need.LOAD_UNKNOWN: (LOAD_AGAIN, LEAVE_LOAD),
@@ -113,24 +127,64 @@ class Step:
         return self.button.label
 
 
+def open_needs(tenant: Tenant) -> list[Need]:
+    """Every open need, failures first. An empty list on a tenant in use means that nothing more is needed."""
+    if tenant.under_way or tenant.state in (State.WAITING, State.DISCARDED):
+        return []
+    certain = {BY_STATE.get(tenant.state), *(FAILED_JOBS.get(job_type) for job_type in tenant.failures)}
+    applies = {Need.NEW_ID: bool(tenant.offered_ids), Need.NO_TOKEN: tenant.on_platform and not tenant.token}
+    if tenant.in_use:
+        certain.add(BY_LOAD.get(tenant.load))
+        applies[Need.VARIABLES_UNCONFIRMED] = tenant.variables_unconfirmed
+    if tenant.state == State.PROVISIONED:
+        applies |= _set_up_steps(tenant)
+    return [need for need in Need if need in certain or applies.get(need)]
+
+
+def _set_up_steps(tenant: Tenant) -> dict[Need, bool]:
+    agent = tenant.agent
+    to_install = bool(agent and agent.awaits_installation)
+    # Unconfirmed variables are sent again or checked first, which may well fill the empty ones.
+    empties_matter = not (tenant.empties_accepted or tenant.variables_unconfirmed)
+    required_empty = empties_matter and bool(tenant.missing_required)
+    load_blocked = to_install or required_empty or tenant.variables_unconfirmed or tenant.lacks_agent
+    return {
+        Need.NO_AGENT: tenant.lacks_agent,
+        Need.NO_AGENT_TOKEN: to_install and not (agent and agent.token_fingerprint),
+        Need.VARIABLES_REQUIRED: required_empty,
+        Need.INSTALL_AGENT: to_install,
+        Need.VARIABLES_EMPTY: empties_matter and bool(tenant.optional_empty),
+        Need.FIRST_LOAD: tenant.load == Load.NONE and bool(tenant.token) and not load_blocked,
+        # The platform may accept a load and close it with AGENT_OFFLINE later, where the portal cannot see.
+        Need.CONFIRM_DATA: tenant.load == Load.REQUESTED
+        and bool(agent and agent.dedicated)
+        and not tenant.data_confirmed,
+    }
+
+
+def missing_required(tenant: Tenant) -> list[str]:
+    """The keys that the template requires and the tenant has no value for."""
+    expected = TemplateVariable.objects.filter(template=tenant.template_id, required=True)
+    # Deleting the catalogue entry must not release a held load.
+    required = list(expected.values_list("key", flat=True)) if tenant.template_id else tenant.missing_required
+    if not required:
+        return []
+    empty = dict(tenant.variables.filter(agent="").values_list("key", "empty"))
+    reported = tenant.empty_variables
+    return [key for key in required if empty.get(key, reported is None) or key in (reported or [])]
+
+
 def steps(tenant: Tenant, section: Attention | None = None) -> list[Step]:
     """One step for each need, or for each in one section of the worklist. It makes no query."""
-    found = []
-    for need in tenant.needs:
-        if section in (None, need.section):
-            action, alternative = ACTIONS[need]
-            if need == Need.VARIABLES_EMPTY and Need.VARIABLES_REQUIRED in tenant.needs:
-                # Leaving these empty would leave the required ones empty too.
-                alternative = None
-            found.append(
-                Step(
-                    need,
-                    _text(tenant, need),
-                    _button(tenant, action),
-                    _button(tenant, alternative) if alternative else None,
-                )
-            )
-    return found
+    return [_step(tenant, need) for need in tenant.needs if section in (None, need.section)]
+
+
+def _step(tenant: Tenant, need: Need) -> Step:
+    action, alternative = ACTIONS[need]
+    if need == Need.VARIABLES_EMPTY and Need.VARIABLES_REQUIRED in tenant.needs:
+        # Leaving these empty would leave the required ones empty too.
+        alternative = None
+    return Step(need, _text(tenant, need), _button(tenant, action), alternative and _button(tenant, alternative))
 
 
 def next_step(tenant: Tenant) -> Step | None:

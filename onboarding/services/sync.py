@@ -11,7 +11,18 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import identity, locks, mirror, rereading, status_words, sync_plan
+from onboarding.services import evidence, mirror, sync_plan
+from onboarding.services.lifecycle import (
+    erase_sent_secrets,
+    free_external_id,
+    mark_apply_failed,
+    put_in_use,
+    update_derived_fields,
+)
+from onboarding.services.loads import start_first_load_if_due
+from onboarding.services.locks import lock_tenant
+from onboarding.services.mail import notify_owner_of_new_needs
+from onboarding.services.permissions import ONBOARD
 from onboarding.services.sync_plan import Pair
 from portal import horusbi
 from portal.audit import trail
@@ -24,7 +35,6 @@ from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
-DRIFT_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
 # Short transactions, so that a first sync of thousands never holds up a page.
 ROWS_PER_TRANSACTION = 50
 SECONDS_FOR_TOKEN_CHECKS = 30
@@ -32,6 +42,7 @@ MAX_NAMED_IN_REPORT = 10
 
 
 def request_sync(actor: trail.Actor) -> Job:
+    actor.require(ONBOARD)
     return enqueue(SYNC, None, actor)
 
 
@@ -40,15 +51,17 @@ def latest() -> Job | None:
 
 
 def acknowledge_drift(tenant: Tenant, actor: trail.Actor) -> None:
-    with locks.lock_tenant(tenant.pk) as tenant:
+    actor.require(ONBOARD)
+    with lock_tenant(tenant.pk) as tenant:
         trail.record(actor, AuditAction.TENANT_DRIFT_SEEN, tenant=tenant, target=", ".join(tenant.drift))
         tenant.drift = {}
+        start_first_load_if_due(tenant)
 
 
 def _sync(run: JobRun) -> None:
     began = timezone.now()
     listing = platform.client().listing()
-    status_words.confirm(listing.tenants)
+    evidence.confirm_statuses(listing.tenants)
     plan = sync_plan.make(listing)
     _check_tokens(run, plan.pairs)
     work = [pair for pair in plan.pairs if sync_plan.needs_a_write(pair)]
@@ -58,13 +71,14 @@ def _sync(run: JobRun) -> None:
         with run.atomic():
             counts.update(_reconcile(run, pair, began) for pair in work[start : start + ROWS_PER_TRANSACTION])
     report = Message(
+        "sync_report",
         _("The platform lists %(listed)s tenants. Adopted: %(adopted)s. Changed: %(changed)s."),
         listed=len(listing.tenants) + listing.skipped,
         adopted=counts["adopted"],
         changed=counts["changed"],
     )
     for remark in _remarks(listing, plan):
-        report = Message("%(first)s %(second)s", first=report, second=remark)
+        report = Message("sync_report_continued", _("%(first)s %(second)s"), first=report, second=remark)
     run.job.add_step(report)
 
 
@@ -72,13 +86,23 @@ def _remarks(listing: horusbi.Listing, plan: sync_plan.Plan) -> list[Message]:
     """What the sync could not read or left out."""
     remarks = plan.left_out[:MAX_NAMED_IN_REPORT]
     if more := len(plan.left_out) - len(remarks):
-        remarks.append(Message(_("Others left out in the same way: %(count)s."), count=more))
+        remarks.append(Message("sync_more_left_out", _("Others left out in the same way: %(count)s."), count=more))
     if listing.skipped:
-        remarks.append(Message(_("Left out because their id is unreadable: %(count)s."), count=listing.skipped))
+        remarks.append(
+            Message(
+                "sync_ids_unreadable", _("Left out because their id is unreadable: %(count)s."), count=listing.skipped
+            )
+        )
     if odd := [remote for remote in listing.tenants if remote.unreadable]:
         names = [remote.name or remote.external_id or remote.id for remote in odd[:MAX_NAMED_IN_REPORT]]
-        text = _("With unreadable or masked fields, which their pages name: %(count)s (%(names)s).")
-        remarks.append(Message(text, count=len(odd), names=", ".join(names) + ("…" if len(odd) > len(names) else "")))
+        remarks.append(
+            Message(
+                "sync_fields_unreadable",
+                _("With unreadable or masked fields, which their pages name: %(count)s (%(names)s)."),
+                count=len(odd),
+                names=", ".join(names) + ("…" if len(odd) > len(names) else ""),
+            )
+        )
     return remarks
 
 
@@ -88,7 +112,7 @@ def _check_tokens(run: JobRun, pairs: list[Pair]) -> None:
         (pair, pair.tenant, pair.remote.token)
         for pair in pairs
         if pair.tenant and pair.tenant.token and pair.remote and pair.remote.token not in (None, pair.tenant.token)
-        if identity.is_same_tenant(pair.tenant, pair.remote)
+        if mirror.is_same_tenant(pair.tenant, pair.remote)
     ]
     # If time runs out, the next sync begins with others.
     random.shuffle(disputed)
@@ -108,8 +132,11 @@ def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
                 _adopt(run, pair, pair.remote)
                 return "adopted"
             if pair.tenant and _untouched(pair.tenant, began):
-                with locks.lock_tenant(pair.tenant.pk, by_worker=True) as tenant:
+                with lock_tenant(pair.tenant.pk) as tenant:
                     _update(run, tenant, pair)
+                    erase_sent_secrets(tenant)
+                    start_first_load_if_due(tenant)
+                    notify_owner_of_new_needs(tenant)
                 return "changed"
     except IntegrityError:
         # A request took this id after the rows were read.
@@ -117,18 +144,18 @@ def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
     return "left alone"
 
 
-def _adopt(run: JobRun, pair: Pair, theirs: horusbi.Tenant) -> None:
-    locks.free_external_id(theirs.external_id)
-    tenant = Tenant(external_id=theirs.external_id)
-    mirror.adopt(tenant, theirs)
-    mirror.add_oddities(tenant, *pair.oddities)
-    locks.derive(tenant)
+def _adopt(run: JobRun, pair: Pair, remote: horusbi.Tenant) -> None:
+    free_external_id(remote.external_id)
+    tenant = Tenant(external_id=remote.external_id)
+    mirror.adopt(tenant, remote)
+    mirror.add_warnings(tenant, *pair.warnings)
+    update_derived_fields(tenant)
     tenant.save()
     trail.record(run.actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id or "")
 
 
 def _untouched(row: Tenant, began: datetime) -> bool:
-    """No request is open, and nothing newer than the listing has been written."""
+    """Whether no job is active, and nothing newer than the listing has been written."""
     current = Tenant.objects.select_for_update().get(pk=row.pk)
     # A time in the future was written before the clock stepped back.
     newer = began <= current.updated_at <= timezone.now()
@@ -136,33 +163,33 @@ def _untouched(row: Tenant, began: datetime) -> bool:
 
 
 def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
-    theirs = pair.remote
-    if theirs is None:
+    remote = pair.remote
+    if remote is None:
         # Absence proves nothing, so it is only shown.
         tenant.drift["listed"] = [True, False]
         return
-    if not identity.is_same_tenant(tenant, theirs):
-        return identity.offer_new_ids(tenant, theirs)
+    if not mirror.is_same_tenant(tenant, remote):
+        return mirror.offer_new_ids(tenant, remote)
     had_failed = tenant.apply_failed
-    tenant.drift = sync_plan.drift(tenant, theirs)
-    if pair.token_replaced and identity.is_free(str(theirs.token)):
-        tenant.token = theirs.token
+    tenant.drift = sync_plan.drift(tenant, remote)
+    if pair.token_replaced and mirror.is_token_free(str(remote.token)):
+        tenant.token = remote.token
         trail.record(run.actor, AuditAction.TENANT_TOKEN_RENEWED, tenant=tenant)
-    mirror.take_tenant(tenant, theirs)
-    mirror.add_oddities(tenant, *pair.oddities)
-    if not tenant.external_id and not Tenant.objects.filter(external_id=theirs.external_id or "").exists():
-        tenant.external_id = theirs.external_id
+    mirror.update_tenant(tenant, remote)
+    mirror.add_warnings(tenant, *pair.warnings)
+    if not tenant.external_id and not Tenant.objects.filter(external_id=remote.external_id or "").exists():
+        tenant.external_id = remote.external_id
     if tenant.adopted:
         tenant.name = tenant.platform_name or tenant.name
-    if filled := sync_plan.filled_in(tenant, theirs):
+    if filled := sync_plan.filled_in(tenant, remote):
         tenant.empty_variables = [key for key in tenant.empty_variables or [] if key not in filled]
         # Their values may be secrets, so they are not copied.
         tenant.variables.filter(key__in=filled, agent="").delete()
     repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_kind == "apply")
-    if theirs.failed:
-        locks.set_state(tenant, State.INCOMPLETE, mirror.apply_failed(tenant), "apply")
-    elif repaired and status_words.means_done(theirs):
-        mirror.put_in_use(tenant, run.actor, unconfirmed=rereading.variables_in_doubt(tenant))
+    if remote.failed:
+        mark_apply_failed(tenant)
+    elif repaired and evidence.status_means_done(remote):
+        put_in_use(tenant, run.actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
 
 
 SYNC = PlatformJobType("sync_tenants", _("Sync the tenants"), Queue.HOUSEKEEPING, _sync, max_failures=3)

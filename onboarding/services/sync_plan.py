@@ -7,13 +7,10 @@ from typing import Any
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import identity, mirror
+from onboarding.services import mirror
 from portal import horusbi
 from portal.core.messages import Message
 from portal.crypto.keys import fingerprint
-
-SAME_EXTERNAL_ID = _("“%(name)s” (id %(id)s) was not adopted: another tenant has its external_id, “%(external_id)s”.")
-SAME_ID = _("“%(name)s” was left out: another tenant is listed under its id, %(id)s.")
 
 
 @dataclass
@@ -22,7 +19,7 @@ class Pair:
     tenant: Tenant | None
     # None: the platform did not list it.
     remote: horusbi.Tenant | None
-    oddities: list[Message] = field(default_factory=list)
+    warnings: list[Message] = field(default_factory=list)
     # The platform has rejected the stored Tenant Token, and accepts the listed one.
     token_replaced: bool = False
 
@@ -53,7 +50,7 @@ def make(listing: horusbi.Listing) -> Plan:
 
     def closeness(remote: horusbi.Tenant) -> int:
         row = by_id.get(remote.id)
-        return 2 if row is None else int(not identity.is_same_tenant(row, remote))
+        return 2 if row is None else int(not mirror.is_same_tenant(row, remote))
 
     # Exact matches go first, so that a record with a doubtful identity cannot take their place.
     for remote in sorted(listing.tenants, key=closeness):
@@ -64,9 +61,8 @@ def make(listing: horusbi.Listing) -> Plan:
             None if remote.id in by_id else by_listed_external_id.get(remote.external_id)
         )
         if twin := twin or paired.get(row.pk if row else None):
-            text = SAME_ID if remote.id in seen_ids else SAME_EXTERNAL_ID
-            plan.left_out.append(Message(text, name=remote.name, id=remote.id, external_id=remote.external_id or ""))
-            twin.oddities.append(plan.left_out[-1])
+            plan.left_out.append(_explain_duplicate(remote, same_id=remote.id in seen_ids))
+            twin.warnings.append(plan.left_out[-1])
             continue
         pair = seen_ids[remote.id] = Pair(row, remote)
         _drop_doubtful_tokens(pair, remote, tokens, held)
@@ -79,6 +75,19 @@ def make(listing: horusbi.Listing) -> Plan:
     if not listing.skipped:
         plan.pairs += [Pair(row, None) for row in by_id.values() if row.pk not in paired]
     return plan
+
+
+def _explain_duplicate(remote: horusbi.Tenant, *, same_id: bool) -> Message:
+    values = {"name": remote.name, "id": remote.id, "external_id": remote.external_id or ""}
+    if same_id:
+        return Message(
+            "sync_same_id", _("“%(name)s” was left out: another tenant is listed under its id, %(id)s."), **values
+        )
+    return Message(
+        "sync_same_external_id",
+        _("“%(name)s” (id %(id)s) was not adopted: another tenant has its external_id, “%(external_id)s”."),
+        **values,
+    )
 
 
 def _tokens(remote: horusbi.Tenant) -> list[str]:
@@ -95,15 +104,15 @@ def _drop_doubtful_tokens(pair: Pair, remote: horusbi.Tenant, listed: Counter[st
     tenant, agent = pair.tenant, remote.agent
     if remote.token and remote.token != (tenant and tenant.token) and is_foreign(remote.token):
         remote.token = None
-        pair.oddities.append(Message(identity.FOREIGN_TOKEN))
+        pair.warnings.append(mirror.FOREIGN_TOKEN)
     if not (agent and agent.dedicated and agent.token) or _has_agent_token(tenant, agent.token):
         return
     if is_foreign(agent.token):
         agent.token = None
-        pair.oddities = [Message(identity.FOREIGN_TOKEN)]
-    elif tenant and tenant.agent and tenant.agent.token_fingerprint and not identity.new_ids(tenant, remote):
+        pair.warnings = [mirror.FOREIGN_TOKEN]
+    elif tenant and tenant.agent and tenant.agent.token_fingerprint and not mirror.new_ids(tenant, remote):
         agent.token = None
-        pair.oddities.append(Message(identity.OTHER_AGENT_TOKEN))
+        pair.warnings.append(mirror.OTHER_AGENT_TOKEN)
 
 
 def _has_agent_token(tenant: Tenant | None, token: str) -> bool:
@@ -118,14 +127,15 @@ def needs_a_write(pair: Pair) -> bool:
         return False
     if remote is None:
         return "listed" not in tenant.drift
-    if identity.new_ids(tenant, remote) != tenant.offered_ids:
+    if mirror.new_ids(tenant, remote) != tenant.offered_ids:
         return True
-    if not identity.is_same_tenant(tenant, remote):
+    if not mirror.is_same_tenant(tenant, remote):
         return False
     agent = remote.agent if remote.agent and not tenant.offered_ids else horusbi.Agent()
+    warnings = [*mirror.unreadable_warnings(remote), *pair.warnings]
     return bool(
         drift(tenant, remote) != tenant.drift
-        or [*mirror.unreadable(remote), *pair.oddities] != tenant.oddities
+        or list(map(mirror.wording, warnings)) != list(map(mirror.wording, tenant.oddities))
         or (remote.name and not tenant.platform_name)
         or (remote.domain and not tenant.platform_domain)
         or (remote.external_id and not tenant.external_id)

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.utils.translation import gettext_lazy as _
+
 from onboarding.models import Tenant
 from onboarding.services.locks import lock_tenant_for_job
 from portal import horusbi
 from portal.core.messages import Message
 from portal.jobs.models import Job
 from portal.jobs.runner import JobRun
+
+SENT = Message("request_sent", _("Sent the request to the platform."))
 
 
 @contextmanager

@@ -5,39 +5,57 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Load, Tenant
+from onboarding.services.loads import start_first_load_if_due
 from onboarding.services.locks import lock_tenant
+from onboarding.services.permissions import ADD_AGENT, CHANGE_AGENT, ONBOARD
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
+from portal.core.text import fold
 from portal.crypto.keys import fingerprint
+from portal.horusbi.files import FilePage, Files
+from portal.upstream import platform
 
 
-def check_agent_token(token: str, agent: Agent | None) -> None:
-    """No call can try an agent's token, and the one that it replaces is lost, so refuse whatever cannot be right."""
+def _check_agent_token(token: str, agent: Agent | None) -> None:
+    """Refuse a token that cannot be right. No call can try an agent's token, and the one that it replaces is lost."""
     stored = agent.token if agent else None
     if not horusbi.is_whole_token(token) or len(token) < len(stored or "") / 2:
         raise ServiceError(
-            _("This is too short or partly hidden, so it is not a whole token. Copy it again from HorusETL › Agentes.")
+            "token_incomplete",
+            _("This is too short or partly hidden, so it is not a whole token. Copy it again from HorusETL › Agentes."),
         )
-    if tenant := Tenant.objects.filter(token_fingerprint=fingerprint(token)).first():
-        raise ServiceError(_("This is the Tenant Token of “%(name)s”. Copy the right one."), name=tenant.name)
+    _refuse_known_tenant_token(token, None)
     holder = Agent.objects.filter(token_fingerprint=fingerprint(token)).first()
     if holder and holder != agent:
-        raise ServiceError(_("This is the token of the agent “%(name)s”. Copy the right one."), name=holder.name)
+        raise ServiceError(
+            "token_of_an_agent", _("This is the token of the agent “%(name)s”. Copy the right one."), name=holder.name
+        )
 
 
-def refuse_known_tenant_token(token: str, tenant: Tenant) -> None:
+def _refuse_known_tenant_token(token: str, tenant: Tenant | None) -> None:
     holder = Tenant.objects.filter(token_fingerprint=fingerprint(token)).first()
     if holder and holder != tenant:
-        raise ServiceError(_("This is the Tenant Token of “%(name)s”. Copy the right one."), name=holder.name)
+        raise ServiceError(
+            "token_of_a_tenant", _("This is the Tenant Token of “%(name)s”. Copy the right one."), name=holder.name
+        )
+
+
+def check_agent_name(name: str, agent: Agent) -> None:
+    # A spreadsheet's agent column holds one of these words or a shared agent's name.
+    reserved = fold(name) in ("dedicated", "dedicado")
+    if reserved or Agent.objects.shared().filter(search_text=fold(name)).exclude(pk=agent.pk).exists():
+        raise ServiceError("agent_name_taken", _("This name is taken. Choose a different one."))
 
 
 @transaction.atomic
 def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -> Agent:
-    """A blank token leaves the stored one."""
-    if token:
-        check_agent_token(token, agent)
+    """Register or change a shared agent. A blank token leaves the stored one."""
+    actor.require(CHANGE_AGENT if agent.pk else ADD_AGENT)
+    check_agent_name(name, agent)
+    if token or not agent.pk:
+        _check_agent_token(token, agent)
     agent.name, agent.token = name, token or agent.token
     agent.save()
     trail.record(actor, AuditAction.AGENT_SAVED, target=name, new_token=bool(token))
@@ -45,25 +63,46 @@ def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -
 
 
 def enter_agent_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_tenant(tenant.pk) as tenant:
         require(tenant.on_platform and (tenant.agent is None or tenant.agent.dedicated))
-        check_agent_token(token, tenant.agent)
+        _check_agent_token(token, tenant.agent)
         agent = tenant.agent or Agent(name=tenant.name, dedicated=True)
         agent.token = token
         agent.save()
         tenant.agent = agent
         trail.record(actor, AuditAction.AGENT_TOKEN_ENTERED, tenant=tenant, target=agent)
+        start_first_load_if_due(tenant)
+
+
+def try_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> FilePage:
+    """List the first files that a typed token opens. Nothing names a token's tenant, so a person judges by them."""
+    actor.require(ONBOARD)
+    _refuse_known_tenant_token(token, tenant)
+    try:
+        return Files(platform.api(token)).page(limit=10, timeout=10)
+    except horusbi.Unauthorized:
+        raise ServiceError(
+            "token_rejected", _("The platform does not accept this token. Copy it again from HEC.")
+        ) from None
+    except horusbi.PlatformError as error:
+        raise ServiceError(
+            "token_not_tried", _("%(why)s Try again in a moment."), why=platform.explain(error)
+        ) from None
 
 
 def enter_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_tenant(tenant.pk) as tenant:
         require(tenant.on_platform)
-        refuse_known_tenant_token(token, tenant)
+        _refuse_known_tenant_token(token, tenant)
         tenant.token = token
         trail.record(actor, AuditAction.TENANT_TOKEN_ENTERED, tenant=tenant)
+        start_first_load_if_due(tenant)
 
 
 def mark_installed(tenant: Tenant, actor: trail.Actor) -> None:
+    actor.require(ONBOARD)
     with lock_tenant(tenant.pk) as tenant:
         require(tenant.agent and tenant.agent.dedicated)
         if tenant.agent and tenant.agent.awaits_installation:
@@ -72,3 +111,4 @@ def mark_installed(tenant: Tenant, actor: trail.Actor) -> None:
             if tenant.load == Load.OFFLINE:
                 tenant.load = Load.NONE
             trail.record(actor, AuditAction.AGENT_INSTALLED, tenant=tenant, target=tenant.agent)
+        start_first_load_if_due(tenant)

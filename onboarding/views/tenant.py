@@ -9,9 +9,8 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.forms.template import ApplyForm
 from onboarding.models import Tenant
-from onboarding.models.needs import FAILED_JOBS
-from onboarding.services import applying, decisions, identity, loads, locks, sync, variables
-from onboarding.services.next_step import progress_text, steps
+from onboarding.services import applying, decisions, loads, locks, mirror, sync, variables
+from onboarding.services.next_step import DISMISS, progress_text, steps
 from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.trail import Actor
@@ -20,6 +19,9 @@ from portal.ui.views import Service, View, confirm, reporting_errors, staff_post
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
+
+ID_LABELS = {"id": "id", "external_id": "external_id", "agent": _("Agent id")}
+DRIFT_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
 
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
@@ -32,22 +34,22 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "tenant": tenant,
         "steps": steps(tenant),
         "progress": progress_text(tenant),
-        "pick": TemplateChoice.asked_for(tenant),
+        "template_choice": TemplateChoice.asked_for(tenant),
         "jobs": jobs,
         "working": working,
         "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
         "found": None if tenant.platform_id else tenant.found,
         "variables": tenant.variables.all(),
-        "drift": [(sync.DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
+        "drift": [(DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
     }
     return render(request, "onboarding/tenant.html", context)
 
 
-def _perform(request: HttpRequest, tenant: Tenant, workflow: Service) -> HttpResponse:
-    """Run a workflow, provided that the tenant is still as the page showed it, and go to the tenant's page."""
+def _perform(request: HttpRequest, tenant: Tenant, service: Service) -> HttpResponse:
+    """Run a service, provided that the tenant is still as the page showed it, and go to the tenant's page."""
     shown = request.POST.get("shown") or request.GET.get("shown") or tenant.version
     with reporting_errors(request), locks.as_shown(tenant, shown):
-        workflow(tenant, Actor.of(request))
+        service(tenant, Actor.of(request))
     return redirect(tenant)
 
 
@@ -56,20 +58,18 @@ def _confirm(request: HttpRequest, tenant: Tenant, title: "StrOrPromise", **cont
     return confirm(request, title, back=tenant, template="onboarding/confirm.html", **context)
 
 
-def button_view(workflow: Service, permission: str = ONBOARD) -> View:
-    return staff_post_view(permission)(
-        lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), workflow)
-    )
+def button_view(service: Service, permission: str = ONBOARD) -> View:
+    return staff_post_view(permission)(lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), service))
 
 
-def after_asking(workflow: Service, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
+def confirming_view(service: Service, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
     @staff_view(ONBOARD)
     def view(request: HttpRequest, pk: int) -> HttpResponse:
         tenant = get_object_or_404(Tenant, pk=pk)
         if request.method == "POST":
-            return _perform(request, tenant, workflow)
-        known = identity.known_ids(tenant)
-        new_ids = [(identity.LABELS[name], known[name], new) for name, new in tenant.offered_ids.items()]
+            return _perform(request, tenant, service)
+        known = mirror.known_ids(tenant)
+        new_ids = [(ID_LABELS[name], known[name], new) for name, new in tenant.offered_ids.items()]
         warnings = [render_message(tenant.problem)] if tenant.problem else []
         return _confirm(
             request, tenant, title, text=text, warnings=warnings, danger=danger, found=tenant.found, new_ids=new_ids
@@ -84,12 +84,10 @@ confirm_data = button_view(loads.confirm_data)
 acknowledge_drift = button_view(sync.acknowledge_drift)
 accept_variables = button_view(variables.accept_as_they_are, CHANGE_VARIABLES)
 dismiss = {
-    kind: button_view(
-        partial(decisions.dismiss_failure, kind=kind), CHANGE_VARIABLES if "variables" in kind else ONBOARD
-    )
-    for kind in FAILED_JOBS
+    job_type: button_view(partial(decisions.dismiss_failure, job_type=job_type), action.permission)
+    for job_type, action in DISMISS.items()
 }
-accept_new_id = after_asking(
+accept_new_id = confirming_view(
     decisions.accept_new_ids,
     _("Accept the new id"),
     _(
@@ -98,17 +96,17 @@ accept_new_id = after_asking(
     ),
     danger=True,
 )
-adopt = after_asking(
+adopt = confirming_view(
     decisions.adopt,
     _("Adopt the existing tenant"),
     _("The portal will mirror that tenant as it is, and forget the template and variables of this request."),
 )
-accept = after_asking(
+accept = confirming_view(
     decisions.accept,
     _("Accept it as it is"),
     _("Do this once you have seen in HEC that the tenant is complete. It will then count as provisioned."),
 )
-discard = after_asking(
+discard = confirming_view(
     decisions.discard,
     _("Discard the request"),
     _("Its secrets are erased. If a call may have got through, the portal first checks that no tenant was made."),

@@ -9,31 +9,27 @@ from django.utils.translation import gettext as _
 
 from onboarding.forms.tokens import SharedAgentForm, TokenForm
 from onboarding.models import Agent, Tenant
-from onboarding.services import tokens
-from portal import horusbi
+from onboarding.services import permissions, tokens
 from portal.audit.actions import AuditAction
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
-from portal.core.messages import render_message
 from portal.crypto import drafts
-from portal.horusbi.files import Files
 from portal.ui.reveal import reveal
 from portal.ui.views import confirm, reporting_errors, staff_post_view, staff_view
-from portal.upstream import platform
 
 
 def _with_dedicated_agent(pk: int) -> Tenant:
     return get_object_or_404(Tenant.objects.select_related("agent__installed_by"), pk=pk, agent__dedicated=True)
 
 
-@staff_view("onboarding.view_tenant")
+@staff_view(permissions.VIEW_TENANT)
 def handover(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
     context = {"title": _("Agent hand-over"), "tenant": tenant, "agent": tenant.agent}
     return render(request, "onboarding/handover.html", context)
 
 
-@staff_post_view("onboarding.onboard_tenant")
+@staff_post_view(permissions.ONBOARD)
 def mark_installed(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
     with reporting_errors(request, _("The agent is marked as installed.")):
@@ -41,20 +37,20 @@ def mark_installed(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect(tenant)
 
 
-@staff_post_view("onboarding.reveal_agent_token")
+@staff_post_view(permissions.REVEAL_AGENT_TOKEN)
 def reveal_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = _with_dedicated_agent(pk)
     token = tenant.agent.token if tenant.agent else None
     return reveal(request, token, AuditAction.AGENT_TOKEN_REVEALED, tenant=tenant, target=tenant.agent)
 
 
-@staff_post_view("onboarding.reveal_tenant_token")
+@staff_post_view(permissions.REVEAL_TENANT_TOKEN)
 def reveal_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     return reveal(request, tenant.token, AuditAction.TENANT_TOKEN_REVEALED, tenant=tenant)
 
 
-@staff_view("onboarding.onboard_tenant")
+@staff_view(permissions.ONBOARD)
 def enter_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     tenant, form = get_object_or_404(Tenant, pk=pk), TokenForm(request.POST or None)
     if form.is_valid():
@@ -73,9 +69,9 @@ def enter_agent_token(request: HttpRequest, pk: int) -> HttpResponse:
     return confirm(request, title, back=tenant, submit=_("Save the token"), form=form, text=text, warnings=warnings)
 
 
-@staff_view("onboarding.onboard_tenant")
+@staff_view(permissions.ONBOARD)
 def enter_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
-    """Nothing names a token's tenant, so a person looks at the files that it opens before it is saved."""
+    """Ask for the token, show the files that it opens, and save it once the person confirms."""
     tenant, title, purpose = get_object_or_404(Tenant, pk=pk), _("Enter the Tenant Token"), f"token:{pk}"
     if "draft" in request.POST:
         with reporting_errors(request, _("The Tenant Token is saved.")):
@@ -88,14 +84,9 @@ def enter_tenant_token(request: HttpRequest, pk: int) -> HttpResponse:
     if form.is_valid():
         token = form.cleaned_data["token"]
         try:
-            tokens.refuse_known_tenant_token(token, tenant)
-            files = Files(platform.api(token)).page(limit=10, timeout=10)
+            files = tokens.try_tenant_token(tenant, token, Actor.of(request))
         except ServiceError as reason:
             form.add_error("token", str(reason))
-        except horusbi.Unauthorized:
-            form.add_error("token", _("The platform does not accept this token. Copy it again from HEC."))
-        except horusbi.PlatformError as error:
-            form.add_error("token", render_message(platform.explain(error)) + " " + _("Try again in a moment."))
         else:
             shown: dict[str, Any] = {"files": files, "draft_id": drafts.start(request, purpose, token=token).pk}
             return confirm(
@@ -118,11 +109,11 @@ def _edit_shared(request: HttpRequest, agent: Agent, title: str) -> HttpResponse
     return confirm(request, title, back="admin:onboarding_agent_changelist", submit=_("Save"), form=form, text=text)
 
 
-@staff_view("onboarding.add_agent")
+@staff_view(permissions.ADD_AGENT)
 def register_agent(request: HttpRequest) -> HttpResponse:
     return _edit_shared(request, Agent(), _("Register a shared agent"))
 
 
-@staff_view("onboarding.change_agent")
+@staff_view(permissions.CHANGE_AGENT)
 def change_agent(request: HttpRequest, pk: int) -> HttpResponse:
     return _edit_shared(request, get_object_or_404(Agent.objects.shared(), pk=pk), _("Change the shared agent"))
