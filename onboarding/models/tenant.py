@@ -83,7 +83,7 @@ class Tenant(models.Model):
     # The language in which the owner is written to; blank if they are not.
     mail_language = models.CharField(max_length=10, blank=True)
     adopted = models.BooleanField(default=False)
-    # `restore_guard.stamp()` of the request. Once it has lapsed, another copy of the database may have sent the request.
+    # `restore_guard.stamp()` of the request. Once it has lapsed, another copy of the database may have sent it.
     request_stamp = models.CharField(max_length=100, blank=True)
 
     # What may have reached the platform

@@ -23,6 +23,7 @@ def recorded_call(
     *,
     mark: Callable[[Tenant], None] = lambda tenant: None,
     unmark: Callable[[Tenant], None] = lambda tenant: None,
+    undone_by: tuple[type[Exception], ...] = (horusbi.NotSent,),
     **progress: Any,
 ) -> Iterator[Tenant]:
     """Commit the record of a call, let the block make the call, and take the record back if nothing was sent.
@@ -30,6 +31,7 @@ def recorded_call(
     The record is a timeline step, `progress` on the job and whatever `mark` writes on the tenant. It tells the next
     attempt, even after a crash, that the call may have arrived.
     """
+    earlier_progress = dict(run.job.progress)
     with lock_tenant_for_job(run) as tenant:
         mark(tenant)
         run.job.progress.update(progress)
@@ -37,10 +39,10 @@ def recorded_call(
             run.job.add_step(announcement)
     try:
         yield tenant
-    except horusbi.NotSent:
+    except undone_by:
         with lock_tenant_for_job(run) as tenant:
             unmark(tenant)
-            run.job.progress.update(dict.fromkeys(progress))
+            run.job.progress = earlier_progress
             if announcement and run.job.timeline[-1]["what"] == announcement:
                 run.job.timeline.pop()
         raise
