@@ -51,7 +51,7 @@ def test_an_unknown_column_is_named_with_the_nearest(title, nearest):
 def test_an_unknown_column_that_resembles_none_gets_no_suggestion(title):
     [error] = reading.read(as_csv([[*HEADER, title], ROW])).errors
 
-    assert f"“{title}”. Remove it or, if it is a variable" in error
+    assert f"“{title}”. Remove it, or put var: or secret: before it" in error
 
 
 def test_the_portuguese_words_for_template_and_external_id_are_understood():
