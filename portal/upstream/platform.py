@@ -111,7 +111,7 @@ def explain(error: horusbi.PlatformError) -> Message:
                 detail=detail,
             )
         case horusbi.Refusal():
-            return Message("platform_refused", _("The platform refused: “%(detail)s”"), detail=detail)
+            return Message("platform_refused", _("The platform refused: “%(detail)s”."), detail=detail)
     return Message(
         "platform_answer_unreadable", _("No readable answer came from the platform (%(detail)s)."), detail=detail
     )

@@ -300,3 +300,7 @@ def test_the_sandbox_is_said_not_to_run_only_when_it_does_not(sandbox, settings,
         platform.client().all()
 
     assert platform.explain(error.value)["code"] == code
+
+
+def test_a_refusal_is_a_whole_sentence_that_another_can_follow():
+    assert render_message(platform.explain(horusbi.Refusal("Erro interno", 400))).endswith("“Erro interno”.")
