@@ -113,15 +113,13 @@ class FileAdmin(RepositoryAdmin):
         return ["-id"] if "o" in request.GET else NEWEST_FIRST
 
     def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
-        if tenant:
-            # A list that is left open must not go on calling the platform.
-            if "HX-Request" not in request.headers:
-                refreshing.request_if_stale(records.stats_of(tenant))
-            now = overview.of_tenant(tenant, request.user.pk)
-            return {"now": now, "pace": now["pace"], "changes": now["changes"]}
-        job, work = refreshing.request_all_if_stale(), overview.file_work()
-        pace = overview.poll_seconds(job.active or work["working"])
-        return work | {"refresh_all": job, "pace": pace, "totals": overview.of_all_tenants()}
+        if tenant is None:
+            return overview.of_all_tenants()
+        # A list that is left open must not go on calling the platform.
+        if "HX-Request" not in request.headers:
+            refreshing.request_if_stale(records.stats_of(tenant))
+        now = overview.of_tenant(tenant, request.user.pk)
+        return {"now": now, "poll_seconds": now["poll_seconds"], "changes": now["changes"]}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
@@ -155,7 +153,7 @@ class UploadAdmin(RepositoryAdmin):
         return changelist
 
     def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
-        return {"pace": overview.poll_seconds(Upload.objects.filter(state__in=UNDER_WAY).exists())}
+        return {"poll_seconds": overview.poll_seconds(Upload.objects.filter(state__in=UNDER_WAY).exists())}
 
     def detail(self, request: HttpRequest, upload: Upload) -> HttpResponse:
         return uploads.show(request, upload)

@@ -1,4 +1,4 @@
-"""What the pages say about one tenant's files as a whole, and about everyone's."""
+"""What the pages say about one tenant's files as a whole, and about every tenant's."""
 
 from datetime import timedelta
 from typing import Any
@@ -39,6 +39,13 @@ def tenant_names() -> Prefetch[Any]:
 
 
 def of_all_tenants() -> dict[str, Any]:
+    """The state of every tenant's files. It asks for a refresh of them all if the last is old."""
+    # The work first, and then its results: see the `live` tag.
+    job, work = refreshing.request_all_if_stale(), file_work()
+    return work | {"refresh_all": job, "totals": _totals(), "poll_seconds": poll_seconds(job.active or work["working"])}
+
+
+def _totals() -> dict[str, Any]:
     if kept := cache.get("files-overview"):
         return dict(kept)
     sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
@@ -73,7 +80,7 @@ def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
         "uploads": shown,
         "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
         "failed": counts.get(UploadState.FAILED, 0),
-        "pace": poll_seconds(refresh or work["working"] or under_way),
+        "poll_seconds": poll_seconds(refresh or work["working"] or under_way),
     }
 
 

@@ -15,8 +15,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.models import UNDER_WAY, Upload, UploadState
-from filesrepo.uploads import completion, spool
-from filesrepo.uploads.transfer import SIZE_BEFORE, UploadTransfer
+from filesrepo.uploads import spool
+from filesrepo.uploads.transfer import SIZE_BEFORE, UploadTransfer, finish_uploads
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
@@ -33,18 +33,9 @@ from portal.upstream.jobs import PlatformJobType
 
 # What a shared job takes.
 MAX_FILES, MAX_SHARED_SIZE = 10, 1 << 20
-LOADED_FIELDS = [
-    "key",
-    "name",
-    "size",
-    "mime",
-    "sender",
-    "replaces",
-    "replaces_version",
-    "requested_in_database",
-    "platform_id",
-    "state",
-]
+LOADED_FIELDS = ["key", "name", "size", "mime", "sender", "platform_id", "state"]
+LOADED_FIELDS += ["replaces", "replaces_version", "requested_in_database"]
+LOADED_FIELDS += ["tenant__name", "tenant__token", "tenant__token_fingerprint"]
 # In the progress of a job that ended because its file was still arriving.
 RELEASED = "let_go"
 SHORT_SPOOL = Message(
@@ -57,7 +48,7 @@ NO_THREAD = Message(
 )
 
 # The threads that may wait for a sender's bytes. The others are kept for files that are whole.
-_followers = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] // 3, 1))
+_early_starts = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] // 3, 1))
 
 
 def queue_uploads(uploads: list[Upload], actor: Actor) -> None:
@@ -87,18 +78,13 @@ def _enqueue_together(uploads: list[Upload], actor: Actor) -> None:
 
 
 def _load(**filters: Any) -> list[Upload]:
-    return list(
-        Upload.objects.filter(**filters)
-        .select_related("tenant")
-        .only(*LOADED_FIELDS, "tenant__name", "tenant__token", "tenant__token_fingerprint")
-        .order_by("pk")
-    )
+    return list(Upload.objects.filter(**filters).select_related("tenant").only(*LOADED_FIELDS).order_by("pk"))
 
 
 def _upload_file(run: JobRun) -> None:
     for upload in _load(pk=run.job.subject_id, state__in=UNDER_WAY):
         transfer, arriving = UploadTransfer(run, upload), upload.state == UploadState.RECEIVING
-        if arriving and not _followers.acquire(blocking=False):
+        if arriving and not _early_starts.acquire(blocking=False):
             return _release_until_complete(run, NO_THREAD)
         try:
             transfer.store()
@@ -108,7 +94,7 @@ def _upload_file(run: JobRun) -> None:
             _release_until_complete(run, STALLED)
         finally:
             if arriving:
-                _followers.release()
+                _early_starts.release()
 
 
 def _release_until_complete(run: JobRun, why: Message) -> None:
@@ -168,16 +154,16 @@ def _upload_together(run: JobRun) -> None:
                 reserved[each] = each.put()
     finally:
         with run.atomic():
-            committed = [each for each, platform_id in reserved.items() if each.commit(platform_id)]
+            recorded = [each for each, file_id in reserved.items() if each.record_reservation(file_id)]
     try:
-        for each in committed:
+        for each in recorded:
             with _for_one_file():
                 each.check_name(since)
                 if remote := each.confirm():
                     confirmed[each.upload] = remote
     finally:
         with run.atomic():
-            completion.finish(confirmed, AuditAction.FILE_UPLOADED)
+            finish_uploads(confirmed, AuditAction.FILE_UPLOADED)
             run.note(
                 "uploads_stored",
                 _("Files stored together: %(stored)s of %(count)s."),

@@ -31,7 +31,7 @@ MAX_REREAD = 10
 # How long someone who waits for an answer waits for the listing, before a worker takes that over.
 LISTING_SECONDS = 3
 # A smaller file arrives too soon for a head start to be worth a worker's thread.
-OVERLAP_FROM = 4 << 20
+EARLY_START_SIZE = 4 << 20
 # The start of a large file that shows how fast its sender is.
 SAMPLE_BYTES = 256 << 10
 
@@ -71,7 +71,7 @@ class UploadRequest:
     error: ServiceError | None = None
     conflict: names.NameConflict = field(default_factory=names.NameConflict)
 
-    def validate(self) -> None:
+    def __post_init__(self) -> None:
         """Normalise the name, and set `error` if the file can never be stored."""
         try:
             self.name = names.clean(self.name)
@@ -101,7 +101,7 @@ def start_uploads(tenant: Tenant, requests: list[UploadRequest], actor: Actor) -
     try:
         check_names(Files(tenant.api(), records.PAGE_TIMEOUT), tenant, requests, check_deadline)
     except TimeoutError:
-        refreshing.request(tenant, actor)
+        refreshing.request(tenant, Actor.system(actor.user))
         raise TryLaterError(
             "file_names_pending", _("Reading this tenant's list of files, to check the names…")
         ) from None
@@ -123,12 +123,10 @@ def _require_permissions(requests: list[UploadRequest], actor: Actor) -> None:
 def check_names(
     files: Files, tenant: Tenant, requests: list[UploadRequest], check: listing.Check = lambda: None
 ) -> None:
-    """Refuse what can never go, and learn from the platform which of the other names are in use.
+    """Learn from the platform which of the requested names are in use.
 
     During an outage the mirror's names must do. The worker checks again before it sends, and asks about a conflict.
     """
-    for request in requests:
-        request.validate()
     if wanted := [request.name for request in requests if not request.error]:
         try:
             _update_names(files, tenant, wanted, check)
@@ -153,15 +151,11 @@ def _update_names(files: Files, tenant: Tenant, wanted: list[str], check: listin
 def create_uploads(tenant: Tenant, requests: list[UploadRequest], actor: Actor) -> None:
     """After `check_names`: create or resume an upload for each request whose name is free or whose choice says how."""
     _require_permissions(requests, actor)
-    for request in requests:
-        request.validate()
     records.lock(tenant)
     requests = [request for request in requests if not request.error]
     conflicts = names.conflicts(tenant, {request.name for request in requests})
-    mine = Upload.objects.filter(tenant=tenant, owner=actor.user, state__in=UNDER_WAY)
-    resumable = {
-        each.fingerprint: each for each in mine.filter(fingerprint__in={each.fingerprint for each in requests} - {""})
-    }
+    own = Upload.objects.filter(tenant=tenant, owner=actor.user, state__in=UNDER_WAY).exclude(fingerprint="")
+    resumable = {each.fingerprint: each for each in own.filter(fingerprint__in=[each.fingerprint for each in requests])}
     room, new = spool.free_space(), []
     for request in requests:
         request.conflict, name, target = conflicts[request.name], request.name, None
@@ -178,12 +172,11 @@ def create_uploads(tenant: Tenant, requests: list[UploadRequest], actor: Actor) 
                 room=filesizeformat(room),
             )
             continue
-        if request.conflict:
-            if request.choice == Choice.KEEP_BOTH:
-                name = names.free_variant(tenant, name, avoiding=conflicts.keys() | {each.name for each in requests})
-            elif request.choice != Choice.REPLACE or not (
-                target := request.conflict.target(request.size, request.target)
-            ):
+        if request.conflict and request.choice == Choice.KEEP_BOTH:
+            name = names.free_variant(tenant, name, avoiding=conflicts.keys() | {each.name for each in requests})
+        elif request.conflict:
+            target = request.conflict.target(request.size, request.target)
+            if request.choice != Choice.REPLACE or not target:
                 continue
         request.upload = Upload(
             tenant=tenant,
@@ -211,7 +204,7 @@ def receive(upload: Upload, offset: int, read: Callable[[int], bytes], actor: Ac
     """
     actor.require(permissions.UPLOAD)
     release_connection()
-    if offset == 0 and upload.size >= OVERLAP_FROM and not upload.replaces:
+    if offset == 0 and upload.size >= EARLY_START_SIZE and not upload.replaces:
         began = time.monotonic()
         offset = spool.append(upload, 0, read, until=SAMPLE_BYTES)
         if time.monotonic() - began < SAMPLE_BYTES / spool.MIN_BYTES_PER_SECOND:

@@ -7,16 +7,20 @@ From then on its id is in the database, and every later attempt settles that id 
 import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
+from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.mirror import listing, records
 from filesrepo.models import UNDER_WAY, File, Upload, UploadState
-from filesrepo.uploads import completion, names, spool
+from filesrepo.uploads import names, spool
 from portal import horusbi
+from portal.audit import trail
 from portal.audit.actions import AuditAction
+from portal.audit.models import Event
 from portal.core.db import release_connection
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
@@ -28,6 +32,9 @@ from portal.jobs.runner import JobRun, Retry, Wait
 # Uploads that were queued together share a listing for this long.
 LISTING_MAX_AGE = timedelta(seconds=2)
 LISTING_BUSY_SECONDS = 3
+LISTING_BUSY = Message(
+    "file_listing_busy", _("Waiting for this tenant's list of files, which the platform is slow to give.")
+)
 NOT_FOUND = Message("upload_bytes_missing", _("The platform did not find the bytes that were sent."))
 CANCELLED = Message("upload_cancelled", _("This upload was cancelled."))
 NAME_TAKEN = Message(
@@ -66,7 +73,8 @@ class UploadTransfer:
         return time.monotonic() - self.began_monotonic > LISTING_MAX_AGE.total_seconds()
 
     def store(self) -> None:
-        if self.upload.platform_id and not self.upload.replaces and (remote := self.settle()):
+        """Finish what an earlier attempt began, or else check the name and then create or replace the file."""
+        if self.upload.platform_id and not self.upload.replaces and (remote := self.resume()):
             return self.end(remote, AuditAction.FILE_UPLOADED)
         if target := self.check_name(self.run.job.created_at if self.run.job.attempts == 1 else self.began):
             self.end(self.replace(target), AuditAction.FILE_REPLACED)
@@ -75,20 +83,12 @@ class UploadTransfer:
 
     def check_name(self, since: datetime) -> File | None:
         """Refuse a name that someone else has. Return the file to replace, just reread, if it is still there."""
-        upload = self.upload
+        upload, since = self.upload, max(since, timezone.now() - LISTING_MAX_AGE)
         try:
-            listing.read_new_names(
-                self.files, self.tenant, max(since, timezone.now() - LISTING_MAX_AGE), self.run.check
-            )
+            listing.read_new_names(self.files, self.tenant, since, self.run.check)
         except listing.Busy:
             # The thread that is reading has a time-out, and each job counts its own failures: so this is bounded.
-            raise Wait(
-                Message(
-                    "file_listing_busy",
-                    _("Waiting for this tenant's list of files, which the platform is slow to give."),
-                ),
-                LISTING_BUSY_SECONDS,
-            ) from None
+            raise Wait(LISTING_BUSY, LISTING_BUSY_SECONDS) from None
         named = names.files_named(self.tenant, [upload.name])
         if not named and upload.name in names.unreadable_names(self.tenant):
             raise self.conflict()
@@ -108,7 +108,7 @@ class UploadTransfer:
         return ServiceError.because(IN_DOUBT if SIZE_BEFORE in self.run.job.progress else why)
 
     def change(self, **changes: Any) -> bool:
-        """Inside `run.atomic`. False if the upload has been cancelled."""
+        """Inside `run.atomic`: update the upload. Returns False if it has been cancelled."""
         vars(self.upload).update(changes)
         return bool(Upload.objects.filter(pk=self.upload.pk, state__in=UNDER_WAY).update(**changes))
 
@@ -118,7 +118,7 @@ class UploadTransfer:
                 raise ServiceError.because(CANCELLED)
         release_connection()
 
-    def report(self, sent: int) -> None:
+    def report_progress(self, sent: int) -> None:
         self.run.check()
         if time.monotonic() > self.next_report:
             self.save(sent=sent)
@@ -128,9 +128,9 @@ class UploadTransfer:
         """Store the upload as a new file: reserve, send, record the id, confirm."""
         platform_id = self.put()
         with self.run.atomic():
-            if not self.commit(platform_id):
+            if not self.record_reservation(platform_id):
                 raise ServiceError.because(CANCELLED)
-        # After the commit, so that the bytes need not be sent again if this check has to wait.
+        # After the id is recorded, so that the bytes need not be sent again if this check has to wait.
         if self.is_slow:
             self.check_name(self.began)
         if not (remote := self.confirm()):
@@ -145,14 +145,16 @@ class UploadTransfer:
             # The platform offered an existing file to write over.
             raise self.conflict()
         release_connection()
-        storage.put(reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report)))
+        storage.put(
+            reservation.url, upload.mime, storage.Content(upload.size, spool.follow(upload, self.report_progress))
+        )
         self.has_put = True
         return reservation.id
 
-    def commit(self, platform_id: str) -> bool:
+    def record_reservation(self, platform_id: str) -> bool:
         return self.change(state=UploadState.COMMITTING, platform_id=platform_id, replaces="", sent=self.upload.size)
 
-    def settle(self) -> files_api.File | None:
+    def resume(self) -> files_api.File | None:
         """The file that an earlier attempt's reservation has become, or can still be made into."""
         remote = self.files.get(self.upload.platform_id)
         if remote and (remote.file_size is not None or "file_size" in remote.unreadable):
@@ -210,7 +212,7 @@ class UploadTransfer:
 
     def end(self, remote: files_api.File, action: AuditAction) -> None:
         with self.run.atomic():
-            completion.finish({self.upload: remote}, action)
+            finish_uploads({self.upload: remote}, action)
             self.run.note("upload_confirmed", _("The platform confirmed %(size)s bytes."), size=self.upload.size)
             self.run.end()
 
@@ -231,7 +233,7 @@ class UploadTransfer:
         if remote.file_size != upload.size:
             with self.run.atomic():
                 progress.pop(SIZE_BEFORE, None)
-                completion.record({upload: remote}, AuditAction.FILE_REPLACED)
+                _record_stored({upload: remote}, AuditAction.FILE_REPLACED)
             why = Message(
                 "replacement_cut_short",
                 _(
@@ -252,7 +254,7 @@ class UploadTransfer:
         def blocks() -> Iterator[memoryview]:
             # Not sooner: an upload that is held back by an outage can still be cancelled.
             self.save(state=UploadState.COMMITTING, platform_id=target.platform_id)
-            yield from spool.follow(upload, self.report)
+            yield from spool.follow(upload, self.report_progress)
             # Raising here leaves the form unfinished, and so the old content in place.
             if self.is_slow:
                 if (current := records.reread_row(self.files, self.tenant, target.platform_id)) is None:
@@ -272,3 +274,23 @@ class UploadTransfer:
             if other and other.file_name == target.name:
                 return other
         return self.files.get(target.platform_id)
+
+
+def _record_stored(stored: dict[Upload, files_api.File], action: AuditAction) -> dict[str, File]:
+    """Audit and mirror what one sender has put into one tenant."""
+    events = []
+    for upload, remote in stored.items():
+        sender, about = trail.Actor.recall(upload.sender), {"file": remote.id, "size": remote.file_size}
+        events.append(trail.event(sender, action, tenant=upload.tenant, target=upload.name, **about))
+    Event.objects.bulk_create(events)
+    local: dict[str, Any] = {"replaced_at": timezone.now()} if action is AuditAction.FILE_REPLACED else {}
+    return records.record(upload.tenant, stored.values(), uploaded_by=sender.name, **local)
+
+
+def finish_uploads(stored: dict[Upload, files_api.File], action: AuditAction) -> None:
+    """Inside `run.atomic`: record the uploads, end them, and free their place in the spool."""
+    files = _record_stored(stored, action) if stored else {}
+    for upload, remote in stored.items():
+        done = {"file": files.get(remote.id), "sent": upload.size, "problem": None, "ended_at": timezone.now()}
+        Upload.objects.filter(pk=upload.pk).update(state=UploadState.DONE, **done)
+        transaction.on_commit(partial(spool.discard, upload))

@@ -63,17 +63,13 @@ def refresh_all(request: HttpRequest) -> HttpResponse:
 
 @staff_view(VIEW)
 def exposure(request: HttpRequest) -> HttpResponse:
-    # The work first, and then its results: see the `live` tag.
-    job, work = refreshing.request_all_if_stale(), overview.file_work()
-    totals = overview.of_all_tenants()
+    context = overview.of_all_tenants()
     exposed = File.objects.filter(public=True).only(*overview.LISTED_FIELDS).order_by(*NEWEST_FIRST)
     public = paginate(request, exposed, ROWS, section="public")
-    links = paginate(
-        request, Link.objects.for_display().prefetch_related(overview.tenant_names()), ROWS, section="links"
-    )
-    unknown = paginate(request, totals["uninspected"], ROWS, section="unknown")
+    live_links = Link.objects.for_display().prefetch_related(overview.tenant_names())
+    links = paginate(request, live_links, ROWS, section="links")
+    unknown = paginate(request, context["totals"]["uninspected"], ROWS, section="unknown")
     unknown[:] = Tenant.objects.filter(pk__in=list(unknown)).select_related("file_stats").defer("token", "found")
-    context = {"public": public, "links": links, "unknown": unknown, "link_count": Link.objects.live().count()}
-    context |= {"title": _("Exposure"), "totals": totals, "refresh_all": job, "changes": work["changes"]}
-    context["pace"] = overview.poll_seconds(job.active or work["working"])
+    context |= {"title": _("Exposure"), "public": public, "links": links, "unknown": unknown}
+    context["link_count"] = Link.objects.live().count()
     return render(request, "filesrepo/exposure.html", context)

@@ -43,7 +43,7 @@ def test_a_slow_sender_gets_no_worker(offer, operator):
         time.sleep(len(block := source.read(size)) / (4 * SLOW))
         return block
 
-    receiving.receive(offer("big.bin", receiving.OVERLAP_FROM).upload, 0, read, operator)
+    receiving.receive(offer("big.bin", receiving.EARLY_START_SIZE).upload, 0, read, operator)
     assert not Job.objects.active().exists()
 
 

@@ -173,7 +173,7 @@ def test_cancelling_works_until_the_confirm_may_have_left(sandbox, spooled, on_p
 
 def test_a_stalled_sender_is_let_go_and_the_whole_spool_sent_later(offer, on_platform, operator, monkeypatch):
     monkeypatch.setattr(spool, "STALL_SECONDS", 0.05)
-    content = os.urandom(receiving.OVERLAP_FROM)
+    content = os.urandom(receiving.EARLY_START_SIZE)
     upload = offer("big.bin", len(content)).upload
     receiving.receive(upload, 0, io.BytesIO(content[:1000]).read, operator)
     assert "stalled" in render_message(step().timeline[-1]["what"])
