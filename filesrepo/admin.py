@@ -119,7 +119,7 @@ class FileAdmin(RepositoryAdmin):
         if "HX-Request" not in request.headers:
             refreshing.request_if_stale(records.stats_of(tenant))
         now = overview.of_tenant(tenant, request.user.pk)
-        return {"now": now, "poll_seconds": now["poll_seconds"], "changes": now["changes"]}
+        return {"now": now, "pace": now["pace"], "changes": now["changes"]}
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         try:
@@ -153,7 +153,7 @@ class UploadAdmin(RepositoryAdmin):
         return changelist
 
     def list_context(self, request: HttpRequest, tenant: Tenant | None) -> dict[str, Any]:
-        return {"poll_seconds": overview.poll_seconds(Upload.objects.filter(state__in=UNDER_WAY).exists())}
+        return {"pace": overview.poll_seconds(Upload.objects.filter(state__in=UNDER_WAY).exists())}
 
     def detail(self, request: HttpRequest, upload: Upload) -> HttpResponse:
         return uploads.show(request, upload)

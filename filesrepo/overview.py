@@ -42,7 +42,7 @@ def of_all_tenants() -> dict[str, Any]:
     """The state of every tenant's files. It asks for a refresh of them all if the last is old."""
     # The work first, and then its results: see the `live` tag.
     job, work = refreshing.request_all_if_stale(), file_work()
-    return work | {"refresh_all": job, "totals": _totals(), "poll_seconds": poll_seconds(job.active or work["working"])}
+    return work | {"refresh_all": job, "totals": _totals(), "pace": poll_seconds(job.active or work["working"])}
 
 
 def _totals() -> dict[str, Any]:
@@ -80,7 +80,7 @@ def of_tenant(tenant: Tenant, user_id: int | None) -> dict[str, Any]:
         "uploads": shown,
         "unlisted": max(sum(counts.values()) - sum(row.state in SPOOLED for row in shown), 0),
         "failed": counts.get(UploadState.FAILED, 0),
-        "poll_seconds": poll_seconds(refresh or work["working"] or under_way),
+        "pace": poll_seconds(refresh or work["working"] or under_way),
     }
 
 
@@ -105,9 +105,7 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     """
     failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - RECENT) | Q(arguments__public=False))
     job_types = (deletion.DELETE.name, visibility.CHANGE.name)
-    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=job_types, queue=Queue.HOUSEKEEPING).defer(
-        "secret"
-    )
+    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=job_types, queue=Queue.HOUSEKEEPING)
     jobs = list(found.filter(group=tenant.pk) if tenant else found)
     deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
     changes = [job for job in jobs if job.kind == visibility.CHANGE.name]

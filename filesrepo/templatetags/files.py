@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django import template
+from django.urls import reverse
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
@@ -71,12 +72,14 @@ def origin_label(file: File) -> str:
 
 @register.filter
 def with_labels(files: Iterable[File]) -> Iterable[File]:
-    """Give each row `tenant_name` and `origin_label`. Loading tenants and translating row by row is far slower."""
+    """Give each row its tenant's name, its origin's label and its links. Row by row, these take far longer."""
+    list_url = reverse("admin:filesrepo_file_changelist")
     names = dict(Tenant.objects.filter(pk__in={file.tenant_id for file in files}).values_list("pk", "name"))
     examples = {(file.origin, file.sent_through_portal): file for file in files}
     labels = {key: origin_label(file) for key, file in examples.items()}
     for file in files:
         vars(file).update(tenant_name=names[file.tenant_id], origin_label=labels[file.origin, file.sent_through_portal])
+        vars(file).update(page_url=f"{list_url}{file.pk}/change/", tenant_url=f"{list_url}?tenant={file.tenant_id}")
     return files
 
 

@@ -35,7 +35,7 @@ def show(request: HttpRequest, file: File) -> HttpResponse:
     file = get_object_or_404(File, pk=file.pk)
     context = {"title": file.name, "file": file, "links": file.links.for_display()[:100], "job": job}
     context |= {"deletion": file.deleter and deletion_job, "files_url": files_url(file.tenant_id)}
-    context["poll_seconds"] = overview.poll_seconds(context["deletion"] or (job and job.active))
+    context["pace"] = overview.poll_seconds(context["deletion"] or (job and job.active))
     return render(request, "filesrepo/file.html", context)
 
 
@@ -67,7 +67,7 @@ def link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.for_display().filter(pk=pk, for_download=False).first()) is None:
         text = _("It has expired, or its file was deleted. Make a new one on the file's page.")
         return gone(request, _("This link no longer works"), text)
-    context = {"title": _("Signed link"), "link": found, "file": found.file, "poll_seconds": overview.IDLE_SECONDS}
+    context = {"title": _("Signed link"), "link": found, "file": found.file, "pace": overview.IDLE_SECONDS}
     return render(request, "filesrepo/link.html", context)
 
 
@@ -135,7 +135,8 @@ def delete(request: HttpRequest) -> HttpResponse:
         if not (changed := deletion.changed_since(files, shown)):
             return redirect(back)
     title = ngettext("Delete %(count)s file", "Delete %(count)s files", len(files)) % {"count": len(files)}
-    context = {"files": files, "changed": changed, "versions": " ".join(file.version for file in files)}
+    context: dict[str, Any] = {"files": files, "changed": changed}
+    context["versions"] = " ".join(file.version for file in files)
     return confirm(request, title, back=back, submit=title, danger=True, template="filesrepo/delete.html", **context)
 
 

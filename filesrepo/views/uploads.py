@@ -32,7 +32,7 @@ def show(request: HttpRequest, upload: Upload) -> HttpResponse:
     own_or_shared = Job.objects.about(upload) | Job.objects.filter(pk=upload.shared_job_id or 0)
     jobs = own_or_shared.defer("secret").select_related("requester").order_by("-pk")[:10]
     context = {"title": upload.name, "upload": progress.annotate([upload])[0], "jobs": jobs}
-    context["poll_seconds"] = overview.poll_seconds(upload.under_way)
+    context["pace"] = overview.poll_seconds(upload.under_way)
     if upload.state == UploadState.NAME_CONFLICT:
         conflict = names.conflicts(upload.tenant, [upload.name])[upload.name]
         context |= {"conflict": conflict, "obstacle": conflict.obstacle(upload.size)}

@@ -17,7 +17,7 @@ from portal import horusbi
 from portal.core.messages import render_message
 from portal.horusbi.files import Files, UnreadableAnswer
 from portal.sandbox.control import ALWAYS
-from portal.sandbox.routes import FOR_A_TENANT
+from portal.sandbox.routes import TENANT_ROUTES
 from tests.support.work import drain, reload
 
 pytestmark = pytest.mark.database
@@ -192,7 +192,7 @@ def test_randomly_odd_answers_lose_duplicate_and_overwrite_nothing(sandbox, tena
 
     replacements, new = contents("replaced-1", "replaced-2"), contents("kept", "raced", *"abcdef")
     dropped = drop(replacements, choice=Choice.REPLACE)
-    sandbox.chaos(seed, {route: {"odd": 0.4} for route in FOR_A_TENANT})
+    sandbox.chaos(seed, {route: {"odd": 0.4} for route in TENANT_ROUTES})
     dropped += until_answered(lambda: drop(new, threads=3, choice=Choice.KEEP_BOTH))
     sandbox.add_file(theirs, "raced", b"theirs")
     expected = {name: digest for name, digest in on_platform().items() if name != "deleted"}
