@@ -15,7 +15,7 @@ from portal.ui.tags import badge, moment
 
 @admin.register(Batch)
 class BatchAdmin(MirrorAdmin[Batch]):
-    list_display = ["title", "status", "size", "needing", "requester", "requested"]
+    list_display = ["title", "status", "size", "failed_rows", "requester", "requested"]
     list_filter = ["state"]
     list_select_related = ["owner"]
     empty_title = _("No batches yet")
@@ -35,7 +35,7 @@ class BatchAdmin(MirrorAdmin[Batch]):
         return badge(batch.get_state_display(), batch.tone)
 
     @admin.display(description=GROUPS["failed"].label, ordering="failed")
-    def needing(self, batch: Any) -> str:
+    def failed_rows(self, batch: Any) -> str:
         return badge(batch.failed, "bad") if batch.failed else ""
 
     @admin.display(description=_("owner"), ordering="owner__username")

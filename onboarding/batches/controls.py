@@ -31,10 +31,8 @@ def pause(batch: Batch, actor: trail.Actor) -> None:
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(batch.state == Batch.State.RUNNING)
-        batch.state, batch.reason = (
-            Batch.State.PAUSED,
-            Message("batch_paused_by", _("%(who)s paused it."), who=actor.name),
-        )
+        batch.state = Batch.State.PAUSED
+        batch.reason = Message("batch_paused_by", _("%(who)s paused it."), who=actor.name)
         trail.record(actor, AuditAction.BATCH_PAUSED, target=batch)
 
 
@@ -63,9 +61,8 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(not batch.over)
-        count = cancel_waiting_rows(
-            batch, Message("batch_cancelled_by", _("%(who)s cancelled the rows that had not started."), who=actor.name)
-        )
+        reason = Message("batch_cancelled_by", _("%(who)s cancelled the rows that had not started."), who=actor.name)
+        count = cancel_waiting_rows(batch, reason)
         trail.record(actor, AuditAction.BATCH_CANCELLED, target=batch, rows=count)
     # Outside `lock_batch`, since a job and its tenant are locked before the batches are.
     for job in _held_jobs(batch):

@@ -1,4 +1,7 @@
-"""Releases rows as others end, so that all batches together keep CREATE_CONCURRENCY of them in flight."""
+"""Releases rows as others end, so that all batches together keep CREATE_CONCURRENCY of them in flight.
+
+Lock order: a job, that job's own tenant, the `SchedulerLock`, then the tenants of waiting rows.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -28,6 +31,9 @@ SETTINGS_PROBLEMS = ("unauthorized", "redirected")
 STILL_CANCELLED = Message(
     "batch_still_cancelled",
     _("The failed rows were retried. The cancelled rows were not: import the sheet again for those."),
+)
+TRIAL_DONE = Message(
+    "batch_trial_done", _("The first row has run. Look at how it went, then resume or cancel the rest.")
 )
 
 
@@ -122,22 +128,15 @@ def _row_ended(job: Job) -> None:
             _put_back(batch, job.subject_id)
             return _pause(batch, job.error)
         if cause and batch.streak >= FAILURES_IN_A_ROW:
-            _pause(
-                batch,
-                Message(
-                    "batch_failing",
-                    _("%(count)s rows in a row failed in the same way. %(why)s"),
-                    count=batch.streak,
-                    why=job.error or "",
-                ),
+            reason = Message(
+                "batch_failing",
+                _("%(count)s rows in a row failed in the same way. %(why)s"),
+                count=batch.streak,
+                why=job.error or "",
             )
+            _pause(batch, reason)
         elif batch.trial:
-            _pause(
-                batch,
-                Message(
-                    "batch_trial_done", _("The first row has run. Look at how it went, then resume or cancel the rest.")
-                ),
-            )
+            _pause(batch, TRIAL_DONE)
         batch.trial = False
 
 

@@ -4,7 +4,8 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent
-from portal.core.text import fold
+from onboarding.services.tokens import check_agent_name
+from portal.core.errors import ServiceError
 from portal.ui.forms import NameField, TokenField
 
 
@@ -24,9 +25,8 @@ class SharedAgentForm(forms.Form):
             self.fields["token"].help_text = _("Leave it blank to keep the stored token.")
 
     def clean_name(self) -> str:
-        name = self.cleaned_data["name"]
-        # A spreadsheet's agent column holds one of these words or a shared agent's name.
-        taken = Agent.objects.shared().filter(search_text=fold(name)).exclude(pk=self.agent.pk).exists()
-        if taken or fold(name) in ("dedicated", "dedicado"):
-            raise forms.ValidationError(_("This name is taken. Choose a different one."))
-        return str(name)
+        try:
+            check_agent_name(self.cleaned_data["name"], self.agent)
+        except ServiceError as error:
+            raise forms.ValidationError(str(error), error.code) from None
+        return str(self.cleaned_data["name"])

@@ -13,6 +13,7 @@ from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
 from onboarding.services.permissions import CHANGE_VARIABLES
 from onboarding.services.remote_variables import RemoteVariables, Slot, is_hidden
+from onboarding.services.tenant_jobs import recorded_call
 from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
 from portal.audit import trail
@@ -197,24 +198,17 @@ def _wipe_error(keys: str, *, sent_before: bool) -> ServiceError:
 
 
 def _send(run: JobRun, tenant: Tenant, before: RemoteVariables, values: dict[Slot, VariableInput]) -> None:
-    first = "sent_over" not in run.job.progress
-    with run.atomic() as job:
-        # What was there before the first call, so that a later attempt can tell what that call lost.
-        job.progress.setdefault("sent_over", list(before.slots))
+    # What was there before the first call, so that a later attempt can tell what that call lost.
+    sent_over = run.job.progress.get("sent_over", list(before.slots))
     marked_secret = set(tenant.variables.filter(secret=True).values_list("key", flat=True))
     secret_keys = marked_secret | remote_variables.catalogue_secrets(tenant)
-    try:
+    with recorded_call(run, undone_by=(horusbi.NotSent, horusbi.Refusal), sent_over=sent_over):
         platform.client().put_variables(
             before.tenant,
             _nest(values, before.tenant),
             external_id=tenant.external_id,
             secrets=[variable.value for (key, _agent), variable in before.slots.items() if key in secret_keys],
         )
-    except (horusbi.NotSent, horusbi.Refusal):
-        if first:
-            with run.atomic() as job:
-                del job.progress["sent_over"]
-        raise
 
 
 def _read_back(
@@ -241,6 +235,7 @@ def _read_back(
         filled = set(tenant.variables.filter(empty=False).values_list("key", "agent")) - sent.keys() - removed
         tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
         remote_variables.mirror(tenant, after, given)
+        lifecycle.erase_sent_secrets(tenant)
     if differing:
         run.job.progress["differing"] = sorted(differing)
         raise ServiceError(

@@ -19,6 +19,7 @@ from portal.crypto import drafts
 from portal.crypto.models import Draft
 from portal.ui.views import max_body_size, reporting_errors, staff_view
 
+# Stored on drafts, so it cannot change.
 PURPOSE = "order"
 
 
@@ -27,9 +28,8 @@ def start(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk) if pk else None
     if tenant and not tenant.correctable:
         return redirect(tenant)
-    draft = drafts.start(
-        request, PURPOSE, subject=tenant.draft_subject if tenant else "", **OrderForm.new_draft(tenant)
-    )
+    subject = tenant.draft_subject if tenant else ""
+    draft = drafts.start(request, PURPOSE, subject=subject, **OrderForm.new_draft(tenant))
     return redirect("onboarding:edit", draft.pk)
 
 
