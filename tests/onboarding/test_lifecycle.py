@@ -1,0 +1,141 @@
+import ast
+import re
+from itertools import product
+from pathlib import Path
+
+import pytest
+from django.contrib.auth.models import Permission, User
+
+from onboarding.models import Agent, Load, State, Tenant, TenantJob
+from onboarding.services import applying, decisions, loads, sync, tokens
+from onboarding.services.lifecycle import TRANSITIONS, TransitionError, bulk_set_state, set_state
+from onboarding.services.locks import lock_tenant
+from onboarding.services.tenant_requests import TemplateChoice
+from portal.audit.trail import Actor
+from portal.core.errors import ServiceError
+from portal.jobs.models import Job
+from portal.jobs.types import JOB_TYPES, Queue
+from tests.support.work import onboard, reload
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(("old", "new"), list(product(State, State)))
+def test_a_state_changes_only_as_the_table_allows(old, new):
+    tenant = Tenant(pk=1, state=old)
+
+    if new == old or new in TRANSITIONS[old]:
+        set_state(tenant, new)
+        assert tenant.state == new
+    else:
+        with pytest.raises(TransitionError):
+            set_state(tenant, new)
+        assert tenant.state == old
+
+
+@pytest.mark.django_db
+def test_the_bulk_form_leaves_alone_what_the_table_does_not_allow():
+    Tenant.objects.bulk_create(Tenant(name=state, state=state) for state in State)
+
+    assert bulk_set_state(Tenant.objects.all(), State.DISCARDED) == 4
+
+    discarded = Tenant.objects.filter(state=State.DISCARDED).values_list("name", flat=True)
+    assert set(discarded) == {State.WAITING, State.REJECTED, State.CONFLICT, State.STALLED, State.DISCARDED}
+
+
+def writes_a_tenants_state(node):
+    if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+        return node.attr == "state" and ast.unparse(node.value) not in ("batch", "job", "upload")
+    if isinstance(node, ast.Call) and re.search(r"(^Tenant|create|update)$", ast.unparse(node.func)):
+        states = [ast.unparse(each.value) for each in node.keywords if each.arg == "state"]
+        return any(not state.startswith(("Batch", "Job", "Upload")) for state in states)
+    return False
+
+
+def test_nothing_else_writes_a_state():
+    sources = {
+        path: path.read_text() for app in ("portal", "onboarding", "filesrepo") for path in (ROOT / app).rglob("*.py")
+    }
+
+    writers = {
+        path.relative_to(ROOT).as_posix()
+        for path, source in sources.items()
+        if "from onboarding" in source and any(map(writes_a_tenants_state, ast.walk(ast.parse(source))))
+    }
+
+    assert writers == {"onboarding/services/lifecycle.py"}
+
+
+def test_the_manual_draws_the_table():
+    arrows = re.findall(r"^ +(\S+) --> (\w+)", (ROOT / "docs/reliability.md").read_text(), re.MULTILINE)
+
+    drawn = {(None if old == "[*]" else State[old.upper()], State[new.upper()]) for old, new in arrows if old != new}
+
+    assert drawn == {(old, new) for old, allowed in TRANSITIONS.items() for new in allowed}
+
+
+def test_every_job_type_on_a_tenant_queue_keeps_its_tenant_busy():
+    queued_there = {name for name, job_type in JOB_TYPES.items() if job_type.queue in (Queue.TENANTS, Queue.BATCHES)}
+
+    assert queued_there == set(TenantJob)
+
+
+@pytest.mark.django_db
+def test_a_lock_alone_erases_nothing_and_starts_nothing(sandbox, shared_agent):
+    tenant = onboard(agent=shared_agent, variables={"API_KEY": "s3cret"})
+    tenant.variables.update(value="kept")
+
+    with lock_tenant(tenant.pk) as locked:
+        locked.first_load = True
+
+    assert (reload(tenant).load, tenant.variables.get().value) == (Load.NONE, "kept")
+    assert not Job.objects.active().exists()
+
+
+SERVICES = {
+    "retry": decisions.retry,
+    "discard": decisions.discard,
+    "adopt": decisions.adopt,
+    "accept": decisions.accept,
+    "accept new ids": decisions.accept_new_ids,
+    "dismiss": lambda tenant, actor: decisions.dismiss_failure(tenant, actor, TenantJob.APPLY),
+    "apply": lambda tenant, actor: applying.request_apply(tenant, TemplateChoice(), actor),
+    "load": loads.request_load,
+    "leave the load": loads.leave_to_schedule,
+    "confirm data": loads.confirm_data,
+    "sync": lambda tenant, actor: sync.request_sync(actor),
+    "acknowledge": sync.acknowledge_drift,
+    "mark installed": tokens.mark_installed,
+    "agent token": lambda tenant, actor: tokens.enter_agent_token(tenant, "t" * 40, actor),
+    "try a token": lambda tenant, actor: tokens.try_tenant_token(tenant, "t" * 40, actor),
+    "tenant token": lambda tenant, actor: tokens.enter_tenant_token(tenant, "t" * 40, actor),
+    "shared agent": lambda tenant, actor: tokens.save_shared_agent(Agent(), "Nuvem", "t" * 40, actor),
+}
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("service", SERVICES)
+def test_a_service_refuses_a_person_without_its_permission(service):
+    user = User.objects.create(username="viewer", is_staff=True)
+    user.user_permissions.set(Permission.objects.filter(codename__in=["view_tenant", "change_variables"]))
+
+    with pytest.raises(ServiceError) as refusal:
+        SERVICES[service](Tenant.objects.create(name="Padaria Sol"), Actor("browser", user, user.username))
+
+    assert refusal.value.code == "permission_denied"
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize(
+    ("name", "token", "code"),
+    [
+        ("nuvem", "t" * 40, "agent_name_taken"),
+        ("Dedicado", "t" * 40, "agent_name_taken"),
+        ("Outro", "", "token_incomplete"),
+    ],
+)
+def test_a_shared_agent_is_checked_without_its_form(shared_agent, operator, name, token, code):
+    with pytest.raises(ServiceError) as refusal:
+        tokens.save_shared_agent(Agent(), name, token, operator)
+
+    assert (refusal.value.code, Agent.objects.count()) == (code, 1)
