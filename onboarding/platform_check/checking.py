@@ -12,6 +12,7 @@ from onboarding.platform_check.file_trials import FileTrials, file_name
 from onboarding.platform_check.points import POINTS
 from onboarding.platform_check.recording import RecordingApi
 from onboarding.platform_check.tenant_trials import PREFIX, Results, TenantTrials, refuse_secrets
+from onboarding.services.loads import start_first_load_if_due
 from onboarding.services.locks import lock_idle_tenant
 from portal import horusbi
 from portal.accounts.groups import CHECK_PLATFORM
@@ -59,6 +60,7 @@ def request_check(tenant: Tenant, actor: trail.Actor) -> Job:
     _require_test_tenant(tenant)
     with lock_idle_tenant(tenant) as tenant:
         trail.record(actor, AuditAction.PLATFORM_CHECK_REQUESTED, tenant=tenant)
+        start_first_load_if_due(tenant)
         return enqueue(CHECK, tenant, actor, mark=secrets.token_hex(8))
 
 

@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db import InterfaceError, InternalError, OperationalError, close_old_connections, transaction
 from django.db.models import F
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
@@ -26,9 +27,6 @@ from portal.core.messages import Message
 from portal.jobs import broker, fairness, leases, presence, queueing, restore_guard
 from portal.jobs.models import Job
 from portal.jobs.types import JOB_TYPES, JobType
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 log = logging.getLogger(__name__)
 MAX_BACK_OFF = 60
@@ -96,7 +94,7 @@ class JobRun:
     def _notes(self) -> dict[str, Any]:
         return {"progress": self.job.progress, "timeline": self.job.timeline}
 
-    def note(self, code: Any, text: "StrOrPromise | None" = None, /, **values: Any) -> None:
+    def note(self, code: Any, text: StrOrPromise | None = None, /, **values: Any) -> None:
         """Add to the timeline. The next `atomic` block saves it."""
         self.job.add_step(Message(code, text, **values))
 
