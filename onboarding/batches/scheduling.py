@@ -1,6 +1,6 @@
 """Releases rows as others end, so that all batches together keep CREATE_CONCURRENCY of them in flight.
 
-Lock order: a job, that job's own tenant, the `SchedulerLock`, then the tenants of waiting rows.
+Lock order: a job, that job's own tenant, the `SchedulerLock`, then the tenants of other rows.
 """
 
 from collections import Counter
