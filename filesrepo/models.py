@@ -60,7 +60,7 @@ class Origin(models.TextChoices):
 
 
 class File(models.Model):
-    """The mirror of a file on the platform. Change it only through `mirror`."""
+    """The mirror of a file on the platform. What the platform says of it is written only by `mirror`."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="+", db_index=False, verbose_name=_("tenant"))
     platform_id = models.CharField(max_length=64)
@@ -137,7 +137,7 @@ class File(models.Model):
 
     @property
     def version(self) -> str:
-        """Stands for what a person is shown of the file. A new link changes it; a link's expiry does not."""
+        """A digest of what a person is shown of the file. A new link changes it; a link's expiry does not."""
         times = [moment and moment.timestamp() for moment in (self.modified_at, self.linked_at)]
         shown = [self.platform_id, self.name, self.size, self.public, self.unreadable_essentials, *times]
         return hashlib.sha256(ascii(shown).encode()).hexdigest()[:16]

@@ -34,7 +34,7 @@ def poll_seconds(working: object) -> int:
 
 
 def tenant_names() -> Prefetch[Any]:
-    """A second query, not a join: a join may tempt the planner away from the index that gives the order."""
+    """Load tenants' names in a second query. A join may tempt the planner away from the index that gives the order."""
     return Prefetch("tenant", Tenant.objects.only("name"))
 
 

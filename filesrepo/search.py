@@ -25,7 +25,7 @@ def by_name_or_tenant(rows: QuerySet[Row], term: str) -> QuerySet[Row]:
 
 
 def _tenants_named(word: str) -> QuerySet[Tenant]:
-    """One or two characters must be a whole word, or "report 1" would find the reports of every tenant with a 1."""
+    """The tenants that a word names. A short one must match whole, or "report 1" would find every tenant with a 1."""
     tenants = Tenant.objects.filter(search_text__contains=word)
     if len(word) >= 3:
         return tenants
@@ -34,7 +34,7 @@ def _tenants_named(word: str) -> QuerySet[Tenant]:
 
 
 def _candidates(in_names: str, tenants: dict[str, QuerySet[Tenant]]) -> list[int] | None:
-    """Every match has every word, so the candidates of any one rare word will do."""
+    """Ids that include every match, or None. Every match has every word, so any one rare word gives them."""
     if in_names and (ids := few_candidates(in_names)) is not None:
         return ids
     for word, named in tenants.items():

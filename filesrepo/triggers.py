@@ -1,4 +1,4 @@
-"""Puts back the triggers that keep SQLite's index of file names current. It drops them when it rebuilds the table."""
+"""Puts back the triggers that keep the index of file names current. SQLite drops them when it rebuilds a table."""
 
 from typing import Any
 

@@ -78,7 +78,7 @@ def _count(stats: TenantFileStats, file: File, sign: int) -> None:
 
 
 def update_from_listing(tenant: Tenant, listed: list[files_api.File], as_of: datetime) -> set[str]:
-    """Take in a page of a listing that began at `as_of`, and return the ids that were new to us."""
+    """Store a page of a listing that began at `as_of`, and return the ids that were new to us."""
     rows = _rows(tenant, [remote.id for remote in listed]).values("platform_id", "unreadable", *COPIED)
     known = {row["platform_id"]: row.items() for row in rows}
     updates = {each.id: each for each in listed if each.id not in known or not _values(each).items() <= known[each.id]}
@@ -88,7 +88,7 @@ def update_from_listing(tenant: Tenant, listed: list[files_api.File], as_of: dat
 
 
 def record(tenant: Tenant, read: Iterable[files_api.File], **local: Any) -> dict[str, File]:
-    """Take in files that the portal has just stored. Returns their rows by id, less those deleted since."""
+    """Mirror files that the portal has just uploaded. Returns their rows by id, less those deleted since."""
     rows = _write(tenant, {remote.id: remote for remote in read}, timezone.now(), **local)
     return {row.platform_id: row for row in rows}
 

@@ -82,7 +82,7 @@ def tus(*methods: str) -> Any:
 
 
 def _body_reader(request: HttpRequest) -> Callable[[int], bytes]:
-    """Call it just before reading, which may take long. Django would take a chunked body for an empty one."""
+    """Free the database connection and return a reader of the body. Django's would take a chunked one for empty."""
     release_connection()
     chunked = "Transfer-Encoding" in request.headers
     source = request.META["wsgi.input"] if chunked and request.META.get("wsgi.input_terminated") else request

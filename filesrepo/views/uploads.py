@@ -74,7 +74,7 @@ def _listed(request: HttpRequest) -> QuerySet[Upload]:
 
 
 def _cancellable(request: HttpRequest, listed: QuerySet[Upload]) -> QuerySet[Upload]:
-    """Uploads that are under way count only where the list was filtered by state."""
+    """The listed uploads that *Discard all* takes: those under way only if the list is filtered by state."""
     return listed.filter(state__in=CANCELLABLE if request.GET.get("state__exact") else STOPPED)
 
 

@@ -115,7 +115,7 @@ def test_a_second_click_on_cancel_cancels_nothing_else(visit, tenant, spooled): 
     assert list(Upload.objects.filter(state=UploadState.CANCELLED)) == [first]
 
 
-def test_a_drop_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, on_platform):
+def test_a_set_that_was_left_says_so_at_once_and_resumes(file_list, tmp_path, on_platform):
     page, paths = file_list, [tmp_path / f"{number}.bin" for number in range(6)]
     for path in paths:
         path.write_bytes(bytes(600_000))

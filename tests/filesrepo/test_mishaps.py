@@ -52,7 +52,7 @@ def test_the_mirror_follows_the_platform_after_the_clock_steps_back(
     assert list(File.objects.values_list("name", "size")) == [("a.csv", 6)]
 
 
-def test_a_round_ends_although_the_clock_steps_back(sandbox, tenant, operator, clock):
+def test_a_refresh_of_all_ends_although_the_clock_steps_back(sandbox, tenant, operator, clock):
     job = refreshing.request_all(operator)
     sandbox.fault("GET /tenant/files", "error_before", times=ALWAYS)
     clock.advance(-3600)

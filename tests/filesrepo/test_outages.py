@@ -157,7 +157,7 @@ def test_uploads_are_cancelled_together_unless_it_is_too_late(spooled, operator,
     assert not any(spool.path(each).exists() for each in waiting)
 
 
-def test_the_round_waits_out_an_outage_and_blames_no_tenant(sandbox, many_tenants, operator):
+def test_the_refresh_of_all_waits_out_an_outage_and_blames_no_tenant(sandbox, many_tenants, operator):
     many_tenants(5)
     sandbox.outage()
     job = refreshing.request_all(operator)
@@ -169,7 +169,7 @@ def test_the_round_waits_out_an_outage_and_blames_no_tenant(sandbox, many_tenant
     assert (reload(job).state, TenantFileStats.objects.exclude(refreshed_at=None).count()) == ("succeeded", 5)
 
 
-def test_a_round_that_reads_nothing_slows_down_and_fails(sandbox, many_tenants, operator):
+def test_a_refresh_of_all_that_reads_nothing_slows_down_and_fails(sandbox, many_tenants, operator):
     many_tenants(14)
     sandbox.fault(LIST, "html", status=503, times=ALWAYS)
     job = refreshing.request_all(operator)
@@ -196,7 +196,7 @@ def test_failing_tenants_never_keep_a_healthy_one_from_its_refresh(sandbox, many
     assert TenantFileStats.objects.get(tenant=healthy).file_count == 1
 
 
-def test_the_round_leaves_a_hanging_tenant_to_a_job_of_its_own(sandbox, many_tenants, operator):
+def test_the_refresh_of_all_leaves_a_hanging_tenant_to_a_job_of_its_own(sandbox, many_tenants, operator):
     hanging, healthy = many_tenants(2)
     sandbox.outage("hang", tenant_id=hanging.platform_id)
     refreshing.request_all(operator)
@@ -206,7 +206,7 @@ def test_the_round_leaves_a_hanging_tenant_to_a_job_of_its_own(sandbox, many_ten
     assert Job.objects.active().get().subject().tenant == hanging
 
 
-def test_a_redirect_stops_the_round_at_once(sandbox, many_tenants, operator):
+def test_a_redirect_stops_the_refresh_of_all_at_once(sandbox, many_tenants, operator):
     many_tenants(3)
     sandbox.fault(LIST, "redirect", times=ALWAYS)
     refreshing.request_all(operator)

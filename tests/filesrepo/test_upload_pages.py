@@ -34,7 +34,7 @@ def failed(sandbox, spooled):
 
 
 @pytest.fixture
-def drop_line(admin_client, tenant):
+def summary_line(admin_client, tenant):
     def read():
         found = re.search(
             r'id="upload-set".*?<p role="status">(.*?)</p>', admin_client.get(files_url(tenant.pk)).text, re.S
@@ -113,13 +113,13 @@ def test_work_that_waits_for_the_platform_says_so(admin_client, sandbox, tenant,
         assert admin_client.get(address).text.count(">Waiting for the platform</span>") == count, address
 
 
-def test_a_drop_has_one_line_that_knows_when_its_page_has_gone(admin_client, offer, operator, drop_line, clock):
+def test_a_set_has_one_line_that_knows_when_its_page_has_gone(admin_client, offer, operator, summary_line, clock):
     def report(page, held):
         assert (
             admin_client.post(url("report_page"), {"page": page, "held": held}, "application/json").status_code == 204
         )
 
-    assert drop_line() is None
+    assert summary_line() is None
     first, partial, *rest = (offer(f"{number}.csv", 2, set_key="d1").upload for number in range(5))
     unsent = [upload.pk for upload in (partial, *rest)]
     receiving.receive(first, 0, io.BytesIO(b"xx").read, operator)
@@ -130,21 +130,21 @@ def test_a_drop_has_one_line_that_knows_when_its_page_has_gone(admin_client, off
     left = "1 of 5 stored; 4 were never sent: choose them again"
 
     report("a", unsent)
-    assert drop_line() == sending and "<progress" in admin_client.get(UPLOADS).text
+    assert summary_line() == sending and "<progress" in admin_client.get(UPLOADS).text
     report("a", None)
     report("a", unsent)
-    assert drop_line() == left and "<progress" not in admin_client.get(UPLOADS).text
+    assert summary_line() == left and "<progress" not in admin_client.get(UPLOADS).text
 
     # On a slow link, files wait their turn for long. A browser that crashes just falls silent.
     clock.advance(600)
     report("b", unsent)
-    assert drop_line() == sending
+    assert summary_line() == sending
     clock.advance(20)
-    assert drop_line() == left
+    assert summary_line() == left
 
     for upload in (partial, *rest):
         actions.cancel(upload, operator)
-    assert drop_line().startswith("1 of 5 stored; 4 were cancelled")
+    assert summary_line().startswith("1 of 5 stored; 4 were cancelled")
     assert admin_client.post(url("report_page"), {"held": "x"}, "application/json").status_code == 400
 
 
