@@ -6,13 +6,8 @@ from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Template, Tenant, TenantJob
-from onboarding.services import evidence, mirror
-from onboarding.services.creation_rules import explain_refusal
+from onboarding.services import creation_rules, evidence, lifecycle, mirror
 from onboarding.services.follow_up import follow_up_job
-from onboarding.services.lifecycle import (
-    mark_apply_failed,
-    put_in_use,
-)
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.tenant_jobs import SENT, recorded_call
@@ -47,7 +42,10 @@ def _apply(run: JobRun) -> None:
             outcome = horusbi.apply_template(tenant.api(), horusbi.TemplateRef(**run.job.arguments["ref"]))
     except horusbi.Refusal as refusal:
         raise ServiceError(
-            "apply_refused", _("%(why)s (“%(said)s”)"), why=explain_refusal(refusal), said=refusal.message
+            "apply_refused",
+            _("%(why)s (“%(said)s”)"),
+            why=creation_rules.explain_refusal(refusal),
+            said=refusal.message,
         ) from None
 
     if outcome.unclear:
@@ -109,11 +107,11 @@ def _store_template(run: JobRun, tenant: Tenant) -> None:
 
 def _conclude(run: JobRun, tenant: Tenant, failed: bool, unconfirmed: bool) -> None:
     if failed:
-        mark_apply_failed(tenant)
+        lifecycle.mark_apply_failed(tenant)
         return run.end(tenant.problem)
     if tenant.lacks_agent:
         tenant.agent = Agent.objects.create(name=tenant.name, dedicated=True)
-    put_in_use(tenant, run.actor, variables_unconfirmed=unconfirmed)
+    lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=unconfirmed)
     run.note("template_applied", _("The template was applied."))
     run.end()
 

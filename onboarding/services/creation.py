@@ -12,22 +12,10 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, State, Tenant, TenantJob
 from onboarding.models.tenant import UNDER_WAY
-from onboarding.services import evidence, mirror
-from onboarding.services.creation_rules import (
-    NOT_OURS,
-    Decision,
-    Facts,
-    decide,
-    decide_refusal,
-    explain_conflict,
-    explain_refusal,
-    is_ours,
-)
+from onboarding.services import creation_rules, evidence, lifecycle, loads, mail, mirror
+from onboarding.services.creation_rules import NOT_OURS, Decision, Facts, decide, decide_refusal
 from onboarding.services.evidence import FilledKeys
-from onboarding.services.lifecycle import erase_sent_secrets, explain_failed_apply, put_in_use, set_state
-from onboarding.services.loads import start_first_load_if_due
 from onboarding.services.locks import lock_tenant, lock_tenant_for_job
-from onboarding.services.mail import notify_owner_of_new_needs
 from onboarding.services.tenant_jobs import SENT, recorded_call
 from portal import horusbi
 from portal.core.messages import Message
@@ -90,7 +78,7 @@ def _send(run: JobRun) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None
     before = Tenant.objects.values_list("first_sent_at", "last_sent_at").get(pk=run.job.subject_id)
 
     def mark(tenant: Tenant) -> None:
-        set_state(tenant, State.CREATING)
+        lifecycle.set_state(tenant, State.CREATING)
         if tenant.platform_id is None:
             tenant.last_sent_at = timezone.now()
         tenant.first_sent_at = tenant.first_sent_at or tenant.last_sent_at
@@ -100,7 +88,7 @@ def _send(run: JobRun) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None
 
     def unmark(tenant: Tenant) -> None:
         tenant.first_sent_at, tenant.last_sent_at = before
-        set_state(tenant, State.CREATING if tenant.may_exist else State.QUEUED)
+        lifecycle.set_state(tenant, State.CREATING if tenant.may_exist else State.QUEUED)
 
     try:
         with recorded_call(run, ASKED_AGAIN if before[0] else SENT, mark=mark, unmark=unmark) as tenant:
@@ -166,7 +154,13 @@ def _decline_answer(
         case Decision.CONFLICT:
             tenant.found = mirror.serialize(remote.model_copy(update={"agent": outcome.agent}))
             tenant.first_sent_at = tenant.last_sent_at = None
-            _stop(run, tenant, State.CONFLICT, explain_conflict(tenant, remote, outcome.created), "conflict")
+            _stop(
+                run,
+                tenant,
+                State.CONFLICT,
+                creation_rules.explain_conflict(tenant, remote, outcome.created),
+                "conflict",
+            )
 
 
 def _accept_answer(
@@ -190,9 +184,9 @@ def _accept_answer(
         case Decision.WAIT if not remote.failed:
             run.job.progress["repairing"] = False
         case Decision.REPAIR:
-            run.job.add_step(explain_failed_apply(tenant))
+            run.job.add_step(lifecycle.explain_failed_apply(tenant))
         case Decision.APPLY_FAILED:
-            _stop(run, tenant, State.INCOMPLETE, explain_failed_apply(tenant), "apply")
+            _stop(run, tenant, State.INCOMPLETE, lifecycle.explain_failed_apply(tenant), "apply")
         case Decision.UNKNOWN_STATUS:
             problem = Message(
                 "tenant_status_unknown",
@@ -206,8 +200,8 @@ def _accept_answer(
 
 
 def _stop(run: JobRun, tenant: Tenant, state: State, problem: Message, cause: str, platform_message: str = "") -> None:
-    set_state(tenant, state, problem, cause, platform_message)
-    notify_owner_of_new_needs(tenant)
+    lifecycle.set_state(tenant, state, problem, cause, platform_message)
+    mail.notify_owner_of_new_needs(tenant)
     run.end(problem)
 
 
@@ -225,10 +219,10 @@ def _finish(run: JobRun, tenant: Tenant, outcome: horusbi.Outcome, filled: Fille
         # With a dedicated agent, it is a person who starts the load.
         if tenant.first_load and tenant.shared_agent:
             tenant.load, tenant.failures[TenantJob.LOAD] = Load.UNKNOWN, LOAD_BEFORE_RESTORE
-    put_in_use(tenant, run.actor, variables_unconfirmed=unconfirmed)
-    erase_sent_secrets(tenant)
-    start_first_load_if_due(tenant)
-    notify_owner_of_new_needs(tenant)
+    lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=unconfirmed)
+    lifecycle.erase_sent_secrets(tenant)
+    loads.start_first_load_if_due(tenant)
+    mail.notify_owner_of_new_needs(tenant)
     run.note("tenant_provisioned", _("The tenant is provisioned."))
     run.end()
 
@@ -247,7 +241,7 @@ def _repair(run: JobRun, tenant: Tenant) -> None:
         with lock_tenant_for_job(run) as tenant:
             mirror.store_token(tenant, listed.token if listed else None)
             if not tenant.token:
-                return _stop(run, tenant, State.INCOMPLETE, explain_failed_apply(tenant), "apply")
+                return _stop(run, tenant, State.INCOMPLETE, lifecycle.explain_failed_apply(tenant), "apply")
 
     def mark(tenant: Tenant) -> None:
         tenant.repair_sent_at = timezone.now()
@@ -264,14 +258,15 @@ def _repair(run: JobRun, tenant: Tenant) -> None:
         raise
     except horusbi.Refusal as refusal:
         with lock_tenant_for_job(run) as tenant:
-            return _stop(run, tenant, State.INCOMPLETE, explain_refusal(refusal), "apply", refusal.message)
+            problem = creation_rules.explain_refusal(refusal)
+            return _stop(run, tenant, State.INCOMPLETE, problem, "apply", refusal.message)
 
     filled = evidence.filled_keys(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
     with lock_tenant_for_job(run) as tenant:
         mirror.update_from_outcome(tenant, outcome)
         run.job.progress["repairing"] = False
         if outcome.failed:
-            return _stop(run, tenant, State.INCOMPLETE, explain_failed_apply(tenant), "apply")
+            return _stop(run, tenant, State.INCOMPLETE, lifecycle.explain_failed_apply(tenant), "apply")
         if outcome.agent and not outcome.unclear:
             return _finish(run, tenant, outcome, filled)
     raise Wait(Message("create_asking_agent", _("The template was applied. Asking which agent the tenant has.")), 0)
@@ -282,8 +277,8 @@ def stall_if_unfinished(job: Job) -> None:
     if Tenant.objects.filter(pk=job.subject_id, state__in=UNDER_WAY).exists():
         with lock_tenant(job.subject_id) as tenant:
             problem = job.error or Message("create_stopped", _("Its creation was stopped."))
-            set_state(tenant, State.STALLED, problem, "gave_up")
-            notify_owner_of_new_needs(tenant)
+            lifecycle.set_state(tenant, State.STALLED, problem, "gave_up")
+            mail.notify_owner_of_new_needs(tenant)
 
 
 def find_own_tenant(tenant: Tenant, listing: list[horusbi.Tenant]) -> horusbi.Tenant | None:
@@ -291,7 +286,7 @@ def find_own_tenant(tenant: Tenant, listing: list[horusbi.Tenant]) -> horusbi.Te
     for remote in listing:
         if remote.external_id in (tenant.external_id, None):
             facts = Facts(sent_before=True, restored=_is_restored(tenant), id_taken=_is_id_taken(tenant, remote))
-            if is_ours(tenant, remote, False, facts):
+            if creation_rules.is_ours(tenant, remote, False, facts):
                 return remote
     return None
 

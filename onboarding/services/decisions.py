@@ -6,18 +6,8 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
-from onboarding.services import creation, evidence, mirror
+from onboarding.services import creation, evidence, lifecycle, loads, mirror
 from onboarding.services.follow_up import follow_up_job
-from onboarding.services.lifecycle import (
-    bulk_set_state,
-    erase_secrets,
-    erase_sent_secrets,
-    free_external_id,
-    mark_apply_failed,
-    put_in_use,
-    set_state,
-)
-from onboarding.services.loads import start_first_load_if_due
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
 from onboarding.services.next_step import DISMISS
 from onboarding.services.permissions import ONBOARD
@@ -50,7 +40,7 @@ def retry_requests(requests: QuerySet[Tenant], state: State) -> int:
     """Put the stalled and refused ones back in line, as QUEUED or as WAITING in their batch. Return how many."""
     # One that a person has asked to discard is left to that job.
     being_discarded = Job.objects.active().filter(kind=DISCARD.name).values("subject_id")
-    return bulk_set_state(requests.filter(state__in=RETRYABLE).exclude(pk__in=being_discarded), state)
+    return lifecycle.bulk_set_state(requests.filter(state__in=RETRYABLE).exclude(pk__in=being_discarded), state)
 
 
 def adopt(tenant: Tenant, actor: trail.Actor) -> None:
@@ -67,7 +57,7 @@ def adopt(tenant: Tenant, actor: trail.Actor) -> None:
         tenant.variables.all().delete()
         tenant.failures = {}
         mirror.adopt(tenant, remote)
-        erase_sent_secrets(tenant)
+        lifecycle.erase_sent_secrets(tenant)
         trail.record(actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id)
 
 
@@ -76,9 +66,9 @@ def accept(tenant: Tenant, actor: trail.Actor) -> None:
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.acceptable)
         trail.record(actor, AuditAction.TENANT_ACCEPTED, tenant=tenant)
-        put_in_use(tenant, actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
-        erase_sent_secrets(tenant)
-        start_first_load_if_due(tenant)
+        lifecycle.put_in_use(tenant, actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
+        lifecycle.erase_sent_secrets(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
@@ -88,7 +78,7 @@ def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
         require(tenant.offered_ids)
         offered, remote = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
         others = Tenant.objects.exclude(pk=tenant.pk)
-        free_external_id(offered.get("external_id"))
+        lifecycle.free_external_id(offered.get("external_id"))
         if holder := others.filter(Q(platform_id=remote.id) | Q(external_id=offered.get("external_id", ""))).first():
             raise ServiceError(
                 "new_id_already_known",
@@ -107,9 +97,9 @@ def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
         tenant.drift.pop("listed", None)
         mirror.update_tenant(tenant, remote)
         if remote.failed and tenant.in_use:
-            mark_apply_failed(tenant)
-        erase_sent_secrets(tenant)
-        start_first_load_if_due(tenant)
+            lifecycle.mark_apply_failed(tenant)
+        lifecycle.erase_sent_secrets(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def dismiss_failure(tenant: Tenant, actor: trail.Actor, job_type: str) -> None:
@@ -118,7 +108,7 @@ def dismiss_failure(tenant: Tenant, actor: trail.Actor, job_type: str) -> None:
     with lock_tenant(tenant.pk) as tenant:
         require(tenant.failures.pop(job_type, None))
         trail.record(actor, AuditAction.TENANT_FAILURE_DISMISSED, tenant=tenant, target=FAILED_JOBS[job_type].value)
-        start_first_load_if_due(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def discard(tenant: Tenant, actor: trail.Actor) -> None:
@@ -146,8 +136,8 @@ def withdraw(tenant: Tenant, actor: trail.Actor) -> None:
 
 def discard_requests(requests: QuerySet[Tenant]) -> int:
     """Discard requests that are known to have created nothing, erase their secrets, and return how many."""
-    erase_secrets(*requests.select_for_update().only("pk"))
-    return bulk_set_state(requests, State.DISCARDED, found=None, first_sent_at=None, last_sent_at=None)
+    lifecycle.erase_secrets(*requests.select_for_update().only("pk"))
+    return lifecycle.bulk_set_state(requests, State.DISCARDED, found=None, first_sent_at=None, last_sent_at=None)
 
 
 def _discard(tenant: Tenant, actor: trail.Actor) -> None:
@@ -175,7 +165,7 @@ def _discard_if_absent(run: JobRun) -> None:
             _("The platform has a tenant from this request, so it cannot be discarded. Finish it instead."),
         )
         unfinished = ours.failed or tenant.state == State.REJECTED
-        set_state(tenant, State.INCOMPLETE if unfinished else State.STALLED, problem, "exists")
+        lifecycle.set_state(tenant, State.INCOMPLETE if unfinished else State.STALLED, problem, "exists")
         run.end(problem)
 
 

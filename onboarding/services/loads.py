@@ -5,9 +5,8 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, Need, Tenant, TenantJob
 from onboarding.models.needs import BEFORE_A_LOAD
-from onboarding.services import evidence
+from onboarding.services import evidence, mail
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
-from onboarding.services.mail import notify_owner_of_new_needs
 from onboarding.services.next_step import AGENT_OFFLINE, LOAD_UNKNOWN, missing_required
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.tenant_jobs import record_failure, recorded_call
@@ -135,7 +134,7 @@ def _on_end(job: Job) -> None:
         if tenant.load == Load.QUEUED:
             maybe_sent = job.progress.get("sent") or restore_guard.lapsed(job.arguments.get("agreed_in", ""))
             tenant.load = Load.UNKNOWN if maybe_sent else Load.FAILED
-        notify_owner_of_new_needs(tenant)
+        mail.notify_owner_of_new_needs(tenant)
 
 
 LOAD = PlatformJobType(TenantJob.LOAD, _("Request a load"), Queue.TENANTS, _load, _on_end, overwrites=True)

@@ -184,11 +184,8 @@ def _step(tenant: Tenant, need: Need) -> Step:
     if need == Need.VARIABLES_EMPTY and Need.VARIABLES_REQUIRED in tenant.needs:
         # Leaving these empty would leave the required ones empty too.
         alternative = None
-    return Step(need, _text(tenant, need), _button(tenant, action), alternative and _button(tenant, alternative))
-
-
-def next_step(tenant: Tenant) -> Step | None:
-    return next(iter(steps(tenant)), None)
+    other = _button(tenant, alternative) if alternative else None
+    return Step(need, _text(tenant, need), _button(tenant, action), other)
 
 
 def progress_text(tenant: Tenant, *, held: bool = False) -> str:

@@ -11,17 +11,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import evidence, mirror, sync_plan
-from onboarding.services.lifecycle import (
-    erase_sent_secrets,
-    free_external_id,
-    mark_apply_failed,
-    put_in_use,
-    update_derived_fields,
-)
-from onboarding.services.loads import start_first_load_if_due
+from onboarding.services import evidence, lifecycle, loads, mail, mirror, sync_plan
 from onboarding.services.locks import lock_tenant
-from onboarding.services.mail import notify_owner_of_new_needs
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.sync_plan import Pair
 from portal import horusbi
@@ -55,7 +46,7 @@ def acknowledge_drift(tenant: Tenant, actor: trail.Actor) -> None:
     with lock_tenant(tenant.pk) as tenant:
         trail.record(actor, AuditAction.TENANT_DRIFT_SEEN, tenant=tenant, target=", ".join(tenant.drift))
         tenant.drift = {}
-        start_first_load_if_due(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def _sync(run: JobRun) -> None:
@@ -134,9 +125,9 @@ def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
             if pair.tenant and _untouched(pair.tenant, began):
                 with lock_tenant(pair.tenant.pk) as tenant:
                     _update(run, tenant, pair)
-                    erase_sent_secrets(tenant)
-                    start_first_load_if_due(tenant)
-                    notify_owner_of_new_needs(tenant)
+                    lifecycle.erase_sent_secrets(tenant)
+                    loads.start_first_load_if_due(tenant)
+                    mail.notify_owner_of_new_needs(tenant)
                 return "changed"
     except IntegrityError:
         # A request took this id after the rows were read.
@@ -145,11 +136,11 @@ def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
 
 
 def _adopt(run: JobRun, pair: Pair, remote: horusbi.Tenant) -> None:
-    free_external_id(remote.external_id)
+    lifecycle.free_external_id(remote.external_id)
     tenant = Tenant(external_id=remote.external_id)
     mirror.adopt(tenant, remote)
     mirror.add_warnings(tenant, *pair.warnings)
-    update_derived_fields(tenant)
+    lifecycle.update_derived_fields(tenant)
     tenant.save()
     trail.record(run.actor, AuditAction.TENANT_ADOPTED, tenant=tenant, target=tenant.external_id or "")
 
@@ -187,9 +178,9 @@ def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
         tenant.variables.filter(key__in=filled, agent="").delete()
     repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_kind == "apply")
     if remote.failed:
-        mark_apply_failed(tenant)
+        lifecycle.mark_apply_failed(tenant)
     elif repaired and evidence.status_means_done(remote):
-        put_in_use(tenant, run.actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
+        lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
 
 
 SYNC = PlatformJobType("sync_tenants", _("Sync the tenants"), Queue.HOUSEKEEPING, _sync, max_failures=3)

@@ -5,7 +5,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Load, Tenant
-from onboarding.services.loads import start_first_load_if_due
+from onboarding.services import loads
 from onboarding.services.locks import lock_tenant
 from onboarding.services.permissions import ADD_AGENT, CHANGE_AGENT, ONBOARD
 from portal import horusbi
@@ -72,7 +72,7 @@ def enter_agent_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
         agent.save()
         tenant.agent = agent
         trail.record(actor, AuditAction.AGENT_TOKEN_ENTERED, tenant=tenant, target=agent)
-        start_first_load_if_due(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def try_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> FilePage:
@@ -98,7 +98,7 @@ def enter_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
         _refuse_known_tenant_token(token, tenant)
         tenant.token = token
         trail.record(actor, AuditAction.TENANT_TOKEN_ENTERED, tenant=tenant)
-        start_first_load_if_due(tenant)
+        loads.start_first_load_if_due(tenant)
 
 
 def mark_installed(tenant: Tenant, actor: trail.Actor) -> None:
@@ -111,4 +111,4 @@ def mark_installed(tenant: Tenant, actor: trail.Actor) -> None:
             if tenant.load == Load.OFFLINE:
                 tenant.load = Load.NONE
             trail.record(actor, AuditAction.AGENT_INSTALLED, tenant=tenant, target=tenant.agent)
-        start_first_load_if_due(tenant)
+        loads.start_first_load_if_due(tenant)

@@ -38,7 +38,7 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "jobs": jobs,
         "working": working,
         "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
-        "found": None if tenant.platform_id else tenant.found,
+        "conflicting": None if tenant.platform_id else tenant.found,
         "variables": tenant.variables.all(),
         "drift": [(DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
     }
@@ -72,7 +72,14 @@ def confirming_view(service: Service, title: "StrOrPromise", text: "StrOrPromise
         new_ids = [(ID_LABELS[name], known[name], new) for name, new in tenant.offered_ids.items()]
         warnings = [render_message(tenant.problem)] if tenant.problem else []
         return _confirm(
-            request, tenant, title, text=text, warnings=warnings, danger=danger, found=tenant.found, new_ids=new_ids
+            request,
+            tenant,
+            title,
+            text=text,
+            warnings=warnings,
+            danger=danger,
+            conflicting=tenant.found,
+            new_ids=new_ids,
         )
 
     return view

@@ -6,7 +6,7 @@ from django.utils import translation
 
 from onboarding.models import Attention, Load, State
 from onboarding.services import applying, loads, tokens, variables
-from onboarding.services.next_step import next_step
+from onboarding.services.next_step import steps
 from onboarding.services.tenant_requests import TemplateChoice, VariableInput
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -54,7 +54,7 @@ def test_agent_offline_is_explained(sandbox, operator):
     drain()
 
     assert reload(tenant).load == Load.OFFLINE
-    assert "AGENT_OFFLINE" in next_step(reload(tenant)).text
+    assert "AGENT_OFFLINE" in steps(reload(tenant))[0].text
 
 
 def test_an_empty_required_variable_holds_the_load_until_it_is_filled_in(sandbox, shared_agent, retail, operator):
@@ -113,7 +113,7 @@ def test_the_first_load_can_be_left_to_the_schedule(sandbox, shared_agent, opera
 def test_with_no_template_there_is_no_agent_and_applying_one_makes_it(sandbox, operator):
     sandbox.configure(default_template=None)
     tenant = onboard(template=None, first_load=True)
-    assert (tenant.agent, next_step(tenant).label) == (None, "Apply a template")
+    assert (tenant.agent, steps(tenant)[0].label) == (None, "Apply a template")
     with pytest.raises(ServiceError, match="no agent"):
         loads.request_load(tenant, operator)
 

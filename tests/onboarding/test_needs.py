@@ -1,10 +1,8 @@
 """Every open need is shown, failures first, and nothing is claimed that is not known."""
 
-import importlib
-
 import pytest
-from django.apps import apps
 from django.core import mail
+from django.core.management import call_command
 from django.utils.html import strip_tags
 
 from onboarding.models import Agent, Load, Need, State, Tenant
@@ -271,6 +269,7 @@ def test_deleting_a_template_names_the_tenants_that_use_it(sandbox, retail, admi
     assert "1 tenant uses this template" in page and "Padaria Sol" in page and "Outra" not in page
 
 
+@pytest.mark.django_db(transaction=True)
 def test_the_upgrade_gives_old_tenants_the_same_needs_and_leaves_finished_ones_finished(
     sandbox, finished, retail, operator
 ):
@@ -282,7 +281,8 @@ def test_the_upgrade_gives_old_tenants_the_same_needs_and_leaves_finished_ones_f
     expected = {tenant.pk: tenant.needs for tenant in Tenant.objects.all()} | {loaded.pk: []}
     Tenant.objects.update(need_codes="", failures={})
 
-    importlib.import_module("onboarding.migrations.0003_fill_needs").fill(apps, None)
+    call_command("migrate", "onboarding", "0002", verbosity=0)
+    call_command("migrate", verbosity=0)
     loads.request_load(loaded, operator, confirmed=True)
     drain()
 

@@ -139,3 +139,11 @@ def test_the_tenant_that_already_existed_is_shown_before_it_is_adopted_and_no_er
 
     decisions.adopt(tenant, operator)
     assert admin_client.get(tenant.get_absolute_url()).context["steps"] == []
+
+
+def test_the_step_that_failed_is_named_in_the_readers_language(sandbox, admin_client):
+    tenant = onboard(template=66)
+
+    page = admin_client.get(tenant.get_absolute_url(), headers={"Accept-Language": "pt-BR"}).text
+
+    assert f"na etapa</span> <code>{tenant.failed_step}</code>" in page

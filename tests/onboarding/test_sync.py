@@ -135,3 +135,14 @@ def test_a_wrong_malformed_or_other_tenants_token_is_refused(sandbox, tokenless,
     for token, message in cases.items():
         page = admin_client.post(url, {"token": token}).text
         assert message in page and token not in page
+
+
+def test_a_warning_that_was_stored_without_a_code_is_no_change(sandbox):
+    sandbox.add_tenant("Matriz", external_id="1")
+    sandbox.fault("GET /tenants", "edit", edits={"data.0.dominio": []}, times=2)
+    synced()
+    tenant = Tenant.objects.get()
+    assert [warning.pop("code") for warning in tenant.oddities] == ["answer_fields_unreadable"]
+    tenant.save()
+
+    assert "Changed: 0" in synced()
