@@ -26,7 +26,7 @@ def _files():
         name = f"{draw.choice(WORDS)}-{draw.choice(WORDS)}-{draw.randrange(10**6):06}.parquet".capitalize()
         facts = {"name": name, "size": draw.randrange(10**8), "origin": origin, "public": origin == "dw"}
         when = now - timedelta(seconds=draw.randrange(365 * 86400))
-        yield facts | {"tenant_id": number % BLOCK + 1, "uploader": "API", "created_at": when, "modified_at": when}
+        yield facts | {"tenant_id": number % BLOCK + 1, "uploader": "API", "created_at": when}
 
 
 def _copy(model, blocks, **changes):
@@ -79,6 +79,8 @@ def product(tenants):
         File(platform_id=f"{n:036}", url=url + facts["name"], search_text=fold(facts["name"]), **facts)
         for n, facts in enumerate(_files())
     ]
+    for file in files:
+        file.modified_at = file.created_at
     File.objects.bulk_create(files, 2000)
     fresh = {"refreshed_at": now, "tried_at": now, "file_count": FILES_PER_TENANT, "public_count": 2, "size": 10**9}
     TenantFileStats.objects.bulk_create(TenantFileStats(tenant=row, **fresh) for row in rows)

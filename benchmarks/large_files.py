@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from portal.horusbi.files import LARGEST_FILE
+from portal.horusbi.files import MAX_FILE_BYTES
 from tests.support.servers import wait_for
 from tests.support.stack import Stack
 from tests.support.uploads import Sender, add_tenants, stored
@@ -39,20 +39,20 @@ def measure(folder):
         [(tenant, theirs)] = add_tenants(stack.up(), "large")
         sender, sandbox = Sender(stack), stack.sandbox
 
-        too_large = make_file(folder / "too-large.bin", LARGEST_FILE + 1)
-        refused = sender.offer(tenant, too_large.name, LARGEST_FILE + 1).status_code == 413
+        too_large = make_file(folder / "too-large.bin", MAX_FILE_BYTES + 1)
+        refused = sender.offer(tenant, too_large.name, MAX_FILE_BYTES + 1).status_code == 413
         refused &= "2,147,483,647" in stack.manage("upload", "large", too_large).stderr
         refused &= not sandbox.calls("POST /tenant/files/presign") and not list(stack.data.rglob("*.upload"))
 
         # So that what is loaded on first use does not count as growth.
         sender.send(tenant, "warm-up.bin", b"x")
         stored(sandbox, theirs, "warm-up.bin")
-        largest, processes = make_file(folder / "largest.bin", LARGEST_FILE), stack.family()
+        largest, processes = make_file(folder / "largest.bin", MAX_FILE_BYTES), stack.family()
         before = peak = memory_mb(processes)
 
         def upload():
             with largest.open("rb") as source:
-                sender.resume(sender.create(tenant, largest.name, LARGEST_FILE), source)
+                sender.resume(sender.create(tenant, largest.name, MAX_FILE_BYTES), source)
             wait_for(lambda: not list(stack.data.rglob("*.upload")), 600, "the spool to empty")
 
         began = time.monotonic()

@@ -17,7 +17,7 @@ from filesrepo.permissions import VIEW
 from filesrepo.uploads import progress
 from filesrepo.views import files, uploads
 from onboarding.models import Tenant
-from portal.ui.admin import MirrorAdmin
+from portal.ui.admin import ReadOnlyAdmin
 
 SENDER = Lower(Coalesce(NullIf("uploaded_by", Value("")), "uploader", output_field=TextField()))
 
@@ -53,7 +53,7 @@ class StateFilter(admin.SimpleListFilter):
         return queryset.filter(state__in=self.groups.get(chosen, [chosen])) if chosen else queryset
 
 
-class RepositoryAdmin(MirrorAdmin[Any]):
+class RepositoryAdmin(ReadOnlyAdmin[Any]):
     """Rows are drawn by a template of ours, in a third of the time that the stock cells take.
 
     So `list_display` only numbers the columns for sorting.

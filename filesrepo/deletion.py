@@ -95,7 +95,7 @@ def _delete(run: JobRun, files: Files, tenant: Tenant, file: File) -> None:
                 job.progress["sent"] = {"id": file.platform_id, "name": file.name, "deleter": file.deleter}
             files.delete(file.platform_id)
     except UnreadableAnswer as error:
-        if run.job.setbacks < UNREADABLE_RETRIES:
+        if run.job.consecutive_failures < UNREADABLE_RETRIES:
             raise
         return _keep(run, file, platform.explain(error))
     except (horusbi.Unauthorized, horusbi.Redirected):

@@ -6,10 +6,10 @@ from django.utils.translation import gettext_lazy as _
 from filesrepo import links
 from filesrepo.models import Link
 from portal.core.errors import ServiceError
-from portal.horusbi.files import LONGEST_LINK
+from portal.horusbi.files import MAX_LINK_SECONDS
 from portal.ui.forms import NameField
 
-PRESETS = [(900, _("15 minutes")), (3600, _("1 hour")), (86400, _("1 day")), (LONGEST_LINK, _("7 days"))]
+PRESETS = [(900, _("15 minutes")), (3600, _("1 hour")), (86400, _("1 day")), (MAX_LINK_SECONDS, _("7 days"))]
 UNITS = [(60, _("minutes")), (3600, _("hours")), (86400, _("days"))]
 
 

@@ -13,12 +13,12 @@ from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError
-from portal.horusbi.files import LONGEST_LINK, SHORTEST_LINK, Files
+from portal.horusbi.files import MAX_LINK_SECONDS, MIN_LINK_SECONDS, Files
 from portal.upstream import platform
 
 
 def validate_lifetime(seconds: int) -> None:
-    if not SHORTEST_LINK <= seconds <= LONGEST_LINK:
+    if not MIN_LINK_SECONDS <= seconds <= MAX_LINK_SECONDS:
         raise ServiceError(
             "link_lifetime_invalid", _("The platform allows from 1 minute to 7 days. Enter a length in between.")
         )
@@ -62,6 +62,6 @@ def sign(file: File, seconds: int, note: str, actor: trail.Actor) -> Link:
 def download_url(file: File, actor: trail.Actor) -> str:
     """A short-lived link for one download. The caller passes it to `reveal`, which audits it."""
     actor.require(permissions.DOWNLOAD)
-    link, url = _make_link(file, SHORTEST_LINK, actor, for_download=True)
+    link, url = _make_link(file, MIN_LINK_SECONDS, actor, for_download=True)
     link.save()
     return url

@@ -8,7 +8,7 @@ from django.db.models.functions import Concat
 
 from filesrepo.models import File, Upload
 from onboarding.models import Tenant
-from portal.ui.admin import containing, search_words
+from portal.ui.admin import filter_by_words, search_words
 
 Row = TypeVar("Row", File, Upload)
 MAX_CANDIDATES = 1000
@@ -21,7 +21,7 @@ def by_name_or_tenant(rows: QuerySet[Row], term: str) -> QuerySet[Row]:
     if rows.model is File and (ids := _candidates(in_names, tenants)) is not None:
         rows = rows.filter(pk__in=ids)
     either = (Q(search_text__contains=word) | Q(tenant__in=named) for word, named in tenants.items())
-    return containing(rows, in_names).filter(*either)
+    return filter_by_words(rows, in_names).filter(*either)
 
 
 def _tenants_named(word: str) -> QuerySet[Tenant]:
@@ -53,5 +53,5 @@ def few_candidates(term: str) -> list[int] | None:
             ids = [pk for (pk,) in cursor.fetchall()]
     else:
         # PostgreSQL uses its index unasked.
-        ids = list(containing(File.objects.all(), term).values_list("pk", flat=True)[:MAX_CANDIDATES])
+        ids = list(filter_by_words(File.objects.all(), term).values_list("pk", flat=True)[:MAX_CANDIDATES])
     return ids if len(ids) < MAX_CANDIDATES else None

@@ -13,13 +13,13 @@ from onboarding.services.tenant_requests import TemplateChoice
 from onboarding.views.tenant import show
 from portal.audit import trail
 from portal.audit.actions import AuditAction
-from portal.ui.admin import MirrorAdmin, PortalAdmin
+from portal.ui.admin import PortalAdmin, ReadOnlyAdmin
 from portal.ui.tags import badge, moment
 
 MAX_TENANTS_NAMED = 20
 
 
-class DriftFilter(admin.SimpleListFilter):
+class RemoteChangesFilter(admin.SimpleListFilter):
     title = _("platform")
     parameter_name = "drift"
 
@@ -27,7 +27,7 @@ class DriftFilter(admin.SimpleListFilter):
         return [("yes", _("Changed on the platform"))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Tenant]) -> QuerySet[Tenant]:
-        return queryset.exclude(drift={}) if self.value() else queryset
+        return queryset.exclude(remote_changes={}) if self.value() else queryset
 
 
 class NeedsFilter(admin.SimpleListFilter):
@@ -46,21 +46,21 @@ class NeedsFilter(admin.SimpleListFilter):
 
 
 @admin.register(Tenant)
-class TenantAdmin(MirrorAdmin[Tenant]):
+class TenantAdmin(ReadOnlyAdmin[Tenant]):
     list_display = ["name", "status", "external_id", "needs", "template_name", "owner_name", "requested"]
-    list_filter = ["state", NeedsFilter, DriftFilter]
+    list_filter = ["state", NeedsFilter, RemoteChangesFilter]
     search_fields = ["search_text"]
     allowed_lookups = ("agent__id__exact", "template__id__exact")
     empty_title = _("No tenants yet")
     empty_text = _("Onboard your first customer, or sync to adopt the tenants that the platform already has.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
-        return super().get_queryset(request).select_related("template", "owner").defer("token", "found")
+        return super().get_queryset(request).select_related("template", "owner").defer("token", "conflicting_tenant")
 
     @admin.display(description=_("state"), ordering="state")
     def status(self, tenant: Tenant) -> str:
         state = badge(tenant.get_state_display(), tenant.tone)
-        return state + badge(_("Changed on the platform"), "warn") if tenant.drift else state
+        return state + badge(_("Changed on the platform"), "warn") if tenant.remote_changes else state
 
     @admin.display(description=_("needs"), ordering="attention")
     def needs(self, tenant: Tenant) -> str:
@@ -107,7 +107,7 @@ class DedicatedFilter(admin.SimpleListFilter):
 
 
 @admin.register(Agent)
-class AgentAdmin(MirrorAdmin[Agent]):
+class AgentAdmin(ReadOnlyAdmin[Agent]):
     list_display = ["name", "kind", "installed"]
     list_filter = [DedicatedFilter]
     ordering = ["dedicated", "-pk"]

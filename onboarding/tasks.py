@@ -18,7 +18,7 @@ register(
     creation.CREATE,
     decisions.DISCARD,
     loads.LOAD,
-    mail.TELL_OWNER,
+    mail.NOTIFY_OWNER,
     sync.SYNC,
     variables.READ,
     variables.CHANGE,

@@ -20,4 +20,4 @@ urlpatterns = [
     path("admin/", admin.site.urls),
 ]
 
-handler429 = "portal.accounts.signing_in.too_many"
+handler429 = "portal.accounts.login_views.too_many"

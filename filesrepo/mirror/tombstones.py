@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from filesrepo.models import File, Link, Tombstone, Upload
 from onboarding.models import Tenant
-from portal.horusbi.files import LONGEST_LINK
+from portal.horusbi.files import MAX_LINK_SECONDS
 
 FILE_FIELDS = ("uploaded_by", "replaced_at", "linked_at")
 LINK_FIELDS = ("id", "url", "for_download", "note", "issued_by", "issued_at", "expires_at")
@@ -53,4 +53,4 @@ def restore(files: list[File], found_tombstones: list[Tombstone]) -> None:
 
 def clean_up() -> None:
     """Remove those that can hold no live link any more."""
-    Tombstone.objects.filter(at__lt=timezone.now() - timedelta(seconds=LONGEST_LINK)).delete()
+    Tombstone.objects.filter(at__lt=timezone.now() - timedelta(seconds=MAX_LINK_SECONDS)).delete()

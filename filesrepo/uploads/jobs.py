@@ -139,7 +139,7 @@ def _for_one_file() -> Iterator[None]:
 
 
 def _upload_together(run: JobRun) -> None:
-    if run.job.setbacks:
+    if run.job.consecutive_failures:
         return
     since = run.job.created_at if run.job.attempts == 1 else timezone.now()
     uploads = _load(shared_job=run.job, state=UploadState.SENDING)

@@ -15,7 +15,7 @@ from filesrepo.models import UNDER_WAY, File, Link, Origin, TenantFileStats, Upl
 from onboarding.models import Tenant
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.horusbi.files import LARGEST_REPLACEMENT
+from portal.horusbi.files import MAX_REPLACEMENT_BYTES
 
 MAX_LENGTH = 255
 UNUSABLE = re.compile("[/\x00-\x1f\x7f\ud800-\udfff]")
@@ -91,7 +91,7 @@ class NameConflict:
                 "file_name_shared",
                 _("Several files have this name, so the platform might replace the wrong one. Keep both."),
             )
-        if size > LARGEST_REPLACEMENT:
+        if size > MAX_REPLACEMENT_BYTES:
             return Message(
                 "replacement_too_large",
                 _("The platform replaces files only up to 1 GB. Keep both, then delete the old one."),

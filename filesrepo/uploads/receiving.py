@@ -24,7 +24,7 @@ from portal.core.db import release_connection
 from portal.core.errors import ServiceError, require
 from portal.core.messages import Message
 from portal.core.text import fold
-from portal.horusbi.files import LARGEST_FILE, Files, UnreadableAnswer
+from portal.horusbi.files import MAX_FILE_BYTES, Files, UnreadableAnswer
 
 # Beyond this many names in use, the warnings about them rest on the last refresh.
 MAX_REREAD = 10
@@ -79,7 +79,7 @@ class UploadRequest:
             self.error = error
         if self.size < 0:
             self.error = ServiceError("file_size_invalid", _("A file's size cannot be negative."))
-        elif self.size > LARGEST_FILE and not self.error:
+        elif self.size > MAX_FILE_BYTES and not self.error:
             self.error = TooLargeError(
                 "file_too_large", _("The platform takes at most 2,147,483,647 bytes in a file. Split or compress it.")
             )

@@ -10,7 +10,7 @@ from filesrepo.models import NEWEST_FIRST, File, Link, files_url
 from filesrepo.permissions import VIEW
 from onboarding.models import Tenant
 from portal.audit.trail import Actor
-from portal.ui.admin import containing
+from portal.ui.admin import filter_by_words
 from portal.ui.pagination import paginate
 from portal.ui.views import staff_post_view, staff_view
 
@@ -33,7 +33,7 @@ def links(request: HttpRequest, pk: int) -> HttpResponse:
 @staff_view(VIEW)
 def tenant_choices(request: HttpRequest) -> HttpResponse:
     """The first tenants that match `tenant_name`, as links that filter the list whose query this request repeats."""
-    matching = containing(Tenant.objects.on_platform(), request.GET.get("tenant_name", "")[:200])
+    matching = filter_by_words(Tenant.objects.on_platform(), request.GET.get("tenant_name", "")[:200])
     found = list(matching.only("name", "external_id").order_by("search_text")[: TENANT_CHOICES + 1])
     context = {"tenants": found[:TENANT_CHOICES], "more": len(found) > TENANT_CHOICES}
     return render(request, "filesrepo/_tenant_choices.html", context)
@@ -69,7 +69,9 @@ def exposure(request: HttpRequest) -> HttpResponse:
     live_links = Link.objects.for_display().prefetch_related(overview.tenant_names())
     links = paginate(request, live_links, ROWS, section="links")
     unknown = paginate(request, context["totals"]["uninspected"], ROWS, section="unknown")
-    unknown[:] = Tenant.objects.filter(pk__in=list(unknown)).select_related("file_stats").defer("token", "found")
+    unknown[:] = (
+        Tenant.objects.filter(pk__in=list(unknown)).select_related("file_stats").defer("token", "conflicting_tenant")
+    )
     context |= {"title": _("Exposure"), "public": public, "links": links, "unknown": unknown}
     context["link_count"] = Link.objects.live().count()
     return render(request, "filesrepo/exposure.html", context)

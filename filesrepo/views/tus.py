@@ -28,12 +28,12 @@ from portal.audit.trail import Actor
 from portal.core.db import release_connection
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
-from portal.horusbi.files import LARGEST_FILE
+from portal.horusbi.files import MAX_FILE_BYTES
 from portal.ui.tags import moment
 from portal.ui.views import View, max_body_size, staff_post_view, staff_view
 
 VERSION = "1.0.0"
-CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination", "Tus-Max-Size": str(LARGEST_FILE)}
+CAPABILITIES = {"Tus-Version": VERSION, "Tus-Extension": "creation,termination", "Tus-Max-Size": str(MAX_FILE_BYTES)}
 SILENCE_SECONDS = 60
 SHORT_BODY = 1 << 20
 TOO_LONG = "The body goes past Upload-Length."

@@ -9,12 +9,12 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import GROUPS
 from onboarding.batches.views.batch import show
-from portal.ui.admin import MirrorAdmin
+from portal.ui.admin import ReadOnlyAdmin
 from portal.ui.tags import badge, moment
 
 
 @admin.register(Batch)
-class BatchAdmin(MirrorAdmin[Batch]):
+class BatchAdmin(ReadOnlyAdmin[Batch]):
     list_display = ["title", "status", "size", "failed_rows", "requester", "requested"]
     list_filter = ["state"]
     list_select_related = ["owner"]

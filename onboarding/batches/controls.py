@@ -117,7 +117,7 @@ def _discard_unlisted(run: JobRun) -> None:
     # A tenant that is listed without its external_id can be told only by its name.
     names = {remote.name for remote in listing.tenants if not remote.external_id}
     with run.atomic() as job, lock_batch(job.subject_id) as batch:
-        cancelled = _tenants(batch, Row.Stage.RELEASED).filter(UNSENT, state=State.STALLED, problem_kind="cancelled")
+        cancelled = _tenants(batch, Row.Stage.RELEASED).filter(UNSENT, state=State.STALLED, problem_cause="cancelled")
         rows = cancelled.values_list("pk", "external_id", "name")
         absent = [pk for pk, external_id, name in rows if external_id not in external_ids and not names & {name, ""}]
         discard_requests(cancelled.filter(pk__in=absent))

@@ -66,7 +66,7 @@ class Remark(NamedTuple):
 @dataclass
 class Line:
     number: int
-    order: TenantRequest = field(default_factory=lambda: TenantRequest("", "", TemplateChoice(), None))
+    request: TenantRequest = field(default_factory=lambda: TenantRequest("", "", TemplateChoice(), None))
     verdict: Verdict = Verdict.NEW
     known: KnownTenant | None = None
     remarks: list[Remark] = field(default_factory=list)
@@ -90,7 +90,7 @@ class Line:
         """All that the preview shows of the row and that the sheet alone does not decide."""
         if not self.creates:
             return (self.verdict.value,)
-        request = self.order
+        request = self.request
         keys = [(value.key, value.secret) for value in request.variables]
         return (
             self.verdict.value,
@@ -149,7 +149,7 @@ def plan(sheet: Sheet, *, include_hidden: bool = False) -> Plan:
             line.verdict, line.remarks = Verdict.HIDDEN, []
         else:
             lines.append(line)
-    validator = Validator([line.order for line in lines])
+    validator = Validator([line.request for line in lines])
     for line in lines:
         _check(line, validator, sheet.titles)
     _flag_repeats(lines, sheet.titles.get("external_id", ""), lambda request: request.external_id)
@@ -191,7 +191,7 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
             meanings[column, text, mark] = found
         return found
 
-    request = line.order
+    request = line.request
     request.name, request.external_id = take("name", str, ""), take("external_id", str, "")
     request.domain = take("domain", str.lower, "")
     request.template = take("template", catalogue.template, request.template)
@@ -209,7 +209,7 @@ def _read(number: int, cells: Cells | None, titles: dict[str, str], catalogue: C
 
 
 def _check(line: Line, validator: Validator, titles: dict[str, str]) -> None:
-    request = line.order
+    request = line.request
     line.known = known = validator.by_external_id.get(request.external_id)
     if known and known.state in REPLACEABLE:
         line.verdict = Verdict.REPLACES
@@ -234,7 +234,7 @@ def _flag_repeats(lines: list[Line], title: str, key: Callable[[TenantRequest], 
     """Every copy is at fault: nothing says which of them is the right one."""
     groups = defaultdict(list)
     for line in lines:
-        groups[key(line.order)].append(line)
+        groups[key(line.request)].append(line)
     for text, group in groups.items():
         for line in group if text and len(group) > 1 else []:
             other = group[1] if line is group[0] else group[0]

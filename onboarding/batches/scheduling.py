@@ -117,7 +117,7 @@ def _row_ended(job: Job) -> None:
         if job.state == Job.State.CANCELLED:
             # It frees its slot, but says nothing of how the rows fare.
             return
-        cause = Tenant.objects.values_list("problem_kind", flat=True).get(pk=job.subject_id)
+        cause = Tenant.objects.values_list("problem_cause", flat=True).get(pk=job.subject_id)
         batch.streak = batch.streak + 1 if cause == batch.streak_cause else 1
         batch.streak_cause = cause
         # A row that had to wait, as through an outage, says nothing of the pace.

@@ -27,7 +27,7 @@ FIELD_AT_FAULT = {
 }
 
 
-class OrderForm(forms.Form):
+class TenantRequestForm(forms.Form):
     """Only the choices are checked here. The rules are the service's, and `check` shows what they find."""
 
     name = NameField(
@@ -127,7 +127,7 @@ class OrderForm(forms.Form):
 
     def show_earlier_failure(self, tenant: Tenant) -> None:
         self._clean_typed()
-        if field := FIELD_AT_FAULT.get(tenant.problem_kind):
+        if field := FIELD_AT_FAULT.get(tenant.problem_cause):
             self.add_error(field, render_message(tenant.problem))
 
     def _clean_typed(self) -> dict[str, Any]:

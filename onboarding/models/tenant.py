@@ -93,7 +93,7 @@ class Tenant(models.Model):
     edited_after_sending = models.BooleanField(default=False)
     repair_sent_at = models.DateTimeField(null=True)
     # The tenant that already had this external_id, or that `offered_ids` came with, until a person decides.
-    found = EncryptedField()
+    conflicting_tenant = EncryptedField()
 
     # What came back
     platform_id = models.CharField(max_length=64, null=True, unique=True)
@@ -108,17 +108,17 @@ class Tenant(models.Model):
     # None: the platform did not say.
     empty_variables = models.JSONField(null=True)
     # Field -> [what we knew, what the platform said later].
-    drift = models.JSONField(default=dict)
+    remote_changes = models.JSONField(default=dict)
     # "id", "external_id" or "agent" -> a value that contradicts ours, until a person accepts it.
     offered_ids = models.JSONField(default=dict)
     # Messages: what was unreadable or not believed in the latest answer.
-    oddities = models.JSONField(default=list)
+    answer_warnings = models.JSONField(default=list)
     variables_read_at = models.DateTimeField(null=True)
 
     # Where it stands
     state = models.CharField(_("state"), max_length=20, choices=State, default=State.QUEUED)
     problem = models.JSONField(null=True)
-    problem_kind = models.CharField(max_length=30, blank=True)
+    problem_cause = models.CharField(max_length=30, blank=True)
     platform_message = models.TextField(blank=True)
     provisioned_at = models.DateTimeField(null=True, db_index=True)
     variables_unconfirmed = models.BooleanField(default=False)
@@ -128,7 +128,7 @@ class Tenant(models.Model):
     data_confirmed = models.BooleanField(default=False)
     # Job type -> why the latest one failed, until it is mended or dismissed.
     failures = models.JSONField(default=dict)
-    told = models.JSONField(default=list)
+    notified_sections = models.JSONField(default=list)
     updated_at = models.DateTimeField(auto_now=True)
 
     # Derived, so that lists need no more than this row
@@ -138,7 +138,7 @@ class Tenant(models.Model):
     attention = models.CharField(_("needs"), max_length=20, choices=Attention, blank=True)
     attention_since = models.DateTimeField(null=True)
     search_text = models.TextField()
-    likeness = models.CharField(max_length=255, db_index=True)
+    similarity_key = models.CharField(max_length=255, db_index=True)
 
     objects = TenantQuerySet.as_manager()
 

@@ -3,7 +3,7 @@
 from onboarding.platform_check.tenant_trials import Results
 from portal import horusbi
 from portal.horusbi import storage
-from portal.horusbi.files import SHORTEST_LINK, Files
+from portal.horusbi.files import MIN_LINK_SECONDS, Files
 from portal.horusbi.transport import exchange
 
 MIME = "text/plain"
@@ -31,7 +31,7 @@ class FileTrials:
         # Nothing is sent to it, and the platform clears an unused reservation away.
         yield "presign_makes_new_file", files.presign(self.name, MIME).id != file_id
 
-        link = files.sign(file_id, 5 * SHORTEST_LINK)
+        link = files.sign(file_id, 5 * MIN_LINK_SECONDS)
         yield "link_opens", (link_opens := _download(link) == FIRST)
         files.set_public(file_id, False)
         yield "patch_sets", (stayed_private := not self._is_public(file_id))

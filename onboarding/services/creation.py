@@ -152,7 +152,7 @@ def _decline_answer(
             )
             _stop(run, tenant, State.STALLED, problem, "identity")
         case Decision.CONFLICT:
-            tenant.found = mirror.serialize(remote.model_copy(update={"agent": outcome.agent}))
+            tenant.conflicting_tenant = mirror.serialize(remote.model_copy(update={"agent": outcome.agent}))
             tenant.first_sent_at = tenant.last_sent_at = None
             _stop(
                 run,

@@ -9,7 +9,7 @@ from onboarding.models.needs import FAILED_JOBS
 from onboarding.services import creation, evidence, lifecycle, loads, mirror
 from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
-from onboarding.services.next_step import DISMISS
+from onboarding.services.needs import DISMISS
 from onboarding.services.permissions import ONBOARD
 from portal import horusbi
 from portal.audit import trail
@@ -31,7 +31,7 @@ def retry(tenant: Tenant, actor: trail.Actor) -> None:
     with lock_idle_tenant(tenant) as tenant:
         require(retry_requests(Tenant.objects.filter(pk=tenant.pk), State.QUEUED))
         tenant.refresh_from_db()
-        tenant.told = []
+        tenant.notified_sections = []
         trail.record(actor, AuditAction.TENANT_RETRIED, tenant=tenant)
         enqueue(creation.CREATE, tenant, actor)
 
@@ -47,7 +47,7 @@ def adopt(tenant: Tenant, actor: trail.Actor) -> None:
     actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.state == State.CONFLICT)
-        remote = horusbi.Tenant.read(tenant.found)
+        remote = horusbi.Tenant.read(tenant.conflicting_tenant)
         if holder := Tenant.objects.filter(platform_id=remote.id).first():
             raise ServiceError(
                 "adopt_already_known",
@@ -76,7 +76,7 @@ def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
     actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.offered_ids)
-        offered, remote = tenant.offered_ids, horusbi.Tenant.read(tenant.found)
+        offered, remote = tenant.offered_ids, horusbi.Tenant.read(tenant.conflicting_tenant)
         others = Tenant.objects.exclude(pk=tenant.pk)
         lifecycle.free_external_id(offered.get("external_id"))
         if holder := others.filter(Q(platform_id=remote.id) | Q(external_id=offered.get("external_id", ""))).first():
@@ -94,7 +94,7 @@ def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
             tenant.platform_id, tenant.token = remote.id, None
             tenant.variables_unconfirmed = tenant.in_use and evidence.variables_in_doubt(tenant)
         tenant.external_id = offered.get("external_id", tenant.external_id)
-        tenant.drift.pop("listed", None)
+        tenant.remote_changes.pop("listed", None)
         mirror.update_tenant(tenant, remote)
         if remote.failed and tenant.in_use:
             lifecycle.mark_apply_failed(tenant)
@@ -137,7 +137,9 @@ def withdraw(tenant: Tenant, actor: trail.Actor) -> None:
 def discard_requests(requests: QuerySet[Tenant]) -> int:
     """Discard requests that are known to have created nothing, erase their secrets, and return how many."""
     lifecycle.erase_secrets(*requests.select_for_update().only("pk"))
-    return lifecycle.bulk_set_state(requests, State.DISCARDED, found=None, first_sent_at=None, last_sent_at=None)
+    return lifecycle.bulk_set_state(
+        requests, State.DISCARDED, conflicting_tenant=None, first_sent_at=None, last_sent_at=None
+    )
 
 
 def _discard(tenant: Tenant, actor: trail.Actor) -> None:

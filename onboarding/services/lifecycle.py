@@ -8,8 +8,8 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Attention, Load, State, Tenant, Variable
 from onboarding.models.needs import pack
-from onboarding.services.next_step import missing_required, open_needs
-from onboarding.services.similarity import likeness
+from onboarding.services.needs import missing_required, open_needs
+from onboarding.services.similarity import similarity_key
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.messages import Message
@@ -44,7 +44,7 @@ def set_state(
     current = State(tenant.state) if tenant.pk else None
     if state != current and state not in TRANSITIONS[current]:
         raise TransitionError(f"Tenant {tenant.pk} cannot go from {current} to {state}")
-    tenant.state, tenant.problem, tenant.problem_kind = state, problem, cause
+    tenant.state, tenant.problem, tenant.problem_cause = state, problem, cause
     tenant.platform_message = platform_message
 
 
@@ -55,9 +55,9 @@ def bulk_set_state(
 
     It is one statement, because locking thousands of rows one by one would take a minute.
     """
-    blank = Tenant(state=state, problem=problem, problem_kind=cause, attention_since=timezone.now())
+    blank = Tenant(state=state, problem=problem, problem_cause=cause, attention_since=timezone.now())
     update_derived_fields(blank)
-    columns = ["state", "problem", "problem_kind", "platform_message", "failures"]
+    columns = ["state", "problem", "problem_cause", "platform_message", "failures"]
     columns += ["need_codes", "attention", "attention_since"]
     allowed = requests.filter(state__in=[old for old, new in TRANSITIONS.items() if old and state in new])
     return allowed.update(updated_at=timezone.now(), **{name: getattr(blank, name) for name in columns}, **also)
@@ -98,7 +98,7 @@ def update_derived_fields(tenant: Tenant) -> None:
     tenant.search_text = fold(f"{tenant.name} {tenant.external_id or ''} {tenant.platform_domain or tenant.domain}")
     if tenant.platform_name != tenant.name:
         tenant.search_text += f" {fold(tenant.platform_name)}"
-    tenant.likeness = likeness(tenant.platform_name or tenant.name, tenant.external_id)
+    tenant.similarity_key = similarity_key(tenant.platform_name or tenant.name, tenant.external_id)
     tenant.token_fingerprint = fingerprint(tenant.token) if tenant.token else None
     if tenant.pk and tenant.in_use:
         tenant.missing_required = missing_required(tenant)

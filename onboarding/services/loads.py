@@ -7,7 +7,7 @@ from onboarding.models import Load, Need, Tenant, TenantJob
 from onboarding.models.needs import BEFORE_A_LOAD
 from onboarding.services import evidence, mail
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
-from onboarding.services.next_step import AGENT_OFFLINE, LOAD_UNKNOWN, missing_required
+from onboarding.services.needs import AGENT_OFFLINE, LOAD_UNKNOWN, missing_required
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.tenant_jobs import record_failure, recorded_call
 from portal import horusbi

@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Attention, Tenant
 from onboarding.services.lifecycle import update_derived_fields
-from onboarding.services.next_step import Step, steps
+from onboarding.services.needs import Step, steps
 from portal.audit.trail import Actor
 from portal.jobs.mail import send_once
 from portal.jobs.queueing import enqueue
@@ -19,10 +19,10 @@ def notify_owner_of_new_needs(tenant: Tenant) -> None:
     if not (settings.SEND_MAIL and tenant.mail_language and tenant.owner and tenant.owner.email):
         return
     update_derived_fields(tenant)
-    new = sorted({need.section for need in tenant.needs} - set(tenant.told))
+    new = sorted({need.section for need in tenant.needs} - set(tenant.notified_sections))
     if new and tenant.attention != Attention.RUNNING:
-        tenant.told += new
-        enqueue(TELL_OWNER, tenant, Actor.system(tenant.owner))
+        tenant.notified_sections += new
+        enqueue(NOTIFY_OWNER, tenant, Actor.system(tenant.owner))
 
 
 def _send_mail(run: JobRun) -> None:
@@ -38,4 +38,4 @@ def _paragraph(step: Step) -> str:
     return f"{step.need.label}\n{step.text}\n" + _("Next step: %(step)s") % {"step": step.label}
 
 
-TELL_OWNER = JobType("tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _send_mail)
+NOTIFY_OWNER = JobType("tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _send_mail)

@@ -60,15 +60,15 @@ def update_tenant(tenant: Tenant, remote: horusbi.Tenant) -> None:
     tenant.platform_domain = remote.domain or tenant.platform_domain
     if remote.status:
         _update_status(tenant, remote)
-    tenant.oddities = unreadable_warnings(remote)
+    tenant.answer_warnings = unreadable_warnings(remote)
     store_token(tenant, remote.token)
     add_warnings(tenant, _link_agent(tenant, remote.agent))
 
 
 def add_warnings(tenant: Tenant, *warnings: Message | None) -> None:
     for warning in warnings:
-        if warning and wording(warning) not in map(wording, tenant.oddities):
-            tenant.oddities.append(warning)
+        if warning and wording(warning) not in map(wording, tenant.answer_warnings):
+            tenant.answer_warnings.append(warning)
 
 
 def wording(warning: Message) -> tuple[str, Any]:
@@ -105,7 +105,7 @@ def adopt(tenant: Tenant, remote: horusbi.Tenant) -> None:
     """Make the row the mirror of a tenant that was not created here."""
     tenant.adopted, tenant.requested_at = True, remote.created_at or timezone.now()
     tenant.name = remote.name or remote.external_id or remote.id
-    tenant.template = tenant.shared_agent = tenant.found = None
+    tenant.template = tenant.shared_agent = tenant.conflicting_tenant = None
     tenant.domain = tenant.platform_template = tenant.platform_group = tenant.mail_language = ""
     tenant.first_load = False
     update_tenant(tenant, remote)
@@ -136,11 +136,11 @@ def is_same_tenant(tenant: Tenant, remote: horusbi.Tenant) -> bool:
 def offer_new_ids(tenant: Tenant, remote: horusbi.Tenant) -> None:
     """Keep a contradicting answer for a person to accept, or withdraw an offer that this answer does not repeat."""
     tenant.offered_ids = new_ids(tenant, remote)
-    tenant.found = serialize(remote) if tenant.offered_ids else None
+    tenant.conflicting_tenant = serialize(remote) if tenant.offered_ids else None
 
 
 def serialize(remote: horusbi.Tenant) -> dict[str, Any]:
-    """A record in the form that `Tenant.found` keeps until a person decides."""
+    """A record in the form that `Tenant.conflicting_tenant` keeps until a person decides."""
     return remote.model_dump(mode="json", exclude={"variables"}, exclude_defaults=True)
 
 

@@ -8,7 +8,7 @@ FILLER = {"id", "ltda", "sa", "me", "epp", "eireli"}
 BRACKETED = r"\(.*?\)|\[.*?\]"
 
 
-def likeness(name: str, external_id: str | None) -> str:
+def similarity_key(name: str, external_id: str | None) -> str:
     """What is left of a name without case, accents, punctuation, ids and the legal form. Look-alikes share it."""
     folded = fold(name)
     text = _without_id(folded, fold(external_id or ""))

@@ -41,11 +41,11 @@ def latest() -> Job | None:
     return Job.objects.about(None).filter(kind=SYNC.name).order_by("-pk").first()
 
 
-def acknowledge_drift(tenant: Tenant, actor: trail.Actor) -> None:
+def acknowledge_remote_changes(tenant: Tenant, actor: trail.Actor) -> None:
     actor.require(ONBOARD)
     with lock_tenant(tenant.pk) as tenant:
-        trail.record(actor, AuditAction.TENANT_DRIFT_SEEN, tenant=tenant, target=", ".join(tenant.drift))
-        tenant.drift = {}
+        trail.record(actor, AuditAction.TENANT_DRIFT_SEEN, tenant=tenant, target=", ".join(tenant.remote_changes))
+        tenant.remote_changes = {}
         loads.start_first_load_if_due(tenant)
 
 
@@ -157,12 +157,12 @@ def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
     remote = pair.remote
     if remote is None:
         # Absence proves nothing, so it is only shown.
-        tenant.drift["listed"] = [True, False]
+        tenant.remote_changes["listed"] = [True, False]
         return
     if not mirror.is_same_tenant(tenant, remote):
         return mirror.offer_new_ids(tenant, remote)
     had_failed = tenant.apply_failed
-    tenant.drift = sync_plan.drift(tenant, remote)
+    tenant.remote_changes = sync_plan.remote_changes(tenant, remote)
     if pair.token_replaced and mirror.is_token_free(str(remote.token)):
         tenant.token = remote.token
         trail.record(run.actor, AuditAction.TENANT_TOKEN_RENEWED, tenant=tenant)
@@ -176,7 +176,7 @@ def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
         tenant.empty_variables = [key for key in tenant.empty_variables or [] if key not in filled]
         # Their values may be secrets, so they are not copied.
         tenant.variables.filter(key__in=filled, agent="").delete()
-    repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_kind == "apply")
+    repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_cause == "apply")
     if remote.failed:
         lifecycle.mark_apply_failed(tenant)
     elif repaired and evidence.status_means_done(remote):

@@ -32,7 +32,11 @@ class Plan:
 
 
 def make(listing: horusbi.Listing) -> Plan:
-    rows = list(Tenant.objects.exclude(state=State.DISCARDED).select_related("agent").defer("found", "agent__token"))
+    rows = list(
+        Tenant.objects.exclude(state=State.DISCARDED)
+        .select_related("agent")
+        .defer("conflicting_tenant", "agent__token")
+    )
     by_id = {row.platform_id: row for row in rows if row.platform_id}
     by_external_id = {row.external_id: row for row in rows if row.external_id}
     # An open request may be about to learn that a tenant of this name is its own.
@@ -126,7 +130,7 @@ def needs_a_write(pair: Pair) -> bool:
     if not tenant.on_platform:
         return False
     if remote is None:
-        return "listed" not in tenant.drift
+        return "listed" not in tenant.remote_changes
     if mirror.new_ids(tenant, remote) != tenant.offered_ids:
         return True
     if not mirror.is_same_tenant(tenant, remote):
@@ -134,8 +138,8 @@ def needs_a_write(pair: Pair) -> bool:
     agent = remote.agent if remote.agent and not tenant.offered_ids else horusbi.Agent()
     warnings = [*mirror.unreadable_warnings(remote), *pair.warnings]
     return bool(
-        drift(tenant, remote) != tenant.drift
-        or list(map(mirror.wording, warnings)) != list(map(mirror.wording, tenant.oddities))
+        remote_changes(tenant, remote) != tenant.remote_changes
+        or list(map(mirror.wording, warnings)) != list(map(mirror.wording, tenant.answer_warnings))
         or (remote.name and not tenant.platform_name)
         or (remote.domain and not tenant.platform_domain)
         or (remote.external_id and not tenant.external_id)
@@ -147,9 +151,9 @@ def needs_a_write(pair: Pair) -> bool:
     )
 
 
-def drift(tenant: Tenant, remote: horusbi.Tenant) -> dict[str, Any]:
+def remote_changes(tenant: Tenant, remote: horusbi.Tenant) -> dict[str, Any]:
     """What has changed on the platform since a person last acknowledged it."""
-    changed = {name: pair for name, pair in tenant.drift.items() if name != "listed"}
+    changed = {name: pair for name, pair in tenant.remote_changes.items() if name != "listed"}
     for name, known, now in (
         ("name", tenant.platform_name, remote.name if tenant.platform_name else None),
         ("domain", tenant.platform_domain, remote.domain if tenant.platform_domain else None),

@@ -1,4 +1,4 @@
-"""Requesting a tenant. `place` checks a request, stores it and queues the job that `creation.attempt` runs."""
+"""Requesting a tenant. `submit` checks a request, stores it and queues the job that `creation.attempt` runs."""
 
 import re
 import secrets
@@ -16,7 +16,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.models import Agent, State, Template, TemplateVariable, Tenant, Variable
 from onboarding.services import creation, lifecycle, locks, validation
 from onboarding.services.permissions import ONBOARD
-from onboarding.services.similarity import branch_numbers, likeness
+from onboarding.services.similarity import branch_numbers, similarity_key
 from onboarding.services.validation import Problem, VariableInput
 from portal import horusbi
 from portal.audit import trail
@@ -90,7 +90,7 @@ class TenantRequest:
         tenant.platform_template, tenant.platform_group = self.template.ref.template_id, self.template.ref.group_id
         tenant.owner, tenant.requested_at = actor.user, self.requested_at or timezone.now()
         tenant.edited_after_sending = tenant.may_exist
-        tenant.found, tenant.told, tenant.failures = None, [], {}
+        tenant.conflicting_tenant, tenant.notified_sections, tenant.failures = None, [], {}
         # A batch sends one mail for all of its rows.
         tenant.mail_language = "" if state == State.WAITING else translation.get_language() or "en"
         lifecycle.set_state(tenant, state)
@@ -109,7 +109,7 @@ def new_external_id() -> str:
     return f"hp-{secrets.token_hex(5)}"
 
 
-def place(request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
+def submit(request: TenantRequest, actor: trail.Actor, *, correcting: Tenant | None = None) -> Tenant:
     """Check the request, store it and queue its job. `correcting` is an earlier request that this one replaces."""
     actor.require(ONBOARD)
     validation.require_valid(Validator([request]).check(request, correcting=correcting.pk if correcting else None))
@@ -165,7 +165,7 @@ class KnownTenant(NamedTuple):
     name: str
     platform_name: str
     state: str
-    likeness: str
+    similarity_key: str
 
 
 class Validator:
@@ -176,7 +176,7 @@ class Validator:
         if len(requests) <= 100:
             # Text that the database cannot hold matches nothing, and `check` refuses it.
             sound = [each for each in requests if not validation.UNSTORABLE.search(each.name + each.external_id)]
-            keys = [likeness(each.name, each.external_id) for each in sound]
+            keys = [similarity_key(each.name, each.external_id) for each in sound]
             tenants = tenants.filter(Q(external_id__in=[each.external_id for each in sound]) | Q(likeness__in=keys))
         self.by_external_id: dict[str | None, KnownTenant] = {}
         # Likeness -> branch numbers -> tenants. Under None are those with any numbers or none.
@@ -185,7 +185,7 @@ class Validator:
             self.by_external_id[known.external_id] = known
             if known.state != State.DISCARDED:
                 for numbers in (branch_numbers(known.platform_name or known.name, known.external_id), None):
-                    self._similar[known.likeness][numbers].append(known)
+                    self._similar[known.similarity_key][numbers].append(known)
         self._expected: dict[int | None, list[TemplateVariable]] = defaultdict(list)
         for variable in TemplateVariable.objects.all():
             self._expected[variable.template_id].append(variable)
@@ -210,7 +210,7 @@ class Validator:
                 name=holder.name,
             )
             yield Problem(taken, "external_id")
-        if not (alike := self._similar.get(likeness(request.name, request.external_id))):
+        if not (alike := self._similar.get(similarity_key(request.name, request.external_id))):
             return
         # Names with different numbers are branches of a chain, not look-alikes.
         numbers = branch_numbers(request.name, request.external_id)

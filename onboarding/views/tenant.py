@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.forms.template import ApplyForm
 from onboarding.models import Tenant
 from onboarding.services import applying, decisions, loads, locks, mirror, sync, variables
-from onboarding.services.next_step import DISMISS, progress_text, steps
+from onboarding.services.needs import DISMISS, progress_text, steps
 from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.trail import Actor
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 ID_LABELS = {"id": "id", "external_id": "external_id", "agent": _("Agent id")}
-DRIFT_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
+CHANGE_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
 
 
 def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
@@ -38,9 +38,9 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "jobs": jobs,
         "working": working,
         "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
-        "conflicting": None if tenant.platform_id else tenant.found,
+        "conflicting": None if tenant.platform_id else tenant.conflicting_tenant,
         "variables": tenant.variables.all(),
-        "drift": [(DRIFT_LABELS[field], *pair) for field, pair in tenant.drift.items()],
+        "remote_changes": [(CHANGE_LABELS[field], *pair) for field, pair in tenant.remote_changes.items()],
     }
     return render(request, "onboarding/tenant.html", context)
 
@@ -78,7 +78,7 @@ def confirming_view(service: Service, title: "StrOrPromise", text: "StrOrPromise
             text=text,
             warnings=warnings,
             danger=danger,
-            conflicting=tenant.found,
+            conflicting=tenant.conflicting_tenant,
             new_ids=new_ids,
         )
 
@@ -88,7 +88,7 @@ def confirming_view(service: Service, title: "StrOrPromise", text: "StrOrPromise
 retry = button_view(decisions.retry)
 leave_load = button_view(loads.leave_to_schedule)
 confirm_data = button_view(loads.confirm_data)
-acknowledge_drift = button_view(sync.acknowledge_drift)
+acknowledge_remote_changes = button_view(sync.acknowledge_remote_changes)
 accept_variables = button_view(variables.accept_as_they_are, CHANGE_VARIABLES)
 dismiss = {
     job_type: button_view(partial(decisions.dismiss_failure, job_type=job_type), action.permission)

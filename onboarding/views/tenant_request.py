@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 
-from onboarding.forms.tenant_request import OrderForm
+from onboarding.forms.tenant_request import TenantRequestForm
 from onboarding.forms.variable_rows import MAX_BODY_SIZE
 from onboarding.models import Tenant
 from onboarding.services import tenant_requests
@@ -29,7 +29,7 @@ def start(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     if tenant and not tenant.correctable:
         return redirect(tenant)
     subject = tenant.draft_subject if tenant else ""
-    draft = drafts.start(request, PURPOSE, subject=subject, **OrderForm.new_draft(tenant))
+    draft = drafts.start(request, PURPOSE, subject=subject, **TenantRequestForm.new_draft(tenant))
     return redirect("onboarding:edit", draft.pk)
 
 
@@ -46,7 +46,7 @@ def _edit(request: HttpRequest, draft: Draft) -> HttpResponse:
     if request.POST.get("action") == "autosave":
         drafts.autosave(request, draft)
         return HttpResponse(status=204)
-    form = OrderForm(draft.content)
+    form = TenantRequestForm(draft.content)
     if data := drafts.take_input(request, draft):
         drafts.update(draft, **form.update(data))
     submitted = request.POST.get("action") == "submit"
@@ -70,11 +70,11 @@ def review(request: HttpRequest, draft_id: UUID) -> HttpResponse:
 
 
 def _review(request: HttpRequest, draft: Draft) -> HttpResponse:
-    form = OrderForm(draft.content)
+    form = TenantRequestForm(draft.content)
     if not (tenant_request := form.check()):
         raise ServiceError("form_outdated", _("The form is no longer valid. Press Review to see why."))
     if request.method == "POST" and request.POST.get("version") == draft.content["version"]:
-        tenant = tenant_requests.place(tenant_request, Actor.of(request), correcting=form.correcting)
+        tenant = tenant_requests.submit(tenant_request, Actor.of(request), correcting=form.correcting)
         draft.content, draft.subject = {"placed": tenant.pk}, ""
         draft.save()
         return redirect(tenant)

@@ -33,7 +33,8 @@ class EncryptedSession:
         return keys.cipher(keys.listed()).encrypt(json.dumps(content).encode())
 
     def loads(self, stored: bytes) -> Any:
-        return json.loads(keys.cipher(keys.listed()).decrypt(stored))
+        # A session names its sign-in backend by path, and those of the first release name another package.
+        return json.loads(keys.cipher(keys.listed()).decrypt(stored).replace(b'"portal.access.', b'"portal.accounts.'))
 
 
 class AccountAdapter(DefaultAccountAdapter):

@@ -9,12 +9,12 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext_lazy as _
 
 from portal.accounts import groups, people, views
-from portal.ui.admin import MirrorAdmin
+from portal.ui.admin import ReadOnlyAdmin
 from portal.ui.tags import ago, badge
 
 
 @admin.register(User)
-class PersonAdmin(MirrorAdmin[User]):
+class PersonAdmin(ReadOnlyAdmin[User]):
     list_display = ["account", "full_name", "memberships", "access", "last_seen"]
     ordering = ["-is_active", Lower("username")]
     search_fields = ["username", "first_name", "last_name", "email"]
@@ -58,7 +58,7 @@ class PersonAdmin(MirrorAdmin[User]):
 
 
 @admin.register(Group)
-class GroupAdmin(MirrorAdmin[Group]):
+class GroupAdmin(ReadOnlyAdmin[Group]):
     list_display = ["title", "allows", "members"]
     ordering = ["pk"]
 

@@ -29,7 +29,7 @@ USERNAME_IN_USE = Message(
 GROUP_NAME_IN_USE = Message("group_name_in_use", _("Another group has this name. Choose a different one."))
 
 
-def named(username: str) -> User:
+def get_by_username(username: str) -> User:
     if user := usernames.find(username):
         return user
     raise ServiceError(

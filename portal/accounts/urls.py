@@ -3,18 +3,18 @@
 from allauth.mfa.base import views as mfa
 from django.urls import path
 
-from portal.accounts import mfa_views, signing_in, views
+from portal.accounts import login_views, mfa_views, views
 from portal.ui.views import staff_view
 
 own_account = staff_view()
 
 urlpatterns = [
-    path("login/", signing_in.sign_in, name="account_login"),
-    path("login/code/", signing_in.enter_code, name="mfa_authenticate"),
+    path("login/", login_views.sign_in, name="account_login"),
+    path("login/code/", login_views.enter_code, name="mfa_authenticate"),
     path("account/", own_account(mfa.index), name="mfa_index"),
-    path("account/confirm/", own_account(signing_in.confirm_password), name="account_reauthenticate"),
-    path("account/password/", own_account(signing_in.change_password), name="account_change_password"),
-    path("account/app/", own_account(signing_in.set_up_app), name="mfa_activate_totp"),
+    path("account/confirm/", own_account(login_views.confirm_password), name="account_reauthenticate"),
+    path("account/password/", own_account(login_views.change_password), name="account_change_password"),
+    path("account/app/", own_account(login_views.set_up_app), name="mfa_activate_totp"),
     path("account/app/remove/", own_account(mfa_views.remove_app), name="mfa_deactivate_totp"),
     path("account/codes/", own_account(mfa_views.show_recovery_codes), name="mfa_view_recovery_codes"),
     path("account/codes/renew/", own_account(mfa_views.renew_recovery_codes), name="mfa_generate_recovery_codes"),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 class ServiceError(Exception):
     """The portal will not do what was asked. The code never changes; the text names the cause and the next step."""
 
-    def __init__(self, code: Any, text: "StrOrPromise | None" = None, /, **values: Any) -> None:
+    def __init__(self, code: str, text: "StrOrPromise", /, **values: Any) -> None:
         self.message = Message(code, text, **values)
 
     @classmethod

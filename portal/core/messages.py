@@ -22,9 +22,7 @@ WORDINGS = Path(__file__).parents[1] / "locale" / "message_codes.json"
 class Message(dict[str, Any]):
     """A sentence for a JSON column. A value is text, a number or another message."""
 
-    def __init__(self, code: Any, text: "StrOrPromise | None" = None, /, **values: Any) -> None:
-        if text is None:  # TRANSITION: a call that has no code yet.
-            code, text = "", code
+    def __init__(self, code: str, text: "StrOrPromise", /, **values: Any) -> None:
         with translation.override(None):
             super().__init__(code=code, text=str(text), values=values)
 

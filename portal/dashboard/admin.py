@@ -6,12 +6,12 @@ from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
 from portal.jobs.models import Job
-from portal.ui.admin import MirrorAdmin
+from portal.ui.admin import ReadOnlyAdmin
 from portal.ui.tags import badge, moment
 
 
 @admin.register(Job)
-class JobAdmin(MirrorAdmin[Job]):
+class JobAdmin(ReadOnlyAdmin[Job]):
     list_display = ["title", "status", "subject_name", "attempts", "requester", "requested"]
     list_filter = ["state", "queue"]
     list_select_related = ["requester"]

@@ -37,7 +37,7 @@ class PortalSite(admin.AdminSite):
     def login(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         """Sign in through allauth. The stock form would skip both the limit on attempts and the second factor."""
         # Imported late, here and in `index`: the site is made before the models are loaded.
-        from portal.accounts.signing_in import sign_in
+        from portal.accounts.login_views import sign_in
 
         return sign_in(request)
 

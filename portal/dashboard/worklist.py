@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from filesrepo.overview import stopped_uploads
 from onboarding.models import Attention, Tenant
 from onboarding.models.needs import unpack
-from onboarding.services.next_step import progress_text, steps
+from onboarding.services.needs import progress_text, steps
 from portal.upstream import outages
 
 ROWS_PER_SECTION = 6
@@ -51,7 +51,7 @@ def _sections() -> list[dict[str, Any]]:
 def _section(attention: Attention, tenants: QuerySet[Tenant], count: int) -> dict[str, Any]:
     # The index alone picks the oldest, so only their rows are read.
     first = tenants.order_by("attention_since").values("pk")[:ROWS_PER_SECTION]
-    oldest = Tenant.objects.filter(pk__in=first).select_related("owner").defer("token", "found")
+    oldest = Tenant.objects.filter(pk__in=first).select_related("owner").defer("token", "conflicting_tenant")
     held = attention == Attention.RUNNING and bool(count and outages.current())
     return {
         "attention": attention,

@@ -14,10 +14,10 @@ from .api import Api
 from .errors import Cause, Refusal, UnknownOutcome
 from .shapes import UNSTORABLE, Id, Shape
 
-LARGEST_FILE = 2**31 - 1
+MAX_FILE_BYTES = 2**31 - 1
 # The route's limit is given as "~1 GB", and may cut a file without saying so. This is the smaller reading.
-LARGEST_REPLACEMENT = 10**9
-SHORTEST_LINK, LONGEST_LINK = 60, 7 * 86400
+MAX_REPLACEMENT_BYTES = 10**9
+MIN_LINK_SECONDS, MAX_LINK_SECONDS = 60, 7 * 86400
 # PostgreSQL cannot index much more.
 MAX_NAME_LENGTH = 600
 PAGE_SIZE = 200
@@ -176,7 +176,7 @@ class Files:
         self._call("PATCH", file_id, json={"public": public}, fresh=True)
 
     def sign(self, file_id: str, seconds: int) -> str:
-        if not SHORTEST_LINK <= seconds <= LONGEST_LINK:
+        if not MIN_LINK_SECONDS <= seconds <= MAX_LINK_SECONDS:
             raise ValueError("The platform would silently clamp this lifetime")
         url = Signed.read(self._call("POST", file_id, "sign", json={"ttl": seconds}, fresh=True)).url
         # The name may hold a "?" or a "#" of its own, so the query begins at the last "?".

@@ -57,7 +57,7 @@ class Job(models.Model):
 
     state = models.CharField(_("state"), max_length=10, choices=State, default=State.QUEUED)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
-    setbacks = models.PositiveIntegerField(default=0)
+    consecutive_failures = models.PositiveIntegerField(default=0)
     # While queued, the time of the next attempt; while running, the end of the lease; while held, the
     # `since` of its `Hold`.
     due_at = models.DateTimeField(default=timezone.now)

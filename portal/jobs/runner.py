@@ -94,7 +94,7 @@ class JobRun:
     def _notes(self) -> dict[str, Any]:
         return {"progress": self.job.progress, "timeline": self.job.timeline}
 
-    def note(self, code: Any, text: StrOrPromise | None = None, /, **values: Any) -> None:
+    def note(self, code: str, text: StrOrPromise, /, **values: Any) -> None:
         """Add to the timeline. The next `atomic` block saves it."""
         self.job.add_step(Message(code, text, **values))
 
@@ -104,7 +104,7 @@ class JobRun:
 
     def progressed(self) -> None:
         """Reset the count of consecutive failures. Work that calls this must be bounded by other means."""
-        self.job.setbacks = 0
+        self.job.consecutive_failures = 0
 
     def check(self) -> None:
         """Call between the blocks of long work, which a thread pool cannot interrupt."""
@@ -158,7 +158,9 @@ def _claim(job_id: int) -> Job | None:
     taking |= {"published_at": None, "held": False}
     with transaction.atomic():
         queued = due.filter(state=Job.State.QUEUED).update(state=Job.State.RUNNING, **taking)
-        orphaned = not queued and due.filter(state=Job.State.RUNNING).update(setbacks=F("setbacks") + 1, **taking)
+        orphaned = not queued and due.filter(state=Job.State.RUNNING).update(
+            consecutive_failures=F("consecutive_failures") + 1, **taking
+        )
     job = next(iter(Job.objects.filter(pk=job_id, lease=lease)), None) if queued or orphaned else None
     if job and orphaned:
         job.add_step(Message("job_taken_over", _("The worker stopped answering; another has taken over.")))
@@ -201,7 +203,7 @@ def _require_runnable(job: Job) -> JobType:
             "unknown_job_type",
             _("This worker does not know this kind of job. Run the same version of the portal everywhere."),
         )
-    if job.setbacks > job_type.max_failures:
+    if job.consecutive_failures > job_type.max_failures:
         raise ServiceError(
             "job_stops_workers", _("Workers kept stopping in the middle of this job. Check their logs, then try again.")
         )
@@ -232,13 +234,13 @@ def _end_crashed(run: JobRun) -> None:
 
 def _retry(run: JobRun, retry: Retry) -> None:
     job, why = run.job, retry.why
-    job.setbacks += 1
-    if job.setbacks >= JOB_TYPES[job.kind].max_failures:
+    job.consecutive_failures += 1
+    if job.consecutive_failures >= JOB_TYPES[job.kind].max_failures:
         _end(run, Message("job_gave_up", _("Gave up after %(count)s attempts. %(why)s"), count=job.attempts, why=why))
     elif retry.hold:
         _requeue(run, retry.hold.why, retry.hold.since, held=True)
     else:
-        back_off = min(2 ** (job.setbacks - 1), MAX_BACK_OFF) * random.uniform(0.6, 1)
+        back_off = min(2 ** (job.consecutive_failures - 1), MAX_BACK_OFF) * random.uniform(0.6, 1)
         seconds = max(back_off, min(retry.not_before or 0, MAX_RETRY_AFTER))
         why = Message("job_retrying", _("%(why)s Trying again in %(seconds)s s."), why=why, seconds=round(seconds))
         _requeue(run, why, timezone.now() + timedelta(seconds=seconds))
@@ -248,4 +250,4 @@ def _requeue(run: JobRun, why: Message, due_at: datetime, *, held: bool = False)
     with run.atomic() as job:
         job.add_step(why)
         job.state, job.lease, job.held, job.due_at = Job.State.QUEUED, None, held, due_at
-        job.save(update_fields=["state", "lease", "held", "due_at", "setbacks"])
+        job.save(update_fields=["state", "lease", "held", "due_at", "consecutive_failures"])

@@ -5,7 +5,8 @@ from django.contrib.auth.models import User
 from filesrepo.mirror import refreshing
 from onboarding.models import Agent, Template, Tenant
 from onboarding.services import sync, tenant_requests, tokens
-from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest
+from onboarding.services.validation import VariableInput
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
 from portal.jobs.runner import run_in_process
@@ -48,7 +49,7 @@ def seed(apply_seconds: float) -> None:
         TenantRequest(catalogue.FOREIGN_TENANT_NAME, "demo-5", retail, cloud, variables=api),
         TenantRequest("Ótica Visão Clara", "demo-6", line, cloud, variables=api),
     ]:
-        tenant_requests.place(order, actor)
+        tenant_requests.submit(order, actor)
     sandbox.add_tenant("Construtora Horizonte", "demo-7")
     sync.request_sync(actor)
     while job := Job.objects.active().order_by("pk").first():

@@ -22,7 +22,7 @@ def search_words(term: str) -> list[str]:
     return fold(term).split()[:10]
 
 
-def containing(rows: QuerySet[M], term: str) -> QuerySet[M]:
+def filter_by_words(rows: QuerySet[M], term: str) -> QuerySet[M]:
     return rows.filter(*(Q(search_text__contains=word) for word in search_words(term)))
 
 
@@ -56,14 +56,14 @@ class PortalAdmin(admin.ModelAdmin[M]):
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[M], search_term: str) -> Any:
         if list(self.search_fields) != ["search_text"]:
             return super().get_search_results(request, queryset, search_term)
-        return containing(queryset, search_term), False
+        return filter_by_words(queryset, search_term), False
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         title = str(self.opts.verbose_name_plural)
         return super().changelist_view(request, {"title": title[:1].upper() + title[1:], **(extra_context or {})})
 
 
-class MirrorAdmin(PortalAdmin[M]):
+class ReadOnlyAdmin(PortalAdmin[M]):
     """A list of rows that only services may change: a stock form would alter the copy and not the platform."""
 
     def has_add_permission(self, request: HttpRequest) -> bool:

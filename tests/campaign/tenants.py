@@ -88,7 +88,7 @@ def judge(stack, wishes, before):
     rows = stack.evaluate("""
         result = {t.external_id: {
             "state": t.state, "id": t.platform_id, "token": t.token, "agent": t.agent and t.agent.token,
-            "load": t.load, "unconfirmed": t.variables_unconfirmed, "problem": t.problem_kind}
+            "load": t.load, "unconfirmed": t.variables_unconfirmed, "problem": t.problem_cause}
             for t in Tenant.objects.select_related("agent")}
     """)
     tenants = sandbox.tenants()

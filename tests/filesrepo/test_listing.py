@@ -19,7 +19,7 @@ from portal import horusbi
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.horusbi import storage
-from portal.horusbi.files import LARGEST_FILE, LARGEST_REPLACEMENT, Files
+from portal.horusbi.files import MAX_FILE_BYTES, MAX_REPLACEMENT_BYTES, Files
 from portal.jobs.models import Job
 from tests.support.servers import wait_for
 from tests.support.work import drain
@@ -133,7 +133,7 @@ def test_replacing_warns_first_and_is_refused_where_it_is_unsafe(sandbox, tenant
     assert all(word in warnings for word in ("It is public", "live links (1)", "The platform made it"))
 
     assert offer("twice.csv", 5, Choice.REPLACE).upload is None
-    assert offer("export.csv", LARGEST_REPLACEMENT + 1, Choice.REPLACE).upload is None
+    assert offer("export.csv", MAX_REPLACEMENT_BYTES + 1, Choice.REPLACE).upload is None
     assert offer("export.csv", 5, Choice.REPLACE, target="another file").upload is None
     assert offer("export.csv", 5, Choice.REPLACE).upload.replaces
     assert offer("export.csv", 5, Choice.REPLACE).upload is None
@@ -146,7 +146,9 @@ def test_only_the_same_version_of_a_file_resumes(offer):
 
 
 def test_the_spool_never_promises_more_than_its_disk_has(tenant, operator):
-    offers = [UploadRequest(f"{number}.bin", LARGEST_FILE) for number in range(spool.free_space() // LARGEST_FILE + 2)]
+    offers = [
+        UploadRequest(f"{number}.bin", MAX_FILE_BYTES) for number in range(spool.free_space() // MAX_FILE_BYTES + 2)
+    ]
     receiving.create_uploads(tenant, offers[:1], operator)
     receiving.create_uploads(tenant, offers[1:], operator)
     assert "has room for only" in str(offers[-1].error)

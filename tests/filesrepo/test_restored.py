@@ -15,7 +15,8 @@ from filesrepo.uploads import actions, receiving, spool
 from filesrepo.uploads.receiving import Choice
 from onboarding.models import Agent
 from onboarding.services import applying, loads, variables
-from onboarding.services.tenant_requests import TemplateChoice, VariableInput
+from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.validation import VariableInput
 from portal.core.messages import render_message
 from portal.crypto import installation, keys
 from portal.horusbi import TemplateRef

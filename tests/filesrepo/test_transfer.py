@@ -188,7 +188,7 @@ def test_a_stalled_sender_is_let_go_and_the_whole_spool_sent_later(offer, on_pla
 def test_a_missing_spool_file_fails_with_its_cause(spooled, on_platform):
     upload = spooled("a.bin", CONTENT)
     spool.discard(upload)
-    Job.objects.active().update(setbacks=11)
+    Job.objects.active().update(consecutive_failures=11)
     drain()
     assert "PORTAL_SPOOL_DIR" in render_message(reload(upload).problem)
     assert on_platform() == {}
@@ -247,7 +247,7 @@ def test_skipping_neither_resumes_a_replacement_nor_trusts_an_abandoned_upload(
         call_command("upload", "1042", path, "--skip-existing")
 
 
-def test_scattered_setbacks_do_not_end_a_long_deletion(sandbox, tenant, operator):
+def test_scattered_failures_do_not_end_a_long_deletion(sandbox, tenant, operator):
     sandbox.add_files(tenant.platform_id, 30)
     refreshing.refresh(tenant)
     sandbox.chaos(1, {"DELETE /tenant/files/:id": {"rate_limit": 0.4}})

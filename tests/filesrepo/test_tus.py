@@ -11,7 +11,7 @@ import pytest
 import requests
 from tusclient.client import TusClient
 
-from portal.horusbi.files import LARGEST_FILE
+from portal.horusbi.files import MAX_FILE_BYTES
 from tests.support.servers import wait_for
 from tests.support.stack import IMPATIENT, Stack
 from tests.support.uploads import Sender, add_tenants, stored
@@ -54,7 +54,7 @@ def test_the_endpoint_keeps_to_the_protocol(running):
         400,
         413,
     ]
-    offers = [("rules.bin", 1), ("huge.bin", LARGEST_FILE + 1), ("a/b", 1), ("c", -1), ("d", 1, "overwrite")]
+    offers = [("rules.bin", 1), ("huge.bin", MAX_FILE_BYTES + 1), ("a/b", 1), ("c", -1), ("d", 1, "overwrite")]
     assert [sender.offer(tenant, *each).status_code for each in offers] == [409, 413, 400, 400, 400]
     assert requests.head(url, headers={"Tus-Resumable": "1.0.0"}).status_code == 302
     assert http.delete(url, headers={"X-CSRFToken": ""}).status_code == 403

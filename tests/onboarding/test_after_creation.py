@@ -6,8 +6,9 @@ from django.utils import translation
 
 from onboarding.models import Attention, Load, State
 from onboarding.services import applying, loads, tokens, variables
-from onboarding.services.next_step import steps
-from onboarding.services.tenant_requests import TemplateChoice, VariableInput
+from onboarding.services.needs import steps
+from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.validation import VariableInput
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.horusbi import TemplateRef

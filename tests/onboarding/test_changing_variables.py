@@ -4,7 +4,7 @@ import pytest
 
 from onboarding.models import Load
 from onboarding.services import decisions, tokens, variables
-from onboarding.services.next_step import steps
+from onboarding.services.needs import steps
 from onboarding.services.validation import VariableInput
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message

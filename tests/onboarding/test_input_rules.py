@@ -44,7 +44,7 @@ def refusal(service, *args, **kwargs):
     ],
 )
 def test_a_bad_field_is_refused_with_its_code(operator, field, text, code):
-    assert refusal(tenant_requests.place, order(**{field: text}), operator) == (code, field, None)
+    assert refusal(tenant_requests.submit, order(**{field: text}), operator) == (code, field, None)
     assert not Tenant.objects.exists()
 
 
@@ -52,7 +52,7 @@ def test_a_bad_field_is_refused_with_its_code(operator, field, text, code):
 def test_a_bad_variable_is_refused_in_a_request_and_in_a_change(sandbox, operator, values, code):
     expected = (code, "variables", values[0].key)
 
-    assert refusal(tenant_requests.place, replace(order(), variables=values), operator) == expected
+    assert refusal(tenant_requests.submit, replace(order(), variables=values), operator) == expected
     assert refusal(variables.request_change, onboard(), values, [], operator) == expected
 
 
@@ -63,10 +63,10 @@ def test_a_variable_itself_cannot_be_removed(sandbox, operator):
 
 
 def test_a_refusal_lists_every_error(operator, retail):
-    tenant_requests.place(order(), operator)
+    tenant_requests.submit(order(), operator)
 
     with pytest.raises(InvalidInputError) as raised:
-        tenant_requests.place(order(template=retail), operator)
+        tenant_requests.submit(order(template=retail), operator)
 
     assert [problem.message["code"] for problem in raised.value.problems] == ["external_id_taken", "key_required"]
 
@@ -75,19 +75,19 @@ def test_another_tenants_dedicated_agent_cannot_be_shared(sandbox, operator):
     onboard("Outro", "1")
     request = order(agent=Agent.objects.get(dedicated=True))
 
-    assert refusal(tenant_requests.place, request, operator) == ("agent_not_shared", "agent", None)
+    assert refusal(tenant_requests.submit, request, operator) == ("agent_not_shared", "agent", None)
 
 
 def test_a_warning_or_a_confirmed_invisible_character_stops_nothing(operator):
     request = order(variables={"A": " padded", "B": "x\u200b"}, allow_invisible=True)
 
-    assert tenant_requests.place(request, operator).state == State.QUEUED
+    assert tenant_requests.submit(request, operator).state == State.QUEUED
 
 
 @pytest.mark.parametrize(
     "service",
     [
-        lambda tenant, actor: tenant_requests.place(order("Outro", "2"), actor),
+        lambda tenant, actor: tenant_requests.submit(order("Outro", "2"), actor),
         lambda tenant, actor: variables.request_change(tenant, [VariableInput("A", "1", False)], [], actor),
         variables.request_read,
         variables.accept_as_they_are,

@@ -104,7 +104,7 @@ SERVICES = {
     "leave the load": loads.leave_to_schedule,
     "confirm data": loads.confirm_data,
     "sync": lambda tenant, actor: sync.request_sync(actor),
-    "acknowledge": sync.acknowledge_drift,
+    "acknowledge": sync.acknowledge_remote_changes,
     "mark installed": tokens.mark_installed,
     "agent token": lambda tenant, actor: tokens.enter_agent_token(tenant, "t" * 40, actor),
     "try a token": lambda tenant, actor: tokens.try_tenant_token(tenant, "t" * 40, actor),

@@ -8,8 +8,9 @@ from django.utils.html import strip_tags
 from onboarding.models import Agent, Load, Need, State, Tenant
 from onboarding.models.needs import SECTIONS
 from onboarding.services import applying, loads, tokens, variables
-from onboarding.services.next_step import ACTIONS, steps
-from onboarding.services.tenant_requests import TemplateChoice, VariableInput
+from onboarding.services.needs import ACTIONS, steps
+from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.validation import VariableInput
 from portal.audit.models import Event
 from portal.horusbi import TemplateRef
 from tests.onboarding.helpers import needs, page_of, synced

@@ -187,7 +187,7 @@ def test_a_tenant_with_an_odd_name_is_adopted_and_named_later(sandbox, name):
     synced()
 
     tenant = Tenant.objects.get(external_id="1")
-    assert (tenant.name, tenant.oddities, tenant.drift) == ("Estranha", [], {})
+    assert (tenant.name, tenant.answer_warnings, tenant.remote_changes) == ("Estranha", [], {})
 
 
 def test_a_row_with_an_unreadable_id_is_reported_and_calls_nobody_missing(sandbox):
@@ -197,7 +197,7 @@ def test_a_row_with_an_unreadable_id_is_reported_and_calls_nobody_missing(sandbo
 
     report = synced()
 
-    assert "Adopted: 1" in report and "id is unreadable: 1" in report and reload(tenant).drift == {}
+    assert "Adopted: 1" in report and "id is unreadable: 1" in report and reload(tenant).remote_changes == {}
 
 
 @pytest.mark.parametrize("known", [False, True])
@@ -240,7 +240,7 @@ def test_a_refusal_is_known_by_its_message(sandbox, shared_agent, status, messag
 
     tenant = onboard(agent=shared_agent)
 
-    assert (tenant.state, tenant.problem_kind, len(sandbox.calls(CREATE))) == (State.REJECTED, kind, 1)
+    assert (tenant.state, tenant.problem_cause, len(sandbox.calls(CREATE))) == (State.REJECTED, kind, 1)
 
 
 def test_what_looks_like_a_secret_in_a_refusal_reaches_no_page(sandbox, admin_client):
@@ -328,4 +328,4 @@ def test_the_shared_agent_that_was_asked_for_never_becomes_the_tenants_own(sandb
     tenant = onboard(agent=shared_agent)
 
     assert not reload(shared_agent).dedicated
-    assert tenant.oddities and not (tenant.agent.dedicated and tenant.agent.token)
+    assert tenant.answer_warnings and not (tenant.agent.dedicated and tenant.agent.token)

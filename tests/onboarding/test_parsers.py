@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from onboarding.forms import paste
 from onboarding.services import cnpj
-from onboarding.services.similarity import likeness
+from onboarding.services.similarity import similarity_key
 from portal.core.errors import ServiceError
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -107,4 +107,8 @@ def test_every_cnpj_has_exactly_one_pair_of_check_digits(root):
     ["PADARIA SAO JOAO", "Padaria São João 1042", "[C-77] Padaria São João", "Padaria  São João Ltda. - hp-abcd"],
 )
 def test_names_that_differ_by_case_accents_or_an_id_look_alike(name):
-    assert likeness(name, "hp-abcd") == likeness("Padaria São João", "1") != likeness("Padaria São José", "1")
+    assert (
+        similarity_key(name, "hp-abcd")
+        == similarity_key("Padaria São João", "1")
+        != similarity_key("Padaria São José", "1")
+    )

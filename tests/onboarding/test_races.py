@@ -122,7 +122,7 @@ def test_sync_against_accept(sandbox, operator, race):
     tenant = onboard()
     # As it is left by a failed apply that has since been repaired on the platform.
     Tenant.objects.update(
-        state=State.INCOMPLETE, problem_kind="apply", platform_status="", provisioned_at=None, agent=None
+        state=State.INCOMPLETE, problem_cause="apply", platform_status="", provisioned_at=None, agent=None
     )
     provisioned = Event.objects.filter(action="tenant.provisioned")
     before, job = provisioned.count(), sync.request_sync(operator)

@@ -274,7 +274,7 @@ def test_a_rejected_client_token_names_the_setting(sandbox):
 
     tenant = onboard()
 
-    assert (tenant.state, tenant.problem_kind, tenant.may_exist) == (State.STALLED, "unauthorized", False)
+    assert (tenant.state, tenant.problem_cause, tenant.may_exist) == (State.STALLED, "unauthorized", False)
     assert "HORUSBI_CLIENT_TOKEN" in render_message(tenant.problem)
 
 
@@ -317,4 +317,4 @@ def test_a_correction_that_a_repair_cannot_carry_is_not_called_a_success(sandbox
 
     tenant = onboard(correcting=onboard(template=99), **correction)
 
-    assert (tenant.state, tenant.problem_kind) == (State.INCOMPLETE, "edited")
+    assert (tenant.state, tenant.problem_cause) == (State.INCOMPLETE, "edited")

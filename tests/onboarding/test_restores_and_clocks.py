@@ -143,7 +143,7 @@ def test_correcting_such_a_row_makes_no_second_tenant_and_no_false_conflict(sand
     with pytest.raises(ServiceError, match="may already exist"):
         request_tenant("Cliente Um", "other", correcting=tenant)
 
-    assert onboard("Cliente Um", "c1", correcting=tenant).problem_kind == "edited"
+    assert onboard("Cliente Um", "c1", correcting=tenant).problem_cause == "edited"
     assert len(sandbox.tenants()) == 2
 
 

@@ -30,11 +30,11 @@ def test_drift_is_shown_until_acknowledged(sandbox, admin_client):
     synced(), synced()
 
     drift = {"name": ["Padaria Sol", "Padaria Lua"], "domain": ["dataviz.horusbi.com.br", "bi.example"]}
-    assert reload(tenant).drift == drift
+    assert reload(tenant).remote_changes == drift
     assert "Changed on the platform" in admin_client.get(tenant.get_absolute_url()).text
     admin_client.post(f"/admin/onboarding/tenant/{tenant.pk}/drift/seen/")
     synced()
-    assert reload(tenant).drift == {}
+    assert reload(tenant).remote_changes == {}
 
 
 def test_a_listing_without_tokens_overwrites_none(sandbox):
@@ -75,7 +75,7 @@ def test_a_tenant_missing_from_the_listing_is_flagged_and_kept(sandbox):
 
     synced()
 
-    assert (reload(tenant).state, list(reload(tenant).drift)) == (State.PROVISIONED, ["listed"])
+    assert (reload(tenant).state, list(reload(tenant).remote_changes)) == (State.PROVISIONED, ["listed"])
 
 
 def test_a_repair_and_variables_done_in_hec_are_noticed(sandbox):
@@ -142,7 +142,7 @@ def test_a_warning_that_was_stored_without_a_code_is_no_change(sandbox):
     sandbox.fault("GET /tenants", "edit", edits={"data.0.dominio": []}, times=2)
     synced()
     tenant = Tenant.objects.get()
-    assert [warning.pop("code") for warning in tenant.oddities] == ["answer_fields_unreadable"]
+    assert [warning.pop("code") for warning in tenant.answer_warnings] == ["answer_fields_unreadable"]
     tenant.save()
 
     assert "Changed: 0" in synced()

@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from onboarding.models import Template
 from onboarding.services import creation, tenant_requests
-from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, VariableInput
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest
+from onboarding.services.validation import VariableInput
 from portal.audit.trail import Actor
 from portal.horusbi import TemplateRef
 from portal.jobs import queueing

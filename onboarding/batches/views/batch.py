@@ -19,7 +19,7 @@ ROWS_PER_PAGE = 50
 
 def rows_of(batch: Batch, tile: str) -> QuerySet[Row]:
     """The rows of one of the page's tiles, or with any other word, all."""
-    rows = batch.rows.select_related("tenant").defer("tenant__token", "tenant__found").order_by("number")
+    rows = batch.rows.select_related("tenant").defer("tenant__token", "tenant__conflicting_tenant").order_by("number")
     return GROUPS[tile].among(rows) if tile in GROUPS else rows
 
 

@@ -36,7 +36,7 @@ TENANT_TITLES = [
     _("Provisioned at"),
 ]
 RELATED = ["template", "agent", "shared_agent", "owner"]
-SECRETS = ["token", "found", "agent__token", "shared_agent__token"]
+SECRETS = ["token", "conflicting_tenant", "agent__token", "shared_agent__token"]
 
 
 @staff_view(RUN_BATCH)

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.batches import intake, planning
+from onboarding.batches import importer, planning
 from onboarding.batches.models import RUN_BATCH, Batch
 from onboarding.batches.planning import Plan, Verdict
 from onboarding.batches.sheets import reading
@@ -65,7 +65,7 @@ def _preview(request: HttpRequest, draft: Draft) -> HttpResponse:
         "hidden_included": 0 if plan.counts["hidden"] else len(sheet.hidden),
         "rows": paginate(request, worst_first, LINES_PER_PAGE, count=len(worst_first)),
         "skipping": planning.SKIPPING,
-        "nothing_new": intake.NOTHING_NEW,
+        "nothing_new": importer.NOTHING_NEW,
     }
     return render(request, "batches/preview.html", context)
 
@@ -78,7 +78,7 @@ def _queue(request: HttpRequest, draft_id: UUID, plan: Plan) -> HttpResponse:
         return response
     options = {name: name in request.POST for name in ("trial", "valid_only")}
     shown = request.POST.get("digest", "")
-    batch, _job = intake.queue(plan, draft.content["name"], Actor.of(request), shown=shown, **options)
+    batch, _job = importer.queue(plan, draft.content["name"], Actor.of(request), shown=shown, **options)
     draft.content = {"queued": batch.pk}
     draft.save()
     return redirect(batch)

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 import xlwt
 from openpyxl import Workbook
 
-from onboarding.batches import intake, planning
+from onboarding.batches import importer, planning
 from onboarding.batches.sheets import reading
 from portal.audit.trail import Actor
 from portal.jobs.runner import run_in_process
@@ -109,6 +109,6 @@ def plan_of(rows, *more_titles, write=as_csv):
 
 def start(rows, *more_titles, actor=None, **options):
     """A batch whose rows are all stored, and whose first ones are released."""
-    batch, job = intake.queue(plan_of(rows, *more_titles), "clientes.csv", actor or Actor.system(), **options)
+    batch, job = importer.queue(plan_of(rows, *more_titles), "clientes.csv", actor or Actor.system(), **options)
     run_in_process(job)
     return reload(batch)

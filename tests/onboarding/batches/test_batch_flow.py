@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from onboarding.batches import controls, intake, scheduling
+from onboarding.batches import controls, importer, scheduling
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import Progress
 from onboarding.models import State, Tenant, Variable
@@ -80,7 +80,7 @@ def test_time_left_follows_the_pace_of_the_rows():
 
 def test_nothing_is_queued_from_a_sheet_with_an_error(operator):
     with pytest.raises(ServiceError, match="nothing was queued"):
-        intake.queue(plan_of([*customers(2), ["Sem id"]]), "a.csv", operator)
+        importer.queue(plan_of([*customers(2), ["Sem id"]]), "a.csv", operator)
 
     assert not Batch.objects.exists()
 
@@ -95,8 +95,8 @@ def test_the_valid_rows_go_on_if_asked():
 
 def test_two_imports_of_one_sheet_create_each_tenant_once(sandbox, operator):
     plan = plan_of(customers(3))
-    intake.queue(plan, "a.csv", operator)
-    second, _job = intake.queue(plan, "a.csv", operator)
+    importer.queue(plan, "a.csv", operator)
+    second, _job = importer.queue(plan, "a.csv", operator)
     drain()
 
     assert len(sandbox.calls("POST /tenants")) == 3
@@ -107,7 +107,7 @@ def test_an_id_taken_after_the_preview_is_left_out(operator):
     plan = plan_of(customers(2))
     onboard("Outra", "c0")
 
-    batch, _job = intake.queue(plan, "a.csv", operator)
+    batch, _job = importer.queue(plan, "a.csv", operator)
     drain()
 
     assert list(batch.rows.order_by("number").values_list("stage", flat=True)) == ["invalid", "released"]
@@ -117,7 +117,7 @@ def test_a_request_refused_after_the_preview_is_not_replaced(operator):
     plan = plan_of(customers(1))
     refused = onboard("Outra", "c0", template=99)
 
-    batch, _job = intake.queue(plan, "a.csv", operator)
+    batch, _job = importer.queue(plan, "a.csv", operator)
     drain()
 
     assert (reload(refused).name, reload(refused).state) == ("Outra", State.REJECTED)
@@ -125,20 +125,20 @@ def test_a_request_refused_after_the_preview_is_not_replaced(operator):
 
 
 def test_a_batch_that_cannot_be_stored_whole_sends_nothing(sandbox, shared_agent, operator):
-    rows = [*customers(intake.ROWS_AT_ONCE), ["Última", "u", "default", "Nuvem"]]
-    batch, job = intake.queue(plan_of(rows), "a.csv", operator)
+    rows = [*customers(importer.ROWS_AT_ONCE), ["Última", "u", "default", "Nuvem"]]
+    batch, job = importer.queue(plan_of(rows), "a.csv", operator)
     shared_agent.delete()
 
     run_in_process(job)
     drain()
 
-    assert states() == {State.DISCARDED: intake.ROWS_AT_ONCE}
+    assert states() == {State.DISCARDED: importer.ROWS_AT_ONCE}
     assert "none was sent. Import the sheet again. A shared agent" in render_message(reload(batch).reason)
     assert sandbox.calls() == []
 
 
 def test_cancelling_before_the_rows_are_stored_stores_none(operator):
-    batch, _job = intake.queue(plan_of(customers(3)), "a.csv", operator)
+    batch, _job = importer.queue(plan_of(customers(3)), "a.csv", operator)
 
     controls.cancel(batch, operator)
     drain()
@@ -402,7 +402,7 @@ def test_the_owner_gets_one_mail_and_only_if_needed(
 @pytest.mark.parametrize(
     "service",
     [
-        lambda batch, actor: intake.queue(plan_of(customers(1, 50)), "a.csv", actor),
+        lambda batch, actor: importer.queue(plan_of(customers(1, 50)), "a.csv", actor),
         *(controls.pause, controls.resume, controls.retry_failed, controls.cancel),
     ],
 )

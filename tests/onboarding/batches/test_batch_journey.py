@@ -35,14 +35,14 @@ FROZEN_WHILE_STORING = """
 import time
 from django.db import connection
 from django.utils import timezone
-from onboarding.batches import intake
+from onboarding.batches import importer
 from portal.audit.trail import Actor
 from portal.jobs.models import Job
 from portal.jobs.runner import run_job
 from tests.onboarding.batches.sheets import customers, plan_of
 
-intake.ROWS_AT_ONCE = 1
-batch, job = intake.queue(plan_of(customers(16)), "a.csv", Actor.system())
+importer.ROWS_AT_ONCE = 1
+batch, job = importer.queue(plan_of(customers(16)), "a.csv", Actor.system())
 rows_written = 0
 
 def freeze_on_every_second_row(execute, sql, params, many, context):
@@ -58,7 +58,7 @@ with connection.execute_wrapper(freeze_on_every_second_row):
         connection.close()
 batch.refresh_from_db()
 job.refresh_from_db()
-result = [batch.state, batch.rows.count(), job.attempts > intake.PREPARE.max_failures + 1]
+result = [batch.state, batch.rows.count(), job.attempts > importer.PREPARE.max_failures + 1]
 """
 
 

@@ -201,7 +201,7 @@ def test_a_ready_workbook_can_be_filled_in_and_imported(admin_client, retail, sh
     book.save(file := io.BytesIO())
 
     [line] = planning.plan(reading.read(file.getvalue())).lines
-    assert (line.remarks, line.order.external_id, line.order.variables[0].key) == ([], "007", "API_KEY")
+    assert (line.remarks, line.request.external_id, line.request.variables[0].key) == ([], "007", "API_KEY")
 
 
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])

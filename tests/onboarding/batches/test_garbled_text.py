@@ -31,7 +31,7 @@ def refused(data):
 def test_real_names_raise_no_alarm(write):
     lines = plan_of(rows(REAL), write=write).lines
 
-    assert [line.order.name for line in lines] == [" ".join(name.split()) for name in REAL]
+    assert [line.request.name for line in lines] == [" ".join(name.split()) for name in REAL]
 
 
 @pytest.mark.parametrize("encoding", ["mac_roman", "cp850"])

@@ -26,7 +26,7 @@ def said(line):
     [("VAREJO", "id:11", True), ("id:11", "id:11", True), ("ID: 12", "id:12", False), ("group:7", "group:7", False)],
 )
 def test_a_template_is_named_by_catalogue_or_by_id(retail, text, code, listed):
-    template = line_of(["A", "1", text, "dedicated"]).order.template
+    template = line_of(["A", "1", text, "dedicated"]).request.template
 
     assert (template.code, template.entry == retail) == (code, listed)
 
@@ -34,9 +34,9 @@ def test_a_template_is_named_by_catalogue_or_by_id(retail, text, code, listed):
 def test_agents_and_answers_are_read_in_either_language(shared_agent):
     rows = [["A", "1", "default", "nuvem", "Sim"], ["B", "2", "Default", "Dedicado", "NÃO"], customers(1)[0]]
 
-    orders = [line.order for line in plan_of(rows, "first_load").lines]
+    requests = [line.request for line in plan_of(rows, "first_load").lines]
 
-    assert [(o.shared_agent, o.first_load) for o in orders] == [(shared_agent, True), (None, False), (None, False)]
+    assert [(o.shared_agent, o.first_load) for o in requests] == [(shared_agent, True), (None, False), (None, False)]
 
 
 def test_every_error_of_a_row_is_shown_at_once(retail):
@@ -87,7 +87,7 @@ def test_an_id_that_lost_information_is_an_error(write, cell, cause):
 def test_an_id_that_only_looks_like_a_number_or_a_date_is_kept(write, text):
     line = line_of(["A", text, "default", "dedicated"], write=write)
 
-    assert (line.order.external_id, line.remarks) == (text, [])
+    assert (line.request.external_id, line.remarks) == (text, [])
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_an_id_that_only_looks_like_a_number_or_a_date_is_kept(write, text):
 def test_a_secret_in_a_workbook_is_sent_as_typed_or_not_at_all(cell, sent):
     line = line_of(["A", "1", "default", "dedicated", cell], "secret:SENHA", write=as_xlsx)
 
-    assert [value.value for value in line.order.variables] == ([sent] if sent else [])
+    assert [value.value for value in line.request.variables] == ([sent] if sent else [])
     assert line.verdict == (Verdict.NEW if sent else Verdict.INVALID)
 
 
@@ -112,8 +112,8 @@ def test_formula_text_gives_its_text_except_in_a_secret():
 
     plain, with_secret = planning.plan(reading.read(sheet)).lines
 
-    assert (plain.order.external_id, plain.order.variables, plain.remarks) == ("007", [], [])
-    assert (with_secret.order.external_id, [remark.title for remark in with_secret.remarks]) == ("008", ["secret:B"])
+    assert (plain.request.external_id, plain.request.variables, plain.remarks) == ("007", [], [])
+    assert (with_secret.request.external_id, [remark.title for remark in with_secret.remarks]) == ("008", ["secret:B"])
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,14 @@ def test_formula_text_gives_its_text_except_in_a_secret():
 def test_a_cnpj_is_sent_whole_or_not_at_all(write, cell, sent):
     line = line_of(["A", "1", "default", "dedicated", cell], "var:CNPJ_EMPRESA", write=write)
 
-    assert [value.value for value in line.order.variables] == ([sent] if sent else [])
+    assert [value.value for value in line.request.variables] == ([sent] if sent else [])
     assert ("lost its leading zeros" in said(line)) == (not sent)
 
 
 def test_an_invisible_character_leaves_a_plain_value_and_stops_a_secret():
     line = line_of(["A", "1", "default", "dedicated", "erp\u200b ", "\u200bsenha"], "var:HOST", "secret:SENHA")
 
-    assert line.order.variables[0].value == "erp"
+    assert line.request.variables[0].value == "erp"
     assert (line.verdict, [remark.title for remark in line.remarks]) == (Verdict.INVALID, ["secret:SENHA"])
 
 
@@ -149,14 +149,14 @@ def test_a_misspelt_key_is_warned_of_under_its_column(retail):
 def test_a_catalogue_secret_is_secret_under_either_prefix_and_never_trimmed(retail):
     line = line_of(["A", "1", "Varejo", "dedicated", " se\u0301gredo ", " x ", ""], "var:api_key", "var:B", "var:C")
 
-    values = [(value.key, value.value, value.secret) for value in line.order.variables]
+    values = [(value.key, value.value, value.secret) for value in line.request.variables]
     assert values == [("API_KEY", " se\u0301gredo ", True), ("B", "x", False)]
     assert line.verdict == Verdict.NEW
     assert "begins or ends with a space" in said(line)
 
 
 def test_a_catalogue_secret_stays_secret_with_another_template(retail):
-    assert line_of(["A", "1", "group:7", "dedicated", "k"], "var:API_KEY").order.variables[0].secret
+    assert line_of(["A", "1", "group:7", "dedicated", "k"], "var:API_KEY").request.variables[0].secret
 
 
 def test_a_missing_required_variable_is_an_error(retail):
@@ -198,7 +198,7 @@ def test_every_copy_of_a_repeated_id_or_name_is_an_error():
 def test_a_row_that_slid_sideways_shows_none_of_its_cells():
     line = line_of(["Loja", " Filial", "1", "default", "dedicated"])
 
-    assert (line.verdict, line.order.name) == (Verdict.INVALID, "")
+    assert (line.verdict, line.request.name) == (Verdict.INVALID, "")
     assert "column with no title" in said(line)
 
 

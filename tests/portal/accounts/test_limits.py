@@ -6,7 +6,7 @@ from django import forms
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import get_resolver, reverse
 
-from onboarding.forms.tenant_request import OrderForm
+from onboarding.forms.tenant_request import TenantRequestForm
 from portal.accounts.forms import MaxLengthMixin
 
 MB = 2**20
@@ -62,7 +62,7 @@ def test_every_text_field_of_our_forms_has_a_longest_length():
     unlimited = [
         f"{form.__name__}.{name}"
         for form in ours
-        if not issubclass(form, MaxLengthMixin | OrderForm)
+        if not issubclass(form, MaxLengthMixin | TenantRequestForm)
         for name, field in getattr(form, "base_fields", {}).items()
         if isinstance(field, forms.CharField) and takes_anything(field)
     ]

@@ -200,7 +200,7 @@ def test_the_password_alone_is_not_enough(enrolled, client):
 
 def test_a_reset_while_the_code_is_asked_for_leads_back_to_signing_in(enrolled, client):
     give_password(client, "ana")
-    people.reset_totp(people.named("ana"), Actor.command())
+    people.reset_totp(people.get_by_username("ana"), Actor.command())
 
     assert give_code(client, "123456").redirect_chain == [("/admin/login/", 302)]
     assert give_password(client, "ana").redirect_chain[-1][0] == "/admin/account/app/"

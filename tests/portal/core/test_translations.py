@@ -10,6 +10,7 @@ from tests.support.stack import ROOT
 
 SOURCES = ["portal", "onboarding", "filesrepo"]
 COMPILED = "portal/locale/pt_BR/LC_MESSAGES/django.mo"
+CODES = "portal/locale/message_codes.json"
 
 
 def test_every_string_is_translated_and_compiled(tmp_path):
@@ -23,6 +24,7 @@ def test_every_string_is_translated_and_compiled(tmp_path):
     assert "untranslated" not in done.stderr and "fuzzy" not in done.stderr, done.stderr
     readable = [subprocess.check_output(["msgunfmt", root / COMPILED]) for root in (tmp_path, ROOT)]
     assert readable[0] == readable[1], "Run scripts/translate"
+    assert (tmp_path / CODES).read_text() == (ROOT / CODES).read_text(), "Run scripts/translate"
 
 
 def test_no_string_hides_from_gettext_inside_an_f_string():

@@ -114,7 +114,7 @@ def test_a_crash_ends_the_job_without_quoting_the_error(enqueue):
 
 def test_a_job_that_keeps_killing_workers_gives_up(enqueue):
     job = enqueue(pytest.fail, max_failures=2)
-    Job.objects.update(state=Job.State.RUNNING, setbacks=2)
+    Job.objects.update(state=Job.State.RUNNING, consecutive_failures=2)
 
     drain()
 

@@ -7,4 +7,4 @@ class Command(createsuperuser.Command):
     help = "Give a person a new password, and print it once."
 
     def give(self, username: str, password: str) -> None:
-        people.set_password(people.named(username), password, Actor.command())
+        people.set_password(people.get_by_username(username), password, Actor.command())

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from rich.console import Console
 from rich.progress import Progress
 
-from onboarding.batches import intake, planning
+from onboarding.batches import importer, planning
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.planning import Line, Plan, Verdict
 from onboarding.batches.progress import PENDING
@@ -47,7 +47,7 @@ class Command(PortalCommand):
                 # A file's name need not be text in this locale.
                 tenants |= self.queue(plan, os.fsencode(sheet.name).decode(errors="replace"))
             else:
-                self.stdout.write(render_message(intake.NOTHING_NEW))
+                self.stdout.write(render_message(importer.NOTHING_NEW))
             if Queue.BATCHES in Worker.objects.unserved_queues():
                 self.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
             if wait:
@@ -76,7 +76,7 @@ class Command(PortalCommand):
             self.stdout.write(_("To create those too, add --include-hidden."))
 
     def queue(self, plan: Plan, name: str) -> set[int]:
-        batch, job = intake.queue(plan, name, Actor.command())
+        batch, job = importer.queue(plan, name, Actor.command())
         run_in_process(job)
         batch.refresh_from_db()
         if batch.state == Batch.State.CANCELLED:
@@ -135,13 +135,13 @@ def _address(batch: Batch) -> str:
 
 
 def _describe(line: Line) -> str:
-    order = line.order
+    request = line.request
     if not line.creates:
-        return f"{order.name} ({order.external_id})"
-    facts = [f"template={order.template.code}", f"agent={order.shared_agent or 'dedicated'}"]
-    facts += [f"domain={order.domain}"] * bool(order.domain) + ["first_load=yes"] * order.first_load
-    facts += [f"{v.key}={'••••' if v.secret else json.dumps(v.value, ensure_ascii=False)}" for v in order.variables]
-    return f"{order.name} ({order.external_id}) {' '.join(facts)}"
+        return f"{request.name} ({request.external_id})"
+    facts = [f"template={request.template.code}", f"agent={request.shared_agent or 'dedicated'}"]
+    facts += [f"domain={request.domain}"] * bool(request.domain) + ["first_load=yes"] * request.first_load
+    facts += [f"{v.key}={'••••' if v.secret else json.dumps(v.value, ensure_ascii=False)}" for v in request.variables]
+    return f"{request.name} ({request.external_id}) {' '.join(facts)}"
 
 
 def _notes(tenant: Tenant) -> list[str]:

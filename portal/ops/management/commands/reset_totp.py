@@ -9,5 +9,5 @@ class Command(createsuperuser.Command):
     help = "Forget a person's authenticator app and recovery codes, and sign them out."
 
     def handle(self, *args: Any, username: str, **options: Any) -> None:
-        people.reset_totp(people.named(username), Actor.command())
+        people.reset_totp(people.get_by_username(username), Actor.command())
         self.stdout.write(f"{username} can now sign in with the password, and set up a new app.")

@@ -67,7 +67,7 @@ def queue(
 
 
 def _pack(line: Line) -> dict[str, Any]:
-    request = line.order
+    request = line.request
     row = {"number": line.number, "name": request.name[:255], "external_id": request.external_id[:255]}
     if line.verdict == Verdict.INVALID:
         return row | {"remarks": [remark.with_title() for remark in line.remarks if remark.blocking]}
@@ -119,7 +119,7 @@ def _prepare(run: JobRun) -> None:
                     batch.state = Batch.State.RUNNING if stored == batch.size else batch.state
                 # Interruptions that are spread over a long sheet must not add up to giving up.
                 run.progressed()
-                job.save(update_fields=["setbacks"])
+                job.save(update_fields=["consecutive_failures"])
                 if batch.state != Batch.State.PREPARING:
                     run.end()
         except IntegrityError:
