@@ -15,11 +15,6 @@ from django.core.management import call_command
 from django.db import connection
 from django.test import Client
 from django.utils import translation
-from onboarding.orders import Pick, Value
-from portal.access import people
-from portal.jobs.kinds import KINDS
-from portal.jobs.running import run_job
-from portal.vault import installation
 from sandbox.control import Sandbox
 from tests.access import signing
 from tests.batches import sheets
@@ -29,9 +24,14 @@ from filesrepo.models import File
 from onboarding import applying, decisions, loads, sync, tokens, variables
 from onboarding.batches import intake
 from onboarding.models import Agent, Template, Tenant
+from onboarding.orders import Pick, Value
+from portal.access import people
 from portal.audit.trail import Actor
 from portal.horusbi.files import Files
+from portal.jobs.kinds import KINDS
 from portal.jobs.models import Job
+from portal.jobs.running import run_job
+from portal.vault import installation
 from tests.support.editor import Editor
 from tests.support.servers import wait_for
 from tests.support.work import drain, onboard, reload, request_tenant
