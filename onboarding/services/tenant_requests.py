@@ -177,9 +177,11 @@ class Validator:
             # Text that the database cannot hold matches nothing, and `check` refuses it.
             sound = [each for each in requests if not validation.UNSTORABLE.search(each.name + each.external_id)]
             keys = [similarity_key(each.name, each.external_id) for each in sound]
-            tenants = tenants.filter(Q(external_id__in=[each.external_id for each in sound]) | Q(likeness__in=keys))
+            tenants = tenants.filter(
+                Q(external_id__in=[each.external_id for each in sound]) | Q(similarity_key__in=keys)
+            )
         self.by_external_id: dict[str | None, KnownTenant] = {}
-        # Likeness -> branch numbers -> tenants. Under None are those with any numbers or none.
+        # Similarity key -> branch numbers -> tenants. Under None are those with any numbers or none.
         self._similar: dict[str, dict[str | None, list[KnownTenant]]] = defaultdict(lambda: defaultdict(list))
         for known in map(KnownTenant._make, tenants.values_list(*KnownTenant._fields)):
             self.by_external_id[known.external_id] = known
