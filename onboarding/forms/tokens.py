@@ -4,7 +4,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent
-from onboarding.services.tokens import check_agent_name
+from onboarding.services.tokens import MAX_AGENT_NAME_LENGTH, check_agent_name
 from portal.core.errors import ServiceError
 from portal.ui.forms import NameField, TokenField
 
@@ -14,7 +14,7 @@ class TokenForm(forms.Form):
 
 
 class SharedAgentForm(forms.Form):
-    name = NameField(label=_("Name"), max_length=120)
+    name = NameField(label=_("Name"), max_length=MAX_AGENT_NAME_LENGTH)
     token = TokenField(label=_("Token"), help_text=_("As shown in HorusETL › Agentes. It is never shown here again."))
 
     def __init__(self, data: Any, *, agent: Agent) -> None:

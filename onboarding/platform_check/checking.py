@@ -18,7 +18,7 @@ from portal import horusbi
 from portal.accounts.groups import CHECK_PLATFORM
 from portal.audit import trail
 from portal.audit.actions import AuditAction
-from portal.core.errors import ServiceError
+from portal.core.errors import ServiceError, require
 from portal.horusbi.files import Files
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -57,8 +57,9 @@ def _require_test_tenant(tenant: Tenant) -> None:
 
 def request_check(tenant: Tenant, actor: trail.Actor) -> Job:
     actor.require(CHECK_PLATFORM)
-    _require_test_tenant(tenant)
     with lock_idle_tenant(tenant) as tenant:
+        require(tenant.in_use)
+        _require_test_tenant(tenant)
         trail.record(actor, AuditAction.PLATFORM_CHECK_REQUESTED, tenant=tenant)
         start_first_load_if_due(tenant)
         return enqueue(CHECK, tenant, actor, mark=secrets.token_hex(8))

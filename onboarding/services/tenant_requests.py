@@ -228,12 +228,8 @@ class Validator:
 
 def _check_fields(request: TenantRequest) -> Iterator[Problem]:
     for name, limit in MAX_LENGTHS.items():
-        if not (text := getattr(request, name)).strip():
-            yield Problem(Message("required", _("This is required. Fill it in.")), name)
-        elif len(text) > limit:
-            yield Problem(validation.too_long(limit), name)
-        elif validation.UNSTORABLE.search(text):
-            yield Problem(validation.NOT_TEXT, name)
+        if error := validation.name_error(getattr(request, name), limit):
+            yield Problem(error, name)
     if request.domain and not DOMAIN.fullmatch(request.domain):
         advice = Message("bad_domain", _("Write the domain alone, like bi.example.com.br, with no https:// or path."))
         yield Problem(advice, "domain")

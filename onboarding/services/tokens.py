@@ -5,17 +5,19 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Load, Tenant
-from onboarding.services import loads
+from onboarding.services import loads, validation
 from onboarding.services.locks import lock_tenant
 from onboarding.services.permissions import ADD_AGENT, CHANGE_AGENT, ONBOARD
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError, require
-from portal.core.text import fold
+from portal.core.text import fold, is_token
 from portal.crypto.keys import fingerprint
 from portal.horusbi.files import FilePage, Files
 from portal.upstream import platform
+
+MAX_AGENT_NAME_LENGTH = 120
 
 
 def _check_agent_token(token: str, agent: Agent | None) -> None:
@@ -26,7 +28,7 @@ def _check_agent_token(token: str, agent: Agent | None) -> None:
             "token_incomplete",
             _("This is too short or partly hidden, so it is not a whole token. Copy it again from HorusETL › Agentes."),
         )
-    _refuse_known_tenant_token(token, None)
+    _check_token(token, None)
     holder = Agent.objects.filter(token_fingerprint=fingerprint(token)).first()
     if holder and holder != agent:
         raise ServiceError(
@@ -34,7 +36,10 @@ def _check_agent_token(token: str, agent: Agent | None) -> None:
         )
 
 
-def _refuse_known_tenant_token(token: str, tenant: Tenant | None) -> None:
+def _check_token(token: str, tenant: Tenant | None) -> None:
+    """Refuse text that is no token, and another tenant's Tenant Token."""
+    if not is_token(token):
+        raise ServiceError("token_malformed", _("A token has no spaces or accents. Copy it again, on its own."))
     holder = Tenant.objects.filter(token_fingerprint=fingerprint(token)).first()
     if holder and holder != tenant:
         raise ServiceError(
@@ -43,6 +48,8 @@ def _refuse_known_tenant_token(token: str, tenant: Tenant | None) -> None:
 
 
 def check_agent_name(name: str, agent: Agent) -> None:
+    if error := validation.name_error(name, MAX_AGENT_NAME_LENGTH):
+        raise ServiceError.because(error)
     # A spreadsheet's agent column holds one of these words or a shared agent's name.
     reserved = fold(name) in ("dedicated", "dedicado")
     if reserved or Agent.objects.shared().filter(search_text=fold(name)).exclude(pk=agent.pk).exists():
@@ -53,6 +60,7 @@ def check_agent_name(name: str, agent: Agent) -> None:
 def save_shared_agent(agent: Agent, name: str, token: str, actor: trail.Actor) -> Agent:
     """Register or change a shared agent. A blank token leaves the stored one."""
     actor.require(CHANGE_AGENT if agent.pk else ADD_AGENT)
+    require(not agent.dedicated)
     check_agent_name(name, agent)
     if token or not agent.pk:
         _check_agent_token(token, agent)
@@ -78,7 +86,7 @@ def enter_agent_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
 def try_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> FilePage:
     """List the first files that a typed token opens. Nothing names a token's tenant, so a person judges by them."""
     actor.require(ONBOARD)
-    _refuse_known_tenant_token(token, tenant)
+    _check_token(token, tenant)
     try:
         return Files(platform.api(token)).page(limit=10, timeout=10)
     except horusbi.Unauthorized:
@@ -95,7 +103,7 @@ def enter_tenant_token(tenant: Tenant, token: str, actor: trail.Actor) -> None:
     actor.require(ONBOARD)
     with lock_tenant(tenant.pk) as tenant:
         require(tenant.on_platform)
-        _refuse_known_tenant_token(token, tenant)
+        _check_token(token, tenant)
         tenant.token = token
         trail.record(actor, AuditAction.TENANT_TOKEN_ENTERED, tenant=tenant)
         loads.start_first_load_if_due(tenant)

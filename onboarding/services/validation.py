@@ -65,6 +65,14 @@ def too_long(limit: int) -> Message:
     return Message("too_long", _("This is longer than %(limit)s characters. Shorten it."), limit=limit)
 
 
+def name_error(name: str, limit: int) -> Message | None:
+    if not name.strip():
+        return Message("required", _("This is required. Fill it in."))
+    if len(name) > limit:
+        return too_long(limit)
+    return NOT_TEXT if UNSTORABLE.search(name) else None
+
+
 def without_invisible(text: str) -> str:
     return INVISIBLE.sub("", text)
 

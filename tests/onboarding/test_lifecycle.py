@@ -7,6 +7,7 @@ import pytest
 from django.contrib.auth.models import Permission, User
 
 from onboarding.models import Agent, Load, State, Tenant, TenantJob
+from onboarding.platform_check.checking import request_check
 from onboarding.services import applying, decisions, loads, sync, tokens
 from onboarding.services.lifecycle import TRANSITIONS, TransitionError, bulk_set_state, set_state
 from onboarding.services.locks import lock_tenant
@@ -132,6 +133,8 @@ def test_a_service_refuses_a_person_without_its_permission(service):
         ("nuvem", "t" * 40, "agent_name_taken"),
         ("Dedicado", "t" * 40, "agent_name_taken"),
         ("Outro", "", "token_incomplete"),
+        (" ", "t" * 40, "required"),
+        ("N" * 121, "t" * 40, "too_long"),
     ],
 )
 def test_a_shared_agent_is_checked_without_its_form(shared_agent, operator, name, token, code):
@@ -139,3 +142,35 @@ def test_a_shared_agent_is_checked_without_its_form(shared_agent, operator, name
         tokens.save_shared_agent(Agent(), name, token, operator)
 
     assert (refusal.value.code, Agent.objects.count()) == (code, 1)
+
+
+@pytest.mark.django_db
+def test_a_dedicated_agent_cannot_be_saved_as_a_shared_one(operator):
+    agent = Agent.objects.create(name="Padaria Sol", dedicated=True, token="d" * 40)
+
+    with pytest.raises(ServiceError) as refusal:
+        tokens.save_shared_agent(agent, "Outro", "t" * 40, operator)
+
+    assert (refusal.value.code, reload(agent).token) == ("out_of_date", "d" * 40)
+
+
+@pytest.mark.django_db
+@pytest.mark.parametrize("service", [tokens.try_tenant_token, tokens.enter_tenant_token])
+@pytest.mark.parametrize("text", ["", "two words"])
+def test_a_tenant_token_is_checked_without_its_form(sandbox, operator, service, text):
+    tenant = onboard()
+
+    with pytest.raises(ServiceError) as refusal:
+        service(tenant, text, operator)
+
+    assert (refusal.value.code, reload(tenant).token) == ("token_malformed", sandbox.tenant_token(tenant.platform_id))
+
+
+@pytest.mark.django_db
+def test_a_platform_check_is_refused_on_an_unfinished_tenant():
+    tenant = Tenant.objects.create(name="Padaria Sol", state=State.INCOMPLETE, token="t" * 40)
+
+    with pytest.raises(ServiceError) as refusal:
+        request_check(tenant, Actor.system())
+
+    assert (refusal.value.code, Job.objects.count()) == ("out_of_date", 0)
