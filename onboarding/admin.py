@@ -88,7 +88,7 @@ class TenantAdmin(ReadOnlyAdmin[Tenant]):
 
 
 class DedicatedFilter(admin.SimpleListFilter):
-    """There is a dedicated agent for each tenant, so they are listed only when asked for or searched."""
+    """Lists only the shared agents unless asked or searched, since there is a dedicated one for each tenant."""
 
     title = _("kind")
     parameter_name = "dedicated__exact"

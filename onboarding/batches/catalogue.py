@@ -27,7 +27,7 @@ MAX_SUGGESTIONS = 50
 
 
 class Vocabulary(Generic[T]):
-    """Matched without regard to case or accents."""
+    """The words that a column accepts, and their meanings. Case and accents are ignored."""
 
     def __init__(self, meanings: Iterable[tuple[str, T]], advice: Message) -> None:
         self._advice = advice
@@ -57,7 +57,7 @@ class Vocabulary(Generic[T]):
 
 
 class Catalogue:
-    """Read once for a whole sheet."""
+    """The templates, shared agents and expected variables, read once for a whole sheet."""
 
     def __init__(self) -> None:
         templates = [TemplateChoice.of(entry) for entry in Template.objects.all()]
@@ -86,7 +86,7 @@ class Catalogue:
         return self._by_code.get(template.code, template)
 
     def value(self, template: TemplateChoice, column: str, text: str) -> VariableInput:
-        """The row's own template decides a key's spelling and secrecy; failing that, any template makes it secret."""
+        """Make a variable of a cell. A key that the row's template lacks is secret if any template says so."""
         prefix, _colon, key = column.partition(":")
         template_id = template.entry.pk if template.entry else 0
         known = self._variables.get((template_id, key)) or self._variables.get((template_id, key.casefold()))

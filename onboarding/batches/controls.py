@@ -45,7 +45,7 @@ def resume(batch: Batch, actor: trail.Actor) -> None:
 
 
 def retry_failed(batch: Batch, actor: trail.Actor) -> None:
-    """The rows go back in line, so the limit holds for them too. A paused batch stays paused."""
+    """Put the failed rows back in line, under the same concurrency limit. A paused batch stays paused."""
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         count = retry_requests(_tenants(batch, Row.Stage.RELEASED), State.WAITING)
@@ -85,7 +85,7 @@ def _held_jobs(batch: Batch) -> JobQuerySet:
 
 
 def cancel_waiting_rows(batch: Batch, reason: Message | None) -> int:
-    """Inside `lock_batch`: discard the rows that wait. Those in flight run to their end."""
+    """Discard the waiting rows of a locked batch, and return how many. Those in flight run to their end."""
     batch.state, batch.reason, batch.finished_at = Batch.State.CANCELLED, reason, timezone.now()
     waiting = _tenants(batch, Row.Stage.WAITING).filter(state=State.WAITING)
     unsent = waiting.filter(UNSENT)
@@ -94,11 +94,11 @@ def cancel_waiting_rows(batch: Batch, reason: Message | None) -> int:
         stamp for stamp in unsent.values_list("request_stamp", flat=True).distinct() if restore_guard.lapsed(stamp)
     ]
     count = discard_requests(unsent.exclude(request_stamp__in=lapsed))
-    doubt = Message(
+    problem = Message(
         "batch_row_in_doubt",
         _("Its batch was cancelled, but an earlier call may have created it. Try again, or discard it."),
     )
-    count += bulk_set_state(waiting, State.STALLED, doubt, "cancelled")
+    count += bulk_set_state(waiting, State.STALLED, problem, "cancelled")
     batch.rows.filter(stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
     if lapsed:
         enqueue(DISCARD_UNLISTED, batch, trail.Actor.system(batch.owner))

@@ -164,13 +164,13 @@ def _skipping_stage(holder: KnownTenant | None) -> Row.Stage:
 
 
 def _may_replace(line: dict[str, Any], holder: KnownTenant) -> bool:
-    """A refused request is someone's open work, so it is replaced only if the preview said that it would be."""
+    """Whether the row may replace this request. A refused one is replaced only if the preview said so."""
     shown = line.get("replaces", holder.pk) == holder.pk
     return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
 def _replace(holder: KnownTenant, request: TenantRequest, actor: trail.Actor) -> Tenant | None:
-    """None if a person has just acted on the request."""
+    """Replace an earlier request with the row's. Return None if a person has just acted on it."""
     with suppress(ServiceError):
         tenant = tenant_requests.store(request, actor, correcting=Tenant(pk=holder.pk), state=State.WAITING)
         Row.objects.filter(tenant=tenant, stage__in=OWN).update(stage=Row.Stage.REPLACED)

@@ -66,7 +66,7 @@ class Batch(models.Model):
 
 
 class Row(models.Model):
-    """A sheet's row. How its tenant fares is read from the tenant, which a person may also act on."""
+    """A sheet's row. Its outcome is read from its tenant, because a person may also act on that."""
 
     class Stage(models.TextChoices):
         WAITING = "waiting"

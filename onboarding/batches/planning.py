@@ -49,7 +49,7 @@ class Verdict(models.TextChoices):
 
 
 class Remark(NamedTuple):
-    """`title` is the column's, as the sheet has it. No message quotes a variable's value."""
+    """An error or warning on a row, under its column's title. No message quotes a variable's value."""
 
     title: str
     message: Message
@@ -121,7 +121,7 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        """Changes if the portal would now do something else with any row."""
+        """A hash that changes if the portal would now do something else with any row."""
         return hashlib.sha256(repr([line.outcome for line in self.lines]).encode()).hexdigest()[:16]
 
     @property
@@ -231,7 +231,7 @@ def _check(line: Line, validator: Validator, titles: dict[str, str]) -> None:
 
 
 def _flag_repeats(lines: list[Line], title: str, key: Callable[[TenantRequest], str]) -> None:
-    """Every copy is at fault: nothing says which of them is the right one."""
+    """Put an error on every row that shares a value with another, since nothing says which is the right one."""
     groups = defaultdict(list)
     for line in lines:
         groups[key(line.request)].append(line)

@@ -3,25 +3,22 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from django.db.models import Count, QuerySet
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
+from django_stubs_ext import StrOrPromise
 
 from onboarding.batches.models import COUNTED, OWN, Batch, Row
 from onboarding.models import State
 from onboarding.models.tenant import UNDECIDED, UNDER_WAY
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 PENDING = (State.WAITING, *UNDER_WAY)
 
 
 @dataclass(frozen=True)
 class Group:
-    label: "StrOrPromise"
+    label: StrOrPromise
     tone: str
     # Empty for the rows that were left out, or whose tenant already existed.
     states: tuple[State, ...] = ()

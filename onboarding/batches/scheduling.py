@@ -141,7 +141,7 @@ def _row_ended(job: Job) -> None:
 
 
 def _put_back(batch: Batch, tenant_id: int) -> None:
-    """Nothing is wrong with a row that met a bad setting: it goes again when the batch resumes."""
+    """Put a row that failed on a bad setting back in line, to be sent again when the batch resumes."""
     with locks.lock_tenant(tenant_id) as tenant:
         lifecycle.set_state(tenant, State.WAITING)
     Row.objects.filter(batch=batch, tenant=tenant, stage=Row.Stage.RELEASED).update(stage=Row.Stage.WAITING)

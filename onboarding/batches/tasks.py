@@ -5,6 +5,4 @@ from portal.jobs import broker
 from portal.jobs.types import register
 
 register(controls.DISCARD_UNLISTED, importer.PREPARE, mail.NOTIFY_OWNER, scheduling.CREATE)
-
-
 broker.every(10, scheduling.sweep)

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from onboarding.services.ambiguous_values import COMMENT, INVISIBLE, ONLY_COMMENT, QUOTED, Ambiguity
+from onboarding.forms.ambiguous_values import COMMENT, INVISIBLE, ONLY_COMMENT, QUOTED, Ambiguity
 from onboarding.services.validation import MAX_VALUE_LENGTH, MAX_VARIABLES
 from portal.core.errors import ServiceError
 

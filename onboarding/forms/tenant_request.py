@@ -28,7 +28,7 @@ FIELD_AT_FAULT = {
 
 
 class TenantRequestForm(forms.Form):
-    """Only the choices are checked here. The rules are the service's, and `check` shows what they find."""
+    """The request's fields and variable rows. The rules are the service's, and `check` shows what they find."""
 
     name = NameField(
         label=_("Name"),

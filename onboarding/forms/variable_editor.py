@@ -96,7 +96,7 @@ class VariableEditor:
         return _content(row) != before and not row.value == before["value"] == ""
 
     def changes(self) -> list[Change]:
-        """Only these are passed on, so that an edit made in HEC meanwhile survives."""
+        """The edited and removed rows. Only these are passed on, so that an edit made in HEC meanwhile survives."""
         resend = self.tenant.variables_unconfirmed
         changed = [row for row in self.rows.rows if self._is_edited(row) or (resend and row.value)]
         removed = self.read.keys() - {row.slot for row in self.rows.rows}

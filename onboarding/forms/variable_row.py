@@ -8,10 +8,10 @@ from typing import Any, Self
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
+from onboarding.forms import ambiguous_values
+from onboarding.forms.ambiguous_values import Ambiguity
 from onboarding.forms.paste import unix_newlines
 from onboarding.models import TemplateVariable, Variable
-from onboarding.services import ambiguous_values
-from onboarding.services.ambiguous_values import Ambiguity
 from onboarding.services.validation import VariableInput
 from portal.core.text import tidy
 

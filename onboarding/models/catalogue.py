@@ -16,7 +16,7 @@ valid_id = RegexValidator(r"\A[A-Za-z0-9._-]{1,64}\Z", _("Write the id alone, as
 
 
 class Template(models.Model):
-    """The platform documents no listing of templates, so staff keep this catalogue."""
+    """An entry in the catalogue of templates. Staff keep it, because the platform documents no listing."""
 
     name = models.CharField(_("name"), max_length=120, unique=True)
     platform_template = models.CharField(

@@ -25,7 +25,7 @@ class Attention(models.TextChoices):
 
 
 class Need(models.TextChoices):
-    """In the order in which they are shown, failures first. The codes are stored, so they never change."""
+    """What a person must do for a tenant, in display order. The codes are stored, so they never change."""
 
     REFUSED = "refused", _("Request refused")
     CONFLICT = "conflict", _("Already existed")

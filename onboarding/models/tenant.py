@@ -57,7 +57,7 @@ class TenantQuerySet(models.QuerySet["Tenant"]):
         return self.filter(state__in=ON_PLATFORM)
 
     def in_section(self, section: Attention) -> Self:
-        """Those with any need in a section of the worklist, whatever else they need."""
+        """The tenants with any need in a section of the worklist, whatever else they need."""
         if section == Attention.RUNNING:
             return self.filter(attention=section)
         matches = [models.Q(need_codes__contains=f" {need} ") for need in SECTIONS[section]]
@@ -198,7 +198,7 @@ class Tenant(models.Model):
 
     @property
     def version(self) -> str:
-        """Changes whenever the row does. A confirmation carries the one that the person saw."""
+        """A stamp that changes whenever the row does. A confirmation carries the one that the person saw."""
         return f"{self.updated_at.timestamp():.6f}"
 
     @property
@@ -244,7 +244,7 @@ class Tenant(models.Model):
 
     @property
     def acceptable(self) -> bool:
-        """It exists and has not failed, but only a person can say that it is as it should be."""
+        """Whether a person may accept it as it is: it exists and has not failed, but is not known to be complete."""
         doubtful = self.state in (State.STALLED, State.INCOMPLETE)
         return doubtful and self.platform_id is not None and not self.apply_failed
 
@@ -258,7 +258,7 @@ class Tenant(models.Model):
 
 
 class Variable(models.Model):
-    """As last sent to the platform or read from it."""
+    """A tenant's variable, as last sent to the platform or read from it."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="variables")
     key = models.CharField(max_length=255)

@@ -154,13 +154,8 @@ def _decline_answer(
         case Decision.CONFLICT:
             tenant.conflicting_tenant = mirror.serialize(remote.model_copy(update={"agent": outcome.agent}))
             tenant.first_sent_at = tenant.last_sent_at = None
-            _stop(
-                run,
-                tenant,
-                State.CONFLICT,
-                creation_rules.explain_conflict(tenant, remote, outcome.created),
-                "conflict",
-            )
+            problem = creation_rules.explain_conflict(tenant, remote, outcome.created)
+            _stop(run, tenant, State.CONFLICT, problem, "conflict")
 
 
 def _accept_answer(

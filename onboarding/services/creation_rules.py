@@ -74,10 +74,10 @@ class Facts:
 
 
 def decide(tenant: Tenant, remote: horusbi.Tenant, outcome: horusbi.Outcome, facts: Facts) -> Decision:
-    return _doubt_identity(tenant, remote, outcome.created, facts) or _judge_status(tenant, remote, outcome, facts)
+    return _judge_identity(tenant, remote, outcome.created, facts) or _judge_status(tenant, remote, outcome, facts)
 
 
-def _doubt_identity(tenant: Tenant, remote: horusbi.Tenant, created: bool | None, facts: Facts) -> Decision | None:
+def _judge_identity(tenant: Tenant, remote: horusbi.Tenant, created: bool | None, facts: Facts) -> Decision | None:
     if not is_same_tenant(tenant, remote):
         return Decision.ID_CHANGED
     if created:

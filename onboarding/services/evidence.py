@@ -58,10 +58,10 @@ def variables_lost(tenant: Tenant, reported_empty: list[str] | None, filled: Fil
 
 
 def variables_in_doubt(tenant: Tenant, reported_empty: list[str] | None = None, filled: FilledKeys = None) -> bool:
-    """After a failed apply: whether nothing shows that our values survived it.
+    """Whether our values may have been lost in a failed apply.
 
-    It takes both answers. `variaveisVazias` covers only the keys that the template reads, and the listing cannot show
-    whether a secret is empty.
+    Ruling that out takes two answers: `variaveisVazias` covers only the keys that the template reads, and the listing
+    cannot show whether a secret is empty.
     """
     if reported_empty is None or filled is None or tenant.edited_after_sending:
         return tenant.variables.filter(empty=False).exists()

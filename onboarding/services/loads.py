@@ -23,6 +23,14 @@ from portal.jobs.types import Queue
 from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
+UNCONFIRMED = Message("load_variables_unconfirmed", _("It is not confirmed that the variables reached the tenant."))
+NOT_APPLIED = Message("load_template_in_doubt", _("The last template may not have been applied."))
+CHANGE_FAILED = Message("load_change_failed", _("A change of variables has failed, so the load may use wrong values."))
+NOT_INSTALLED = Message(
+    "load_agent_not_installed", _("The agent is not marked as installed, so the load may end with AGENT_OFFLINE.")
+)
+MAYBE_RUNNING = Message("load_maybe_running", _("A load was requested before, and may still be running."))
+
 
 def start_first_load_if_due(tenant: Tenant) -> None:
     """Queue the first load of a locked tenant, if it was asked for and nothing holds it any longer."""
@@ -35,43 +43,24 @@ def start_first_load_if_due(tenant: Tenant) -> None:
         enqueue(LOAD, tenant, trail.Actor.system(tenant.owner))
 
 
-def doubts(tenant: Tenant) -> list[Message]:
-    """What a person must have seen before loading by hand."""
-    warnings = []
-    if tenant.missing_required:
-        warnings.append(
-            Message(
-                "load_required_empty",
-                _("Required variables are empty: %(keys)s."),
-                keys=", ".join(tenant.missing_required),
-            )
-        )
-    if tenant.variables_unconfirmed:
-        warnings.append(
-            Message("load_variables_unconfirmed", _("It is not confirmed that the variables reached the tenant."))
-        )
-    if Need.APPLY_FAILED in tenant.needs:
-        warnings.append(Message("load_template_in_doubt", _("The last template may not have been applied.")))
-    if Need.CHANGE_FAILED in tenant.needs:
-        warnings.append(
-            Message("load_change_failed", _("A change of variables has failed, so the load may use wrong values."))
-        )
-    if tenant.agent and tenant.agent.awaits_installation and not tenant.adopted:
-        warnings.append(
-            Message(
-                "load_agent_not_installed",
-                _("The agent is not marked as installed, so the load may end with AGENT_OFFLINE."),
-            )
-        )
-    if tenant.load in (Load.REQUESTED, Load.UNKNOWN):
-        warnings.append(Message("load_maybe_running", _("A load was requested before, and may still be running.")))
-    return warnings
+def load_warnings(tenant: Tenant) -> list[Message]:
+    """The warnings that a person must confirm before loading by hand."""
+    empty = ", ".join(tenant.missing_required)
+    conditions = [
+        (empty, Message("load_required_empty", _("Required variables are empty: %(keys)s."), keys=empty)),
+        (tenant.variables_unconfirmed, UNCONFIRMED),
+        (Need.APPLY_FAILED in tenant.needs, NOT_APPLIED),
+        (Need.CHANGE_FAILED in tenant.needs, CHANGE_FAILED),
+        (tenant.agent and tenant.agent.awaits_installation and not tenant.adopted, NOT_INSTALLED),
+        (tenant.load in (Load.REQUESTED, Load.UNKNOWN), MAYBE_RUNNING),
+    ]
+    return [warning for applies, warning in conditions if applies]
 
 
 def request_load(tenant: Tenant, actor: trail.Actor, *, confirmed: bool = False) -> None:
     actor.require(ONBOARD)
     with lock_idle_tenant(tenant) as tenant:
-        require(tenant.in_use and (confirmed or not doubts(tenant)))
+        require(tenant.in_use and (confirmed or not load_warnings(tenant)))
         if tenant.lacks_agent:
             raise ServiceError(
                 "tenant_has_no_agent", _("This tenant has no agent to run a load. Apply a template first.")

@@ -35,7 +35,7 @@ def _send_mail(run: JobRun) -> None:
 
 
 def _paragraph(step: Step) -> str:
-    return f"{step.need.label}\n{step.text}\n" + _("Next step: %(step)s") % {"step": step.label}
+    return f"{step.need.label}\n{step.text}\n" + _("Next step: %(step)s") % {"step": step.button.label}
 
 
 NOTIFY_OWNER = JobType("tell_owner", _("Write to the owner"), Queue.HOUSEKEEPING, _send_mail)

@@ -1,19 +1,16 @@
 """Works out what a tenant needs from a person, and puts that into words and buttons for pages and mail."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from django.urls import reverse
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from onboarding.models import Attention, Load, Need, State, TemplateVariable, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD, VIEW_TENANT
 from portal.core.messages import Message, render_message
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 BY_STATE: dict[str, Need] = {
     State.REJECTED: Need.REFUSED,
@@ -38,7 +35,7 @@ LOAD_UNKNOWN = Message(
 
 @dataclass(frozen=True)
 class Action:
-    label: "StrOrPromise"
+    label: StrOrPromise
     url_name: str
     permission: str = ONBOARD
     posts: bool = False
@@ -121,10 +118,6 @@ class Step:
     text: str
     button: Button
     alternative: Button | None
-
-    @property
-    def label(self) -> str:
-        return self.button.label
 
 
 def open_needs(tenant: Tenant) -> list[Need]:

@@ -16,7 +16,7 @@ Slot = tuple[str, str]
 
 
 def is_hidden(variable: horusbi.Variable) -> bool:
-    """Whether the platform keeps the value from us. Stars that it does not call plain text are a mask."""
+    """Whether the platform keeps the value from us. Unless it says otherwise, asterisks are taken for a mask."""
     return (
         variable.value is None or bool(variable.is_secret) or (variable.is_secret is None and "***" in variable.value)
     )
@@ -101,7 +101,7 @@ def catalogue_secrets(tenant: Tenant) -> set[str]:
     return set(TemplateVariable.objects.filter(template=tenant.template_id, secret=True).values_list("key", flat=True))
 
 
-def mirror(tenant: Tenant, listed: RemoteVariables, sent: dict[Slot, VariableInput]) -> None:
+def update_copy(tenant: Tenant, listed: RemoteVariables, sent: dict[Slot, VariableInput]) -> None:
     """Replace the portal's copy with the listing. Call it on a locked tenant."""
     before = {(row.key, row.agent): row for row in tenant.variables.all()}
     left_empty = {(key, "") for key in tenant.empty_variables or []}

@@ -1,4 +1,4 @@
-"""Adopts tenants made outside the portal, and notes where the platform has drifted from the mirror."""
+"""Adopts tenants made outside the portal, and notes what has changed on the platform."""
 
 import random
 import time
@@ -84,14 +84,14 @@ def _remarks(listing: horusbi.Listing, plan: sync_plan.Plan) -> list[Message]:
                 "sync_ids_unreadable", _("Left out because their id is unreadable: %(count)s."), count=listing.skipped
             )
         )
-    if odd := [remote for remote in listing.tenants if remote.unreadable]:
-        names = [remote.name or remote.external_id or remote.id for remote in odd[:MAX_NAMED_IN_REPORT]]
+    if unreadable := [remote for remote in listing.tenants if remote.unreadable]:
+        names = [remote.name or remote.external_id or remote.id for remote in unreadable[:MAX_NAMED_IN_REPORT]]
         remarks.append(
             Message(
                 "sync_fields_unreadable",
                 _("With unreadable or masked fields, which their pages name: %(count)s (%(names)s)."),
-                count=len(odd),
-                names=", ".join(names) + ("…" if len(odd) > len(names) else ""),
+                count=len(unreadable),
+                names=", ".join(names) + ("…" if len(unreadable) > len(names) else ""),
             )
         )
     return remarks

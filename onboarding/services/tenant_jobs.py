@@ -49,19 +49,19 @@ def recorded_call(
 
 
 def record_failure(tenant: Tenant, job: Job) -> None:
-    """Keep an ended job's failure on its tenant, or clear the earlier failure that the job has mended.
+    """Keep an ended job's failure on its tenant, or clear the earlier failure that the job has resolved.
 
-    A job about some `keys` mends the failure only for those.
+    A job about some `keys` resolves the failure only for those.
     """
     earlier, keys = tenant.failures.get(job.kind, {}), job.arguments.get("keys", [])
-    unmended = set(earlier.get("keys", [])) - set(keys)
+    unresolved = set(earlier.get("keys", [])) - set(keys)
     # A failure that has changed the tenant's state is shown there.
     if job.error and job.error != tenant.problem:
-        unmended.update(job.progress.get("differing", keys))
-        tenant.failures[job.kind] = job.error | ({"keys": sorted(unmended)} if unmended else {})
+        unresolved.update(job.progress.get("differing", keys))
+        tenant.failures[job.kind] = job.error | ({"keys": sorted(unresolved)} if unresolved else {})
     elif job.state == Job.State.CANCELLED:
         return
-    elif unmended:
-        earlier["keys"] = sorted(unmended)
+    elif unresolved:
+        earlier["keys"] = sorted(unresolved)
     else:
         tenant.failures.pop(job.kind, None)

@@ -49,7 +49,7 @@ class Problem(NamedTuple):
 
 
 class InvalidInputError(ServiceError):
-    """Has the code, field and key of the first of its `problems`."""
+    """The input has errors. The code, field and key are those of the first of its `problems`."""
 
     def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems

@@ -119,7 +119,7 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
 def _read(run: JobRun) -> None:
     listed = remote_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
     with lock_tenant_for_job(run) as tenant:
-        remote_variables.mirror(tenant, listed, {})
+        remote_variables.update_copy(tenant, listed, {})
         run.note("variables_read", _("Read the variables from the platform."))
         run.end()
 
@@ -154,7 +154,7 @@ def _change(run: JobRun) -> None:
 def _stop_if_changed_remotely(
     run: JobRun, tenant: Tenant, before: RemoteVariables, given: dict[Slot, VariableInput], removed: set[Slot]
 ) -> None:
-    """Refuse to overwrite a value that the person did not see. While this job is open, the mirror is what they saw."""
+    """Refuse to overwrite a value that the person did not see. While the job is open, our copy is what they saw."""
 
     def is_in_place(slot: Slot) -> bool:
         if slot in removed:
@@ -166,7 +166,7 @@ def _stop_if_changed_remotely(
     touched = remote_variables.differing(tenant, before) & (given.keys() | removed)
     if changed := {slot[0] for slot in touched if not is_in_place(slot)}:
         with lock_tenant_for_job(run) as tenant:
-            remote_variables.mirror(tenant, before, {})
+            remote_variables.update_copy(tenant, before, {})
         raise ServiceError(
             "variables_changed_remotely",
             _("The change was stopped, because someone changed %(keys)s on the platform meanwhile. Edit them again."),
@@ -234,7 +234,7 @@ def _read_back(
     with lock_tenant_for_job(run) as tenant:
         filled = set(tenant.variables.filter(empty=False).values_list("key", "agent")) - sent.keys() - removed
         tenant.variables_unconfirmed &= bool(differing) or any(after.shows(slot) == "" for slot in filled)
-        remote_variables.mirror(tenant, after, given)
+        remote_variables.update_copy(tenant, after, given)
         lifecycle.erase_sent_secrets(tenant)
     if differing:
         run.job.progress["differing"] = sorted(differing)
@@ -265,10 +265,8 @@ def _nest(values: dict[Slot, VariableInput], remote: horusbi.Tenant) -> list[hor
     ]
 
 
-def _agree(sent: VariableInput | None, stored: horusbi.Variable | None) -> bool:
-    if sent is None or stored is None:
-        return False
-    return is_hidden(stored) if sent.secret else stored.value == sent.value
+def _agree(sent: VariableInput, stored: horusbi.Variable | None) -> bool:
+    return stored is not None and (is_hidden(stored) if sent.secret else stored.value == sent.value)
 
 
 READ = PlatformJobType(

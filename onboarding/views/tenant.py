@@ -1,11 +1,12 @@
 """The tenant page, and the actions on it."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from onboarding.forms.template import ApplyForm
 from onboarding.models import Tenant
@@ -16,9 +17,6 @@ from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.trail import Actor
 from portal.core.messages import render_message
 from portal.ui.views import Service, View, confirm, reporting_errors, staff_post_view, staff_view
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 ID_LABELS = {"id": "id", "external_id": "external_id", "agent": _("Agent id")}
 CHANGE_LABELS = {"id": "id", "name": _("Name"), "domain": _("Domain"), "status": _("Status"), "listed": ""}
@@ -53,7 +51,7 @@ def _perform(request: HttpRequest, tenant: Tenant, service: Service) -> HttpResp
     return redirect(tenant)
 
 
-def _confirm(request: HttpRequest, tenant: Tenant, title: "StrOrPromise", **context: Any) -> HttpResponse:
+def _confirm(request: HttpRequest, tenant: Tenant, title: StrOrPromise, **context: Any) -> HttpResponse:
     context = {"submit": title, "version": tenant.version, **context}
     return confirm(request, title, back=tenant, template="onboarding/confirm.html", **context)
 
@@ -62,7 +60,7 @@ def button_view(service: Service, permission: str = ONBOARD) -> View:
     return staff_post_view(permission)(lambda request, pk: _perform(request, get_object_or_404(Tenant, pk=pk), service))
 
 
-def confirming_view(service: Service, title: "StrOrPromise", text: "StrOrPromise", *, danger: bool = False) -> View:
+def confirming_view(service: Service, title: StrOrPromise, text: StrOrPromise, *, danger: bool = False) -> View:
     @staff_view(ONBOARD)
     def view(request: HttpRequest, pk: int) -> HttpResponse:
         tenant = get_object_or_404(Tenant, pk=pk)
@@ -124,13 +122,11 @@ discard = confirming_view(
 @staff_view(ONBOARD)
 def load(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
-    doubts, confirmed = loads.doubts(tenant), "confirmed" in request.POST
-    if request.method == "POST" and (confirmed or not doubts):
+    warnings, confirmed = list(map(render_message, loads.load_warnings(tenant))), "confirmed" in request.POST
+    if request.method == "POST" and (confirmed or not warnings):
         return _perform(request, tenant, lambda *args: loads.request_load(*args, confirmed=confirmed))
     text = _("This asks the platform to run the tenant's schedules now.")
-    return _confirm(
-        request, tenant, _("Run a load"), submit=_("Run it now"), text=text, warnings=list(map(render_message, doubts))
-    )
+    return _confirm(request, tenant, _("Run a load"), submit=_("Run it now"), text=text, warnings=warnings)
 
 
 @staff_view(ONBOARD)
@@ -138,9 +134,8 @@ def apply(request: HttpRequest, pk: int) -> HttpResponse:
     tenant = get_object_or_404(Tenant, pk=pk)
     form = ApplyForm(request.POST or None, tenant=tenant)
     if form.is_valid():
-        return _perform(
-            request, tenant, lambda t, actor: applying.request_apply(t, form.cleaned_data["template"], actor)
-        )
+        template = form.cleaned_data["template"]
+        return _perform(request, tenant, lambda tenant, actor: applying.request_apply(tenant, template, actor))
     warning = _(
         "The platform does not say what becomes of what the tenant already has, and this cannot be undone here."
     )

@@ -114,7 +114,7 @@ def test_the_first_load_can_be_left_to_the_schedule(sandbox, shared_agent, opera
 def test_with_no_template_there_is_no_agent_and_applying_one_makes_it(sandbox, operator):
     sandbox.configure(default_template=None)
     tenant = onboard(template=None, first_load=True)
-    assert (tenant.agent, steps(tenant)[0].label) == (None, "Apply a template")
+    assert (tenant.agent, steps(tenant)[0].button.label) == (None, "Apply a template")
     with pytest.raises(ServiceError, match="no agent"):
         loads.request_load(tenant, operator)
 

@@ -24,7 +24,7 @@ def test_the_worklist_puts_each_tenant_under_what_it_needs(sandbox, admin_client
     page = admin_client.get("/admin/")
 
     rows = {section["attention"]: section["rows"] for section in page.context["sections"] if section["count"]}
-    assert {name: [(t.name, [step.label for step in steps]) for t, steps, _ in rows[name]] for name in rows} == {
+    assert {name: [(t.name, [step.button.label for step in steps]) for t, steps, _ in rows[name]] for name in rows} == {
         "decision": [("Acme", ["Correct and resend"])],
         "incomplete": [("Quebrada", ["Apply a template"])],
         "variables": [("Vazia", ["Fill in the variables"])],

@@ -30,11 +30,11 @@ def records(data: bytes) -> Records:
         if any(is_header(record.cells.values()) for record in opening):
             found = _split(text, delimiter, strict=True)
             is_unicode = str(decoded.original_encoding).startswith("utf")
-            return map(_doubt_accents, found) if not is_unicode and looks_misread(text) else found
+            return map(_mark_accents_garbled, found) if not is_unicode and looks_misread(text) else found
     return iter(opening)
 
 
-def _doubt_accents(record: Record) -> Record:
+def _mark_accents_garbled(record: Record) -> Record:
     record.marks.update({position: Mark.GARBLED for position, text in record.cells.items() if not text.isascii()})
     return record
 

@@ -49,10 +49,10 @@ def is_garbled(text: str) -> bool:
 
 
 def has_lost_letters(name: str) -> bool:
-    """An encoding that lacks a letter saves a question mark for it: S?o."""
+    """Whether a question mark stands for a letter that the file's encoding lacked, as in S?o."""
     return "?" in name and bool(LOST_LETTER.search(name))
 
 
 def looks_misread(text: str) -> bool:
-    """For a whole file that was not Unicode. One sign in it casts doubt on every accent."""
+    """Whether a file that is not Unicode shows any sign of a wrong encoding. If so, no accent is trusted."""
     return bool(LIKELY.search(text))

@@ -55,7 +55,7 @@ def of_xls(data: bytes, tab_name: str) -> Layout:
 
 
 def _of_xlsx(archive: ZipFile, tab_name: str) -> Layout:
-    """Tags are matched without their namespace, which is another in strict XLSX."""
+    """Read an XLSX tab's layout. Tags are matched without their namespace, which differs in strict XLSX."""
     parts = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
 
     def links(part: str) -> dict[str, str]:

@@ -117,7 +117,7 @@ def _mark_by_shape(text: str, content: Content, *, from_csv: bool) -> Mark | Non
 
 
 def _lost_zeros(digits: str, *, is_cnpj: bool, is_text: bool) -> bool:
-    """Eleven digits may be a CPF, so against fewer than twelve only the check digits can speak."""
+    """Whether this is a CNPJ without its leading zeros. Under twelve digits it may be a CPF, so it is checked."""
     if is_cnpj and len(digits) in (12, 13):
         return True
     return (is_cnpj or not is_text) and bool(SHORT_CNPJ.fullmatch(digits)) and cnpj.is_valid(digits.zfill(14))

@@ -28,7 +28,7 @@ Cells = dict[str, tuple[str, str | None]]
 
 
 class Sheet(NamedTuple):
-    """Plain data, so that a draft can hold it."""
+    """A sheet's header and rows, as plain data that a draft can hold."""
 
     titles: dict[str, str]
     errors: list[str]

@@ -60,7 +60,7 @@ def results(request: HttpRequest, pk: int, file_format: str) -> HttpResponseBase
 
 @staff_view(VIEW_TENANT)
 def tenants(request: HttpRequest, file_format: str) -> HttpResponseBase:
-    """Takes the list page's own query string."""
+    """Export the tenants that the list page shows for the same query string."""
     try:
         listed = admin.site.get_model_admin(Tenant).get_changelist_instance(request).queryset
     except IncorrectLookupParameters:

@@ -6,14 +6,11 @@ No question quotes the value, which may be a secret.
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from onboarding.services.validation import without_invisible
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 QUOTES = "\"'“”„‘’«»"
 
@@ -21,10 +18,10 @@ QUOTES = "\"'“”„‘’«»"
 @dataclass(frozen=True)
 class Ambiguity:
     name: str
-    question: "StrOrPromise"
+    question: StrOrPromise
     # The two answers: the value as it stands, or its other reading.
-    keep: "StrOrPromise"
-    change: "StrOrPromise"
+    keep: StrOrPromise
+    change: StrOrPromise
     other_reading: Callable[[str], str]
 
 
