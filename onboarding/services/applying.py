@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Template, Tenant, TenantJob
-from onboarding.services import creation_rules, evidence, lifecycle, mirror
+from onboarding.services import creation_rules, lifecycle, mirror, verification
 from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
 from onboarding.services.permissions import ONBOARD
@@ -50,17 +50,17 @@ def _apply(run: JobRun) -> None:
 
     if outcome.unclear:
         raise horusbi.UnknownOutcome("unexpected shape: Outcome status")
-    filled = None if outcome.failed or tenant.in_use else evidence.filled_keys(tenant, tenant.platform_id)
+    filled = None if outcome.failed or tenant.in_use else verification.filled_keys(tenant, tenant.platform_id)
     with lock_tenant_for_job(run) as tenant:
         _store_template(run, tenant)
         mirror.update_from_outcome(tenant, outcome)
-        _conclude(run, tenant, outcome.failed, evidence.variables_in_doubt(tenant, outcome.empty_variables, filled))
+        _conclude(run, tenant, outcome.failed, verification.variables_in_doubt(tenant, outcome.empty_variables, filled))
 
 
 def _check_still_wanted(run: JobRun) -> None:
     """Stop if the status changed while the job waited, as when someone has repaired the tenant in HEC."""
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    remote = evidence.reread_if_delayed(run.job, tenant)
+    remote = verification.reread_if_delayed(run.job, tenant)
     if remote and remote.status and tenant.platform_status not in ("", remote.status):
         raise ServiceError(
             "apply_overtaken",
@@ -78,7 +78,7 @@ def _recover_lost_answer(run: JobRun) -> None:
     tenant = Tenant.objects.get(pk=run.job.subject_id)
     remote = platform.client().find(tenant.platform_id, tenant.external_id)
     overdue = time.time() - run.job.progress["sent_at"] > settings.HORUSBI_APPLY_TIMEOUT
-    repaired = remote and tenant.apply_failed and evidence.status_means_done(remote)
+    repaired = remote and tenant.apply_failed and verification.status_means_done(remote)
     if not (repaired or overdue):
         raise Wait(
             Message(
@@ -95,7 +95,7 @@ def _recover_lost_answer(run: JobRun) -> None:
     with lock_tenant_for_job(run) as tenant:
         _store_template(run, tenant)
         mirror.update_tenant(tenant, remote)
-        _conclude(run, tenant, remote.failed, evidence.variables_in_doubt(tenant))
+        _conclude(run, tenant, remote.failed, verification.variables_in_doubt(tenant))
 
 
 def _store_template(run: JobRun, tenant: Tenant) -> None:

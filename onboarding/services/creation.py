@@ -12,11 +12,11 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, State, Tenant, TenantJob
 from onboarding.models.tenant import UNDER_WAY
-from onboarding.services import creation_rules, evidence, lifecycle, loads, mail, mirror
+from onboarding.services import creation_rules, lifecycle, loads, mail, mirror, verification
 from onboarding.services.creation_rules import NOT_OURS, Decision, Facts, decide, decide_refusal
-from onboarding.services.evidence import FilledKeys
 from onboarding.services.locks import lock_tenant, lock_tenant_for_job
 from onboarding.services.tenant_jobs import SENT, recorded_call
+from onboarding.services.verification import FilledKeys
 from portal import horusbi
 from portal.core.messages import Message
 from portal.jobs import restore_guard
@@ -45,7 +45,7 @@ def attempt(run: JobRun) -> None:
     if not (answer := _send(run)):
         return
     remote, outcome, earlier_call = answer
-    filled = _read_evidence(run, remote, outcome)
+    filled = _verify_repeated_call(run, remote, outcome)
     with lock_tenant_for_job(run) as tenant:
         # Unless this call created the tenant, it is the earlier one whose apply may still be running.
         sent_at = tenant.last_sent_at if outcome.created else earlier_call or tenant.last_sent_at
@@ -54,7 +54,7 @@ def attempt(run: JobRun) -> None:
             sent_before=earlier_call is not None,
             restored=not outcome.created and _is_restored(tenant),
             id_taken=_is_id_taken(tenant, remote),
-            status_means_done=evidence.status_means_done(remote),
+            status_means_done=verification.status_means_done(remote),
             apply_may_be_running=wait > 0,
             repair_unanswered=bool(run.job.progress.get("repairing")),
             asked_twice=bool(run.job.progress.get("asked_twice")),
@@ -112,16 +112,16 @@ def _send(run: JobRun) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None
     return remote, outcome, before[1]
 
 
-def _read_evidence(run: JobRun, remote: horusbi.Tenant, outcome: horusbi.Outcome) -> FilledKeys:
+def _verify_repeated_call(run: JobRun, remote: horusbi.Tenant, outcome: horusbi.Outcome) -> FilledKeys:
     """Read what a repeated call cannot show. Return the filled keys, where a failed apply may have lost some."""
     if outcome.created or remote.failed:
         return None
-    if evidence.is_status_unconfirmed(remote):
-        evidence.confirm_statuses(platform.client().all())
+    if verification.is_status_unconfirmed(remote):
+        verification.confirm_statuses(platform.client().all())
     tenant = Tenant.objects.get(pk=run.job.subject_id)
     if tenant.repair_sent_at:
-        return evidence.filled_keys(tenant, remote.id)
-    return evidence.filled_keys(tenant, remote.id, restored=True) if _is_restored(tenant) else None
+        return verification.filled_keys(tenant, remote.id)
+    return verification.filled_keys(tenant, remote.id, restored=True) if _is_restored(tenant) else None
 
 
 def _seconds_to_next_look(since: datetime | None) -> float:
@@ -140,7 +140,7 @@ def _decline_answer(
             run.job.progress["asked_twice"] = True
             raise horusbi.UnknownOutcome("unexpected shape: Tenant nome or criado_em")
         case Decision.ID_CHANGED:
-            mirror.offer_new_ids(tenant, remote)
+            mirror.hold_new_ids_for_review(tenant, remote)
             problem = Message(
                 "tenant_id_changed",
                 _(
@@ -174,7 +174,7 @@ def _accept_answer(
     match decision:
         case Decision.FINISH:
             if outcome.created:
-                evidence.remember_status(remote)
+                verification.remember_status(remote)
             _finish(run, tenant, outcome, filled)
         case Decision.WAIT if not remote.failed:
             run.job.progress["repairing"] = False
@@ -208,9 +208,9 @@ def _finish(run: JobRun, tenant: Tenant, outcome: horusbi.Outcome, filled: Fille
             _("An earlier attempt had already created this tenant, so your corrections are not confirmed."),
         )
         return _stop(run, tenant, State.INCOMPLETE, problem, "edited")
-    unconfirmed = repaired and evidence.variables_in_doubt(tenant, outcome.empty_variables, filled)
+    unconfirmed = repaired and verification.variables_in_doubt(tenant, outcome.empty_variables, filled)
     if not outcome.created and _is_restored(tenant):
-        unconfirmed = unconfirmed or evidence.variables_lost(tenant, outcome.empty_variables, filled)
+        unconfirmed = unconfirmed or verification.variables_lost(tenant, outcome.empty_variables, filled)
         # With a dedicated agent, it is a person who starts the load.
         if tenant.first_load and tenant.shared_agent:
             tenant.load, tenant.failures[TenantJob.LOAD] = Load.UNKNOWN, LOAD_BEFORE_RESTORE
@@ -256,7 +256,7 @@ def _repair(run: JobRun, tenant: Tenant) -> None:
             problem = creation_rules.explain_refusal(refusal)
             return _stop(run, tenant, State.INCOMPLETE, problem, "apply", refusal.message)
 
-    filled = evidence.filled_keys(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
+    filled = verification.filled_keys(tenant, tenant.platform_id) if outcome.agent and not outcome.failed else None
     with lock_tenant_for_job(run) as tenant:
         mirror.update_from_outcome(tenant, outcome)
         run.job.progress["repairing"] = False
@@ -286,7 +286,7 @@ def find_own_tenant(tenant: Tenant, listing: list[horusbi.Tenant]) -> horusbi.Te
     return None
 
 
-def allow_for_restore(tenant: Tenant) -> None:
+def assume_sent_if_restored(tenant: Tenant) -> None:
     """Record an open request from a restored database as sent. Call it before discarding or correcting one."""
     if tenant.state in (State.WAITING, State.STALLED) and not tenant.platform_id and _is_restored(tenant):
         tenant.first_sent_at = min(tenant.first_sent_at or tenant.requested_at, tenant.requested_at)

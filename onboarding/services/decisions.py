@@ -6,7 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant, TenantJob
 from onboarding.models.needs import FAILED_JOBS
-from onboarding.services import creation, evidence, lifecycle, loads, mirror
+from onboarding.services import creation, lifecycle, loads, mirror, verification
 from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
 from onboarding.services.needs import DISMISS
@@ -66,7 +66,7 @@ def accept(tenant: Tenant, actor: trail.Actor) -> None:
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.acceptable)
         trail.record(actor, AuditAction.TENANT_ACCEPTED, tenant=tenant)
-        lifecycle.put_in_use(tenant, actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
+        lifecycle.put_in_use(tenant, actor, variables_unconfirmed=verification.variables_in_doubt(tenant))
         lifecycle.erase_sent_secrets(tenant)
         loads.start_first_load_if_due(tenant)
 
@@ -92,7 +92,7 @@ def accept_new_ids(tenant: Tenant, actor: trail.Actor) -> None:
             tenant.agent, tenant.platform_agent_id = None, ""
         if "id" in offered:
             tenant.platform_id, tenant.token = remote.id, None
-            tenant.variables_unconfirmed = tenant.in_use and evidence.variables_in_doubt(tenant)
+            tenant.variables_unconfirmed = tenant.in_use and verification.variables_in_doubt(tenant)
         tenant.external_id = offered.get("external_id", tenant.external_id)
         tenant.remote_changes.pop("listed", None)
         mirror.update_tenant(tenant, remote)
@@ -127,7 +127,7 @@ def withdraw(tenant: Tenant, actor: trail.Actor) -> None:
             cancel(job)
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.discardable)
-        creation.allow_for_restore(tenant)
+        creation.assume_sent_if_restored(tenant)
         if tenant.may_exist:
             enqueue(DISCARD, tenant, actor)
         else:

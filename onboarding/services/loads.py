@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, Need, Tenant, TenantJob
 from onboarding.models.needs import BEFORE_A_LOAD
-from onboarding.services import evidence, mail
+from onboarding.services import mail, verification
 from onboarding.services.locks import lock_idle_tenant, lock_tenant, lock_tenant_for_job
 from onboarding.services.needs import AGENT_OFFLINE, LOAD_UNKNOWN, missing_required
 from onboarding.services.permissions import ONBOARD
@@ -90,7 +90,7 @@ def _load(run: JobRun) -> None:
     if run.job.progress.get("sent"):
         return _conclude(run, Load.UNKNOWN, LOAD_UNKNOWN)
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    api, remote = tenant.api(), evidence.reread_if_delayed(run.job, tenant)
+    api, remote = tenant.api(), verification.reread_if_delayed(run.job, tenant)
     if remote and remote.failed:
         raise ServiceError(
             "load_overtaken",

@@ -53,7 +53,7 @@ def unreadable_warnings(record: horusbi.Tenant | horusbi.Outcome) -> list[Messag
 
 def update_tenant(tenant: Tenant, remote: horusbi.Tenant) -> None:
     """Copy a record of this tenant. One that contradicts a known id is only offered to a person."""
-    offer_new_ids(tenant, remote)
+    hold_new_ids_for_review(tenant, remote)
     if not is_same_tenant(tenant, remote):
         return
     tenant.platform_id, tenant.platform_name = remote.id, remote.name or tenant.platform_name
@@ -86,7 +86,7 @@ def update_from_outcome(tenant: Tenant, outcome: horusbi.Outcome) -> None:
     if not outcome.unclear:
         _update_status(tenant, outcome)
     if outcome.agent and outcome.agent.id and tenant.platform_id:
-        offer_new_ids(tenant, horusbi.Tenant(id=tenant.platform_id, agent=outcome.agent))
+        hold_new_ids_for_review(tenant, horusbi.Tenant(id=tenant.platform_id, agent=outcome.agent))
     add_warnings(tenant, *unreadable_warnings(outcome), _link_agent(tenant, outcome.agent))
     if outcome.empty_variables is not None and not outcome.failed:
         tenant.empty_variables = outcome.empty_variables
@@ -133,7 +133,7 @@ def is_same_tenant(tenant: Tenant, remote: horusbi.Tenant) -> bool:
     return not new_ids(tenant, remote).keys() & {"id", "external_id"}
 
 
-def offer_new_ids(tenant: Tenant, remote: horusbi.Tenant) -> None:
+def hold_new_ids_for_review(tenant: Tenant, remote: horusbi.Tenant) -> None:
     """Keep a contradicting answer for a person to accept, or withdraw an offer that this answer does not repeat."""
     tenant.offered_ids = new_ids(tenant, remote)
     tenant.conflicting_tenant = serialize(remote) if tenant.offered_ids else None

@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import evidence, lifecycle, loads, mail, mirror, sync_plan
+from onboarding.services import lifecycle, loads, mail, mirror, sync_plan, verification
 from onboarding.services.locks import lock_tenant
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.sync_plan import Pair
@@ -52,7 +52,7 @@ def acknowledge_remote_changes(tenant: Tenant, actor: trail.Actor) -> None:
 def _sync(run: JobRun) -> None:
     began = timezone.now()
     listing = platform.client().listing()
-    evidence.confirm_statuses(listing.tenants)
+    verification.confirm_statuses(listing.tenants)
     plan = sync_plan.make(listing)
     _check_tokens(run, plan.pairs)
     work = [pair for pair in plan.pairs if sync_plan.needs_a_write(pair)]
@@ -160,7 +160,7 @@ def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
         tenant.remote_changes["listed"] = [True, False]
         return
     if not mirror.is_same_tenant(tenant, remote):
-        return mirror.offer_new_ids(tenant, remote)
+        return mirror.hold_new_ids_for_review(tenant, remote)
     had_failed = tenant.apply_failed
     tenant.remote_changes = sync_plan.remote_changes(tenant, remote)
     if pair.token_replaced and mirror.is_token_free(str(remote.token)):
@@ -179,8 +179,8 @@ def _update(run: JobRun, tenant: Tenant, pair: Pair) -> None:
     repaired = tenant.state == State.INCOMPLETE and (had_failed or tenant.problem_cause == "apply")
     if remote.failed:
         lifecycle.mark_apply_failed(tenant)
-    elif repaired and evidence.status_means_done(remote):
-        lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=evidence.variables_in_doubt(tenant))
+    elif repaired and verification.status_means_done(remote):
+        lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=verification.variables_in_doubt(tenant))
 
 
 SYNC = PlatformJobType("sync_tenants", _("Sync the tenants"), Queue.HOUSEKEEPING, _sync, max_failures=3)

@@ -138,6 +138,9 @@ def store(
             Variable.objects.bulk_create(request.variable_rows(tenant))
             request.audit_event(tenant, actor).save()
     except IntegrityError:
+        others = Tenant.objects.exclude(pk=correcting.pk if correcting else 0)
+        if not others.filter(external_id=request.external_id).exists():
+            raise
         raise ServiceError(
             "external_id_just_taken",
             _("Another request has just taken the external_id “%(id)s”. Look it up in the tenant list."),
@@ -152,7 +155,7 @@ def _overwrite(earlier: Tenant, request: TenantRequest, actor: trail.Actor, stat
             raise ServiceError(
                 "not_correctable", _("This request has moved on and can no longer be corrected. Open it to see.")
             )
-        creation.allow_for_restore(tenant)
+        creation.assume_sent_if_restored(tenant)
         if tenant.may_exist and tenant.external_id != request.external_id:
             raise ServiceError.because(ID_FIXED)
         tenant.variables.all().delete()

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 from django.contrib.auth.models import Permission, User
+from django.db import IntegrityError
 
 from onboarding.models import Agent, Load, State, Tenant, TenantJob
 from onboarding.platform_check.checking import request_check
 from onboarding.services import applying, decisions, loads, sync, tokens
 from onboarding.services.lifecycle import TRANSITIONS, TransitionError, bulk_set_state, set_state
 from onboarding.services.locks import lock_tenant
-from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.tenant_requests import TemplateChoice, TenantRequest, store
+from onboarding.services.validation import VariableInput
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.jobs.models import Job
@@ -174,3 +176,18 @@ def test_a_platform_check_is_refused_on_an_unfinished_tenant():
         request_check(tenant, Actor.system())
 
     assert (refusal.value.code, Job.objects.count()) == ("out_of_date", 0)
+
+
+@pytest.mark.django_db
+def test_only_a_taken_external_id_is_reported_as_taken(operator):
+    request = TenantRequest("Padaria Sol", "1042", TemplateChoice(), None)
+    request.variables = [VariableInput("HOST", "db", secret=False)] * 2
+    with pytest.raises(IntegrityError):
+        store(request, operator)
+
+    request.variables = []
+    store(request, operator)
+    with pytest.raises(ServiceError) as refusal:
+        store(request, operator)
+
+    assert (refusal.value.code, Tenant.objects.count()) == ("external_id_just_taken", 1)
