@@ -33,7 +33,7 @@ POLL_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Both come from the request, so a stored answer cannot be read without sending the same form again."""
+    """A submission's row key and cipher. Both derive from the form, so only the same form can read its answer."""
 
     key: str
     cipher: Fernet
@@ -53,7 +53,7 @@ class SubmitOnce(MiddlewareMixin):
             first = _wait_for_answer(fingerprint)
             if first is None:
                 continue
-            answer = _open(request, fingerprint, bytes(first.answer)) if first.answer else None
+            answer = _decrypt(request, fingerprint, bytes(first.answer)) if first.answer else None
             if answer is None:
                 return render(request, "portal/already_sent.html", status=409)
             request.first_answer = answer
@@ -69,12 +69,12 @@ class SubmitOnce(MiddlewareMixin):
             if 400 <= response.status_code < 500 or response.streaming or "Content-Disposition" in response:
                 submission.delete()
             else:
-                submission.update(answer=_seal(request, fingerprint, response))
+                submission.update(answer=_encrypt(request, fingerprint, response))
         return getattr(request, "first_answer", response)
 
 
 def _fingerprint(request: HttpRequest) -> Fingerprint | None:
-    """None unless a form or an htmx button sent it. Programs and the pages' own scripts use one token many times."""
+    """Identify what a form or an htmx button sent. None for programs and scripts, which use one token many times."""
     is_script = request.headers.get("Sec-Fetch-Dest") == "empty" and "X-Press" not in request.headers
     if request.method != "POST" or is_script:
         return None
@@ -103,7 +103,7 @@ def _claim(fingerprint: Fingerprint) -> bool:
 
 
 def _wait_for_answer(fingerprint: Fingerprint) -> Submission | None:
-    """The first sending, once it is answered or overdue. None if it has given up its claim."""
+    """Wait until the first submission is answered or overdue, and return it. None if it may be sent again."""
     while True:
         first = Submission.objects.filter(key=fingerprint.key).first()
         if first is None or first.answer or timezone.now() - first.created_at > MAX_WAIT:
@@ -112,15 +112,20 @@ def _wait_for_answer(fingerprint: Fingerprint) -> Submission | None:
         time.sleep(POLL_SECONDS)
 
 
-def _seal(request: HttpRequest, fingerprint: Fingerprint, response: HttpResponse) -> bytes:
-    return fingerprint.cipher.encrypt(pickle.dumps((request.COOKIES.get(settings.SESSION_COOKIE_NAME), response)))
+def _cookies(request: HttpRequest) -> dict[str, str]:
+    """The cookies that identify a browser. Before signing in it has only the CSRF one."""
+    return {name: request.COOKIES.get(name, "") for name in (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME)}
 
 
-def _open(request: HttpRequest, fingerprint: Fingerprint, sealed: bytes) -> HttpResponse | None:
-    """The first answer, unless it was for another session: it may show a secret."""
+def _encrypt(request: HttpRequest, fingerprint: Fingerprint, response: HttpResponse) -> bytes:
+    return fingerprint.cipher.encrypt(pickle.dumps((_cookies(request), response)))
+
+
+def _decrypt(request: HttpRequest, fingerprint: Fingerprint, stored: bytes) -> HttpResponse | None:
+    """The first answer, or None if it was for another browser. A repeat skips the CSRF and permission checks."""
     response: HttpResponse
-    first_session, response = pickle.loads(fingerprint.cipher.decrypt(sealed))
-    # Signing in or changing a password gives a new session, which the repeat may or may not have yet.
-    new_cookie = response.cookies.get(settings.SESSION_COOKIE_NAME)
-    sessions = {first_session, new_cookie.value if new_cookie else first_session}
-    return response if request.COOKIES.get(settings.SESSION_COOKIE_NAME) in sessions else None
+    before, response = pickle.loads(fingerprint.cipher.decrypt(stored))
+    # The first answer may have changed the cookies, as signing in does. The repeat has the old or the new ones.
+    after = before | {name: cookie.value for name, cookie in response.cookies.items()}
+    same_browser = all(value in (before[name], after[name]) for name, value in _cookies(request).items())
+    return response if same_browser else None

@@ -7,6 +7,7 @@ import pytest
 import requests
 from django.contrib.auth.models import Group
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.test import Client
 
 from portal.audit.models import Event
 from portal.crypto.models import Draft
@@ -80,6 +81,33 @@ def test_a_stored_answer_is_unreadable_and_for_its_own_session_only(admin_client
 
     assert (answer.status_code, "a-secret" in answer.text) == (409, False)
     assert b"a-secret" not in bytes(Submission.objects.get().answer)
+
+
+@pytest.mark.parametrize("has_cookies", [False, True])
+@pytest.mark.parametrize("password", ["password", "wrong"])
+def test_a_sign_in_repeated_by_another_browser_gives_it_no_cookies(admin_user, password, has_cookies):
+    """Or another site could post its own sign-in from a visitor's browser, which skips the CSRF check."""
+    own, other = Client(enforce_csrf_checks=True), Client(enforce_csrf_checks=True)
+    form = {"login": "admin", "password": password, **token_in(own.get(LOGIN))}
+    own.post(LOGIN, form)
+    if has_cookies:
+        other.get(LOGIN)
+
+    answer = other.post(LOGIN, form)
+
+    assert answer.status_code == 409
+    assert not {each.value for each in answer.cookies.values()} & {each.value for each in own.cookies.values()}
+
+
+def test_a_repeated_sign_out_is_no_error(admin_client):
+    form = token_in(admin_client.get(ADD_GROUP))
+    first = admin_client.post("/admin/logout/", form)
+    # A browser drops the expired cookie, where the test client would send it empty.
+    del admin_client.cookies["sessionid"]
+
+    repeat = admin_client.post("/admin/logout/", form)
+
+    assert (repeat.status_code, repeat.get("Location")) == (302, first["Location"])
 
 
 def test_a_form_whose_first_sending_was_cut_short_is_not_run_again(admin_client, clock):
