@@ -74,7 +74,8 @@ def _add_tenants(sandbox, actor):
     onboard(long("Incompleto"), "incomplete", catalogue.BROKEN_TEMPLATE, actor=actor)
     dedicated = onboard(long("Dedicado"), "dedicated", catalogue.DATABASE_TEMPLATE, actor=actor)
     with lock_tenant(dedicated.pk) as dedicated:
-        dedicated.load, dedicated.failures = Load.REQUESTED, dict.fromkeys(FAILED_JOBS, Message(long("Falha")))
+        dedicated.load = Load.REQUESTED
+        dedicated.failures = dict.fromkeys(FAILED_JOBS, Message("sample", long("Falha")))
     variables = {"API_KEY": "key", "CHAVE_" * 10: long("Valor")}
     tenant = onboard(long("Padaria"), long("id", 64), template, agent, variables, domain=f"{'d' * 60}.com", actor=actor)
     checking.request_check(onboard(long("Teste"), TEST_TENANT, actor=actor), actor)
