@@ -55,10 +55,10 @@ def request(files: list[File], actor: trail.Actor, shown_versions: Collection[st
             "files_changed_since_shown",
             _("Nothing was deleted: a file changed after this page was shown. Check, then confirm."),
         )
-    for tenant, its_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
+    for tenant, tenant_files in groupby(sorted(files, key=lambda file: file.tenant_id), lambda file: file.tenant):
         tenant.api()
         stats = records.lock(tenant)
-        marks = [File(pk=file.pk, deleter=actor.remember() | {"version": file.version}) for file in its_files]
+        marks = [File(pk=file.pk, deleter=actor.remember() | {"version": file.version}) for file in tenant_files]
         File.objects.bulk_update(marks, ["deleter"], 100)
         File.objects.filter(pk__in=[mark.pk for mark in marks]).update(problem=None)
         enqueue(DELETE, stats, actor)

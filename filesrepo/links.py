@@ -54,8 +54,8 @@ def sign(file: File, seconds: int, note: str, actor: trail.Actor) -> Link:
     with transaction.atomic():
         link.save()
         records.note_link(link)
-        details = {"file": file.platform_id, "note": note, "expires": link.expires_at.isoformat(timespec="seconds")}
-        trail.record(actor, AuditAction.FILE_LINK_SIGNED, tenant=file.tenant, target=file.name, **details)
+        expires = link.expires_at.isoformat(timespec="seconds")
+        trail.record(actor, AuditAction.FILE_LINK_SIGNED, note=note, expires=expires, **file.audit_fields)
     return link
 
 

@@ -1,6 +1,6 @@
 import hashlib
 import uuid
-from typing import Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
@@ -125,6 +125,10 @@ class File(models.Model):
     @property
     def job_group(self) -> int:
         return self.tenant_id
+
+    @property
+    def audit_fields(self) -> dict[str, Any]:
+        return {"tenant": self.tenant, "target": self.name, "file": self.platform_id}
 
     @property
     def sent_through_portal(self) -> bool:

@@ -13,7 +13,6 @@ from filesrepo.models import NEWEST_FIRST, SPOOLED, STOPPED, UNDER_WAY, File, Te
 from filesrepo.uploads import progress
 from onboarding.models import Tenant
 from portal.jobs.models import ACTIVE, Job
-from portal.jobs.types import Queue
 from portal.ui.pagination import CappedPaginator
 
 UPLOADS_SHOWN = 8
@@ -104,8 +103,8 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     A file that could not be made private stays there until it is private. Other failures are news for a few minutes.
     """
     failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - RECENT) | Q(arguments__public=False))
-    job_types = (deletion.DELETE.name, visibility.CHANGE.name)
-    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=job_types, queue=Queue.HOUSEKEEPING)
+    queues = {job_type.name: job_type.queue for job_type in (deletion.DELETE, visibility.CHANGE)}
+    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=queues.keys(), queue__in=queues.values())
     jobs = list(found.filter(group=tenant.pk) if tenant else found)
     deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
     changes = [job for job in jobs if job.kind == visibility.CHANGE.name]
@@ -126,8 +125,8 @@ def _unresolved(failed: list[Job]) -> list[Job]:
     if not failed:
         return []
     file_ids = {job.subject_id for job in failed}
-    their_jobs = Job.objects.filter(subject_type=File._meta.label_lower, subject_id__in=file_ids)
-    latest = dict(their_jobs.values_list("subject_id").annotate(Max("pk")))
+    jobs = Job.objects.filter(subject_type=File._meta.label_lower, subject_id__in=file_ids)
+    latest = dict(jobs.values_list("subject_id").annotate(Max("pk")))
     files = set(File.objects.filter(pk__in=file_ids).values_list("pk", "public"))
     return [
         job for job in failed if job.pk in latest.values() and (job.subject_id, not job.arguments["public"]) in files

@@ -31,7 +31,7 @@ def request(file: File, public: bool, actor: trail.Actor, shown_version: str | N
             _("The opposite change is still under way. Wait for it to end, then try again."),
         )
     action = AuditAction.FILE_MADE_PUBLIC if public else AuditAction.FILE_MADE_PRIVATE
-    trail.record(actor, action, tenant=file.tenant, target=file.name, file=file.platform_id)
+    trail.record(actor, action, **file.audit_fields)
 
 
 def _set_visibility(run: JobRun) -> None:

@@ -21,7 +21,7 @@ def starting(exit_code: int = 1) -> Iterator[None]:
     try:
         # Django would hide a bad setting behind "unknown command".
         importlib.import_module(os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings"))
-        logs.catch_the_rest()
+        logs.capture_uncaught()
         yield
         return
     except (ImproperlyConfigured, CommandError) as error:

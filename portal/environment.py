@@ -55,7 +55,7 @@ def read(name: str, parse: Callable[[str], T], expected: str) -> T | None: ...
 @overload
 def read(name: str, parse: Callable[[str], T], expected: str, default: D) -> T | D: ...
 def read(name: str, parse: Callable[[str], Any], expected: str, default: Any = None) -> Any:
-    text = env.ENVIRON.get(name, "").strip()
+    text = os.environ.get(name, "").strip()
     try:
         return parse(text) if text else default
     except (ValueError, LookupError, ImproperlyConfigured):
@@ -147,7 +147,7 @@ def private_folder(path: Path) -> Path:
 
 
 def stored_signing_key(path: Path) -> str:
-    """Losing this key only signs people out, so it is made whenever it is missing."""
+    """Read the signing key, or make it if it is missing: losing it only signs people out."""
     if not path.exists():
         write_once(path, secrets.token_urlsafe(50))
     return path.read_text()

@@ -138,7 +138,6 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "django_htmx.middleware.HtmxMiddleware",
     "portal.ui.middleware.live_refreshes",
     "portal.ui.middleware.whole_page_redirects",
     "allauth.account.middleware.AccountMiddleware",

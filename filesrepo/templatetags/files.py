@@ -86,6 +86,3 @@ def with_labels(files: Iterable[File]) -> Iterable[File]:
 @register.simple_tag
 def live_links(tenant: Tenant) -> LinkQuerySet:
     return Link.objects.filter(tenant=tenant).for_display()[:21]
-
-
-register.simple_tag(overview.stopped_uploads)

@@ -40,7 +40,7 @@ def show(request: HttpRequest, file: File) -> HttpResponse:
 
 
 def gone(request: HttpRequest, title: str, text: str) -> HttpResponse:
-    """The page of a file or link that no longer exists. One that is open becomes it, so a refresh gets a 200."""
+    """The page of a file or link that no longer exists. A live refresh gets a 200, so that an open page shows it."""
     status = 200 if "HX-Request" in request.headers else 404
     return render(request, "filesrepo/gone.html", {"title": title, "text": text}, status=status)
 
@@ -75,21 +75,18 @@ def link(request: HttpRequest, pk: int) -> HttpResponse:
 def reveal_link(request: HttpRequest, pk: int) -> HttpResponse:
     if (found := Link.objects.live().filter(pk=pk).first()) is None:
         return JsonResponse({"error": _("This link has expired. Make a new one.")}, status=404)
-    about = {"tenant": found.tenant, "target": found.file.name, "file": found.file.platform_id, "note": found.note}
-    return reveal(request, found.url, AuditAction.FILE_LINK_REVEALED, **about)
+    return reveal(request, found.url, AuditAction.FILE_LINK_REVEALED, note=found.note, **found.file.audit_fields)
 
 
 @staff_post_view(DOWNLOAD)
 def download(request: HttpRequest, pk: int) -> HttpResponse:
-    """The page's script follows the link: the CSP lets no form lead to another host."""
+    """Return a download link for the page's script to follow. The CSP lets no form lead to another host."""
     file = get_object_or_404(File, pk=pk)
     try:
         url = links.download_url(file, Actor.of(request))
     except ServiceError as reason:
         return JsonResponse({"error": str(reason)}, status=424)
-    return reveal(
-        request, url, AuditAction.FILE_DOWNLOADED, tenant=file.tenant, target=file.name, file=file.platform_id
-    )
+    return reveal(request, url, AuditAction.FILE_DOWNLOADED, **file.audit_fields)
 
 
 @staff_view(PUBLISH)
@@ -142,7 +139,7 @@ def delete(request: HttpRequest) -> HttpResponse:
 
 def _list_to_return_to(request: HttpRequest, tenant_ids: set[int]) -> str:
     """The list on which the files were ticked, with its search, or else the one that holds them."""
-    everyone = reverse("admin:filesrepo_file_changelist")
-    if urlsplit(origin := came_from(request)).path == everyone:
+    all_files = reverse("admin:filesrepo_file_changelist")
+    if urlsplit(origin := came_from(request)).path == all_files:
         return origin
-    return files_url(*tenant_ids) if len(tenant_ids) == 1 else everyone
+    return files_url(*tenant_ids) if len(tenant_ids) == 1 else all_files

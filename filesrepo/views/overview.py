@@ -41,7 +41,7 @@ def tenant_choices(request: HttpRequest) -> HttpResponse:
 
 @staff_post_view(VIEW)
 def refresh(request: HttpRequest, pk: int) -> HttpResponse:
-    """With `if_stale`, a page that has just been opened is asking, and not a person."""
+    """Queue a refresh of the files. With `if_stale`, which a page sends as it opens, only if the last is old."""
     tenant = get_object_or_404(Tenant.objects.on_platform(), pk=pk)
     if "if_stale" in request.GET:
         refreshing.request_if_stale(records.stats_of(tenant))

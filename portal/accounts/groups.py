@@ -14,6 +14,7 @@ ADMINISTRATOR = "Administrator"
 MANAGE_PEOPLE, MANAGE_GROUPS = "auth.change_user", "auth.change_group"
 # The check changes a tenant's variables and files, and its findings change how the portal behaves for everyone.
 CHECK_PLATFORM = "upstream.check_platform"
+VIEW_JOBS, VIEW_EVENTS = "jobs.view_job", "audit.view_event"
 
 SECTIONS = [
     (
@@ -24,8 +25,8 @@ SECTIONS = [
             "onboarding.view_agent": _("See agents"),
             "batches.view_batch": _("See batches"),
             "filesrepo.view_file": _("See the list of files"),
-            "jobs.view_job": _("See jobs and the status page"),
-            "audit.view_event": _("Read and export the audit trail"),
+            VIEW_JOBS: _("See jobs and the status page"),
+            VIEW_EVENTS: _("Read and export the audit trail"),
         },
     ),
     (
@@ -90,7 +91,7 @@ PREREQUISITES = {
     "onboarding.change_agent": {_AGENTS},
 }
 
-VIEWER = {name for name in LABELS if ".view_" in name} - {"audit.view_event"}
+VIEWER = {name for name in LABELS if ".view_" in name} - {VIEW_EVENTS}
 OPERATOR = VIEWER | {
     "onboarding.onboard_tenant",
     "onboarding.change_variables",
@@ -109,7 +110,7 @@ READY = {
         _("Onboards tenants, hands over agents, and uploads, downloads and signs files."),
         OPERATOR,
     ),
-    "Auditor": (_("Auditor"), _("Sees what a viewer sees, and the audit trail."), VIEWER | {"audit.view_event"}),
+    "Auditor": (_("Auditor"), _("Sees what a viewer sees, and the audit trail."), VIEWER | {VIEW_EVENTS}),
     ADMINISTRATOR: (
         _("Administrator"),
         _("Does everything: also Tenant Tokens, publishing, deleting, the catalogue and people."),

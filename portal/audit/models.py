@@ -11,7 +11,7 @@ class Via(models.TextChoices):
 
 
 class Event(models.Model):
-    """Names are copied in, so that an event reads the same after its subject has changed."""
+    """One entry of the audit trail. Names are copied in, so it reads the same after its subject has changed."""
 
     at = models.DateTimeField(_("when"), default=timezone.now)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+", db_index=False)

@@ -42,7 +42,7 @@ class Actor:
             raise ServiceError("permission_denied", _("Your account may not do this. Ask an administrator."))
 
     def remember(self) -> dict[str, Any]:
-        """To keep on a row until a worker has done the work, and can write the event in this name."""
+        """This actor as JSON, so that a worker can `recall` it and write the event in the same name."""
         return vars(self) | {"user": self.user and self.user.pk}
 
     @classmethod

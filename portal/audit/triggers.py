@@ -7,22 +7,22 @@ from typing import Any
 
 from django.db import connection
 
-REFUSAL = "The audit trail is append-only."
+ERROR = "The audit trail is append-only."
 INSTALL = {
     "sqlite": [
         f"CREATE TRIGGER IF NOT EXISTS audit_no_{verb} BEFORE {verb} ON audit_event "
-        f"BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
+        f"BEGIN SELECT RAISE(ABORT, '{ERROR}'); END"
         for verb in ("update", "delete")
     ],
     "postgresql": [
         "CREATE OR REPLACE FUNCTION audit_refuse() RETURNS trigger LANGUAGE plpgsql AS "
-        f"$$ BEGIN RAISE integrity_constraint_violation USING MESSAGE = '{REFUSAL}'; END $$",
+        f"$$ BEGIN RAISE integrity_constraint_violation USING MESSAGE = '{ERROR}'; END $$",
         "CREATE OR REPLACE TRIGGER audit_no_change BEFORE UPDATE OR DELETE ON audit_event "
         "FOR EACH ROW EXECUTE FUNCTION audit_refuse()",
         "CREATE OR REPLACE TRIGGER audit_no_truncate BEFORE TRUNCATE ON audit_event EXECUTE FUNCTION audit_refuse()",
     ],
 }
-LIFT = {
+ALLOW_FLUSH = {
     "sqlite": ["DROP TRIGGER IF EXISTS audit_no_delete"],
     "postgresql": ["DROP TRIGGER IF EXISTS audit_no_truncate ON audit_event"],
 }
@@ -39,6 +39,5 @@ def install(**kwargs: Any) -> None:
     _run(INSTALL)
 
 
-def lift() -> None:
-    """Only for emptying the whole database."""
-    _run(LIFT)
+def allow_flush() -> None:
+    _run(ALLOW_FLUSH)

@@ -1,17 +1,15 @@
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from portal.core.messages import Message, render_message
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 
 class ServiceError(Exception):
     """The portal will not do what was asked. The code never changes; the text names the cause and the next step."""
 
-    def __init__(self, code: str, text: "StrOrPromise", /, **values: Any) -> None:
+    def __init__(self, code: str, text: StrOrPromise, /, **values: Any) -> None:
         self.message = Message(code, text, **values)
 
     @classmethod

@@ -28,8 +28,8 @@ class JsonFormatter(logging.Formatter):
         return json.dumps({name: value for name, value in entry.items() if value is not None}, ensure_ascii=False)
 
 
-def catch_the_rest() -> None:
-    """Warnings and uncaught exceptions would otherwise reach the console unredacted."""
+def capture_uncaught() -> None:
+    """Log warnings and uncaught exceptions, which would otherwise reach the console unredacted."""
 
     def log(*error: Any) -> None:
         logging.getLogger("portal").critical("Uncaught exception", exc_info=error[:3])

@@ -8,12 +8,10 @@ import functools
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.utils import translation
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
+from django_stubs_ext import StrOrPromise
 
 # Code -> its present wording, followed by its earlier ones.
 WORDINGS = Path(__file__).parents[1] / "locale" / "message_codes.json"
@@ -22,7 +20,7 @@ WORDINGS = Path(__file__).parents[1] / "locale" / "message_codes.json"
 class Message(dict[str, Any]):
     """A sentence for a JSON column. A value is text, a number or another message."""
 
-    def __init__(self, code: str, text: "StrOrPromise", /, **values: Any) -> None:
+    def __init__(self, code: str, text: StrOrPromise, /, **values: Any) -> None:
         with translation.override(None):
             super().__init__(code=code, text=str(text), values=values)
 

@@ -1,4 +1,4 @@
-"""The last line of defence for text on its way to a log, a timeline or an audit event."""
+"""Masks secrets in text on its way to a log, a timeline or an audit event."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def remember(plain: str) -> None:
 
 
 def redact_thoroughly(text: str) -> str:
-    """Also masks secrets that no pattern announces. It may mask too much, so it is only for logs."""
+    """Like `redact`, and mask recently handled secrets too. It may mask too much, so it is only for logs."""
     known = {settings.SECRET_KEY, *(settings.ENCRYPTION_KEYS or "").replace(",", " ").split()}
     for plain in set(_handled.copy()):
         try:

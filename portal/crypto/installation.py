@@ -63,14 +63,14 @@ def verify() -> None:
     require_platform(found.platform)
 
 
-def _first_key() -> str:
+def _start_cache_key() -> str:
     return f"started-with-{keys.current_fingerprint()}"
 
 
 def note_start() -> None:
     """Record the key that the web server started with, so that `rotate_keys` can notice a missing restart."""
-    cache.set(_first_key(), True, timeout=None)
+    cache.set(_start_cache_key(), True, timeout=None)
 
 
 def started_with_first_key() -> bool:
-    return bool(cache.get(_first_key()))
+    return bool(cache.get(_start_cache_key()))

@@ -1,4 +1,4 @@
-"""What surrounds every page. Templates call these only when they show them."""
+"""The menu and notices of every page. They are callables, so a page that does not show them makes no query."""
 
 from typing import Any
 

@@ -9,7 +9,9 @@ from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from portal.accounts.groups import MANAGE_GROUPS, MANAGE_PEOPLE
+from filesrepo.permissions import VIEW as VIEW_FILES
+from onboarding.services.permissions import VIEW_TENANT
+from portal.accounts.groups import MANAGE_GROUPS, MANAGE_PEOPLE, VIEW_EVENTS, VIEW_JOBS
 
 
 class Entry(NamedTuple):
@@ -20,21 +22,21 @@ class Entry(NamedTuple):
 
 
 ONBOARDING = [
-    Entry(_("Worklist"), "admin:index", "inbox", "onboarding.view_tenant"),
-    Entry(_("Tenants"), "admin:onboarding_tenant_changelist", "building", "onboarding.view_tenant"),
+    Entry(_("Worklist"), "admin:index", "inbox", VIEW_TENANT),
+    Entry(_("Tenants"), "admin:onboarding_tenant_changelist", "building", VIEW_TENANT),
     Entry(_("Batches"), "admin:batches_batch_changelist", "table", "batches.view_batch"),
     Entry(_("Templates"), "admin:onboarding_template_changelist", "layers", "onboarding.view_template"),
     Entry(_("Agents"), "admin:onboarding_agent_changelist", "server", "onboarding.view_agent"),
 ]
 FILES = [
-    Entry(_("Files"), "admin:filesrepo_file_changelist", "file", "filesrepo.view_file"),
-    Entry(_("Uploads"), "admin:filesrepo_upload_changelist", "upload", "filesrepo.view_file"),
-    Entry(_("Exposure"), "filesrepo:exposure", "globe", "filesrepo.view_file"),
+    Entry(_("Files"), "admin:filesrepo_file_changelist", "file", VIEW_FILES),
+    Entry(_("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW_FILES),
+    Entry(_("Exposure"), "filesrepo:exposure", "globe", VIEW_FILES),
 ]
 ADMINISTRATION = [
-    Entry(_("Jobs"), "admin:jobs_job_changelist", "clock", "jobs.view_job"),
-    Entry(_("Status"), "status", "pulse", "jobs.view_job"),
-    Entry(_("Audit trail"), "audit:events", "shield", "audit.view_event"),
+    Entry(_("Jobs"), "admin:jobs_job_changelist", "clock", VIEW_JOBS),
+    Entry(_("Status"), "status", "pulse", VIEW_JOBS),
+    Entry(_("Audit trail"), "audit:events", "shield", VIEW_EVENTS),
     Entry(_("People"), "admin:auth_user_changelist", "user", MANAGE_PEOPLE),
     Entry(_("Groups"), "admin:auth_group_changelist", "lock", MANAGE_GROUPS),
 ]

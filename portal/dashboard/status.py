@@ -11,6 +11,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from portal.accounts.groups import VIEW_JOBS
 from portal.dashboard import health
 from portal.jobs import broker
 from portal.jobs.models import Job, Worker
@@ -21,7 +22,7 @@ from portal.upstream.models import Outage
 OUTAGES_SHOWN = 5
 
 
-@staff_view("jobs.view_job")
+@staff_view(VIEW_JOBS)
 def show(request: HttpRequest) -> HttpResponse:
     workers = list(Worker.objects.alive().order_by("name"))
     context = {
@@ -64,7 +65,7 @@ def _outcomes() -> list[tuple[str, Counter[str]]]:
     ended = Job.objects.filter(finished_at__gte=timezone.now() - timedelta(days=1))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for kind, state, count in ended.values_list("kind", "state").annotate(Count("pk")):
-        # Kinds may share a label.
+        # Job types may share a label.
         counts[str(Job(kind=kind))][state] += count
     return sorted(counts.items())
 

@@ -9,9 +9,11 @@ from django.shortcuts import render
 from django.utils.translation import gettext as _
 
 from filesrepo.overview import stopped_uploads
+from filesrepo.permissions import VIEW as VIEW_FILES
 from onboarding.models import Attention, Tenant
 from onboarding.models.needs import unpack
 from onboarding.services.needs import progress_text, steps
+from onboarding.services.permissions import VIEW_TENANT
 from portal.upstream import outages
 
 ROWS_PER_SECTION = 6
@@ -23,17 +25,18 @@ RARE = (Attention.FAILED, Attention.TOKEN)
 
 def show(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {"title": _("Worklist")}
-    if request.user.has_perm("onboarding.view_tenant"):
+    if request.user.has_perm(VIEW_TENANT):
         sections = _sections()
-        uploads_wait = request.user.has_perm("filesrepo.view_file") and stopped_uploads()
-        busy = uploads_wait or any(section["count"] for section in sections)
-        context |= {"sections": sections, "rare": RARE, "busy": busy, "chart": _chart()}
+        stopped = stopped_uploads() if request.user.has_perm(VIEW_FILES) else {}
+        busy = stopped or any(section["count"] for section in sections)
+        context |= {"sections": sections, "stopped": stopped, "rare": RARE, "busy": busy, "chart": _chart()}
         context["pace"] = 2 if sections[-1]["count"] else 15
     return render(request, "portal/worklist.html", context)
 
 
 def _sections() -> list[dict[str, Any]]:
-    """A tenant is in every section in which it has a need. Few lists of needs occur, so they are counted by list."""
+    """The worklist's sections. A tenant is in each one in which it has a need."""
+    # Few combinations of needs occur, so tenants are counted by combination.
     needy = Tenant.objects.filter(need_codes__gt="")
     counts = dict(needy.values_list("need_codes").annotate(Count("pk")).order_by())
     sections = []

@@ -41,7 +41,7 @@ def seed(apply_seconds: float) -> None:
         VariableInput("DB_USER", "horus", False),
         VariableInput("DB_PASSWORD", "exemplo", True),
     ]
-    for order in [
+    for request in [
         TenantRequest("Padaria Pão Dourado", "demo-1", retail, cloud, variables=api, first_load=True),
         TenantRequest("Metalúrgica São Jorge", "demo-2", erp, None, variables=database, first_load=True),
         TenantRequest("Farmácia Boa Saúde", "demo-3", line, cloud, variables=api[:1]),
@@ -49,7 +49,7 @@ def seed(apply_seconds: float) -> None:
         TenantRequest(catalogue.FOREIGN_TENANT_NAME, "demo-5", retail, cloud, variables=api),
         TenantRequest("Ótica Visão Clara", "demo-6", line, cloud, variables=api),
     ]:
-        tenant_requests.submit(order, actor)
+        tenant_requests.submit(request, actor)
     sandbox.add_tenant("Construtora Horizonte", "demo-7")
     sync.request_sync(actor)
     while job := Job.objects.active().order_by("pk").first():

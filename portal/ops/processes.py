@@ -30,6 +30,8 @@ from portal.jobs import worker
 
 log = logging.getLogger(__name__)
 Program = Callable[[], None]
+WEB_PROCESSES = 2
+SANDBOX = "sandbox"
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -59,7 +61,7 @@ def lock_folder(folder: Path, program: str) -> None:
     os.write(descriptor, str(os.getpid()).encode())
 
 
-class ThroughOurLogging(Logger):
+class PropagatingLogger(Logger):
     def setup(self, cfg: Any) -> None:
         """Remove gunicorn's own handler, which writes plain, unredacted lines."""
         super().setup(cfg)
@@ -79,7 +81,7 @@ class WebServer(BaseApplication):
             "worker_connections": 2000,
             "keepalive": 30,
             "graceful_timeout": 20,
-            "logger_class": ThroughOurLogging,
+            "logger_class": PropagatingLogger,
             "loglevel": "warning",
             "control_socket_disable": True,
         }
@@ -96,8 +98,8 @@ class WebServer(BaseApplication):
         return application
 
 
-def web(listener: socket.socket, processes: int = 2) -> dict[str, Program]:
-    return {"web": lambda: WebServer(listener, processes).run()}
+def web(listener: socket.socket) -> dict[str, Program]:
+    return {"web": lambda: WebServer(listener, WEB_PROCESSES).run()}
 
 
 def workers(queues: list[str]) -> dict[str, Program]:
@@ -158,7 +160,7 @@ class Supervisor:
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> bool:
         deadline = time.monotonic() + self.grace_seconds
         # The sandbox goes last, so that calls under way can end.
-        groups = [[c for name, c in self.children.items() if (name == "sandbox") == last] for last in (False, True)]
+        groups = [[c for name, c in self.children.items() if (name == SANDBOX) == last] for last in (False, True)]
         try:
             for group in groups:
                 for child in group:

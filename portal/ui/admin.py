@@ -1,6 +1,6 @@
 """The stock changelist, made safe and quick for large tables."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
@@ -8,12 +8,10 @@ from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
+from django_stubs_ext import StrOrPromise
 
 from portal.core.text import fold
 from portal.ui.pagination import CappedPaginator, page_number
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 M = TypeVar("M", bound=Model)
 
@@ -38,8 +36,8 @@ class PortalAdmin(admin.ModelAdmin[M]):
     empty_value_display = "—"
     # Query parameters that may filter the list, besides those of `list_filter`.
     allowed_lookups: tuple[str, ...] = ()
-    empty_title: "StrOrPromise" = ""
-    empty_text: "StrOrPromise" = ""
+    empty_title: StrOrPromise = ""
+    empty_text: StrOrPromise = ""
 
     def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Any:
         paginator = CappedPaginator(queryset, per_page)

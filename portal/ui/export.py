@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain, islice
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 from django.http import FileResponse, Http404, StreamingHttpResponse
 from django.http.response import HttpResponseBase
@@ -22,10 +22,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 CONTROLS = dict.fromkeys({*range(32), 0xFFFE, 0xFFFF} - {9, 10, 13})
 
 
-def download(
-    filename_stem: str, header: Sequence[str], rows: Rows, file_format: Literal["csv", "xlsx"] | str
-) -> HttpResponseBase:
-    """Any other format is a 404, so a view may pass it straight from the URL."""
+def download(filename_stem: str, header: Sequence[str], rows: Rows, file_format: str) -> HttpResponseBase:
+    """A table as "csv" or "xlsx". Any other format is a 404, so a view may pass it straight from the URL."""
     filename = f"{filename_stem}.{file_format}"
     if file_format == "csv":
         headers = {"Content-Disposition": content_disposition_header(True, filename)}
@@ -56,18 +54,18 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).translate(CONTROLS)
 
 
-def _inert(value: object) -> str:
+def _escape_formula(value: object) -> str:
     text = _text(value)
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) or text.startswith(("\t", "\r")) else text
 
 
 def _csv(rows: Iterator[Sequence[object]], language: str | None) -> Iterator[str]:
-    """Brazilian Excel needs the BOM to read UTF-8, and splits on semicolons."""
+    """Yield the CSV in chunks. Brazilian Excel needs the BOM to read UTF-8, and splits on semicolons."""
     yield "\ufeff"
     while True:
         # The rows are made after the view has returned.
         with translation.override(language):
-            chunk = [[_inert(value) for value in row] for row in islice(rows, 500)]
+            chunk = [[_escape_formula(value) for value in row] for row in islice(rows, 500)]
         # A slow download must not keep one of the few database connections.
         release_connection()
         if not chunk:

@@ -1,4 +1,4 @@
-"""What happens to the answer of every page, so that no view has to see to it."""
+"""Middleware that corrects redirects and skips unchanged refreshes, for every view."""
 
 import hashlib
 import re

@@ -9,7 +9,7 @@ from portal.audit.actions import AuditAction
 
 
 def reveal(request: HttpRequest, secret: str | None, action: AuditAction, **about: Any) -> HttpResponse:
-    """The only way by which a secret reaches a browser. The calling view checks the permission."""
+    """Send a secret to the browser and audit it. Nothing else may. The calling view checks the permission."""
     if request.method != "POST":
         return HttpResponseNotAllowed(["POST"])
     if not secret:

@@ -40,7 +40,7 @@ class Fingerprint:
 
 
 class SubmitOnce(MiddlewareMixin):
-    """Must come after BodyLimit, since it reads the form, and before all that sets a cookie, since it repeats them."""
+    """List it after BodyLimit, since it reads the form, and before all that sets a cookie, since it repeats them."""
 
     def process_view(self, request: Any, *view: Any) -> HttpResponse | None:
         try:

@@ -1,9 +1,9 @@
-"""What every page of ours is built from."""
+"""Decorators and helpers that the portal's views share."""
 
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
@@ -13,13 +13,11 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render, resolve_url
 from django.template.loader import render_to_string
+from django_stubs_ext import StrOrPromise
 
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.ui.returning import came_from, with_search
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 View = Callable[..., HttpResponseBase]
 Service = Callable[[Any, Actor], None]
@@ -71,7 +69,7 @@ def max_body_size(size: int | None) -> Callable[[View], View]:
 
 
 @contextmanager
-def reporting_errors(request: HttpRequest, success: "StrOrPromise" = "") -> Iterator[None]:
+def reporting_errors(request: HttpRequest, success: StrOrPromise = "") -> Iterator[None]:
     """Turn a service's refusal, or its success, into a message on the next page."""
     try:
         yield
@@ -84,10 +82,10 @@ def reporting_errors(request: HttpRequest, success: "StrOrPromise" = "") -> Iter
 
 def confirm(
     request: HttpRequest,
-    title: "StrOrPromise",
+    title: StrOrPromise,
     *,
     back: Any,
-    submit: "StrOrPromise",
+    submit: StrOrPromise,
     form: BaseForm | None = None,
     template: str = "portal/confirm.html",
     **context: Any,

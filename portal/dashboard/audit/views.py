@@ -13,6 +13,7 @@ from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 
+from portal.accounts.groups import VIEW_EVENTS
 from portal.audit import trail
 from portal.audit.actions import ACTIONS, AuditAction
 from portal.audit.models import Event
@@ -22,13 +23,12 @@ from portal.ui.export import download
 from portal.ui.pagination import Page, PageLink, url_with
 from portal.ui.views import staff_post_view, staff_view
 
-VIEW_EVENTS = "audit.view_event"
 PAGE_SIZE = 50
 # A workbook is written whole before its first byte leaves; a CSV is streamed, and has no limit.
 MAX_WORKBOOK_ROWS = 20_000
 
 
-def _listing(request: HttpRequest, filters: EventFilterForm) -> dict[str, Any]:
+def _render_events(request: HttpRequest, filters: EventFilterForm, **context: Any) -> HttpResponse:
     events, links = filters.events(), []
     if last := Event.objects.filter(pk=filters.cleaned_data.get("after") or 0).first():
         events = older_than(events, last)
@@ -39,18 +39,17 @@ def _listing(request: HttpRequest, filters: EventFilterForm) -> dict[str, Any]:
         links.append(PageLink(_("Older") + " ›", url_with(request, "after", ids[PAGE_SIZE - 1]), "older"))
     shown = Event.objects.filter(pk__in=ids[:PAGE_SIZE]).order_by("-at", "-id")
     rows = [(event, ACTIONS.get(event.action), details.subject(event), details.readable(event)) for event in shown]
-    return {
+    context |= {
         "filters": filters,
         "filtered": any(value for name, value in filters.data.items() if name != "after"),
         "rows": Page(rows, links, _("Events can be neither changed nor removed.")),
     }
+    return render(request, "audit/events.html", context)
 
 
 @staff_view(VIEW_EVENTS)
 def events(request: HttpRequest) -> HttpResponse:
-    return render(
-        request, "audit/events.html", {"title": _("Audit trail"), **_listing(request, EventFilterForm(request.GET))}
-    )
+    return _render_events(request, EventFilterForm(request.GET), title=_("Audit trail"))
 
 
 @staff_view(VIEW_EVENTS)
@@ -58,12 +57,9 @@ def seen_by(request: HttpRequest, pk: int) -> HttpResponse:
     person = get_object_or_404(User, pk=pk)
     filters = EventFilterForm(request.GET, seen_by=person)
     counts = dict(filters.events(any_action=True).order_by().values_list("action").annotate(Count("pk")))
-    context = {
-        "title": _("What %(name)s saw or shared") % {"name": person.username},
-        "person": person,
-        "tiles": [(ACTIONS[code], counts.get(code, 0)) for code in EXPOSING_CODES],
-    }
-    return render(request, "audit/events.html", context | _listing(request, filters))
+    title = _("What %(name)s saw or shared") % {"name": person.username}
+    tiles = [(ACTIONS[code], counts.get(code, 0)) for code in EXPOSING_CODES]
+    return _render_events(request, filters, title=title, person=person, tiles=tiles)
 
 
 @staff_post_view(VIEW_EVENTS)

@@ -6,5 +6,5 @@ from portal.ops.management.commands import createsuperuser
 class Command(createsuperuser.Command):
     help = "Give a person a new password, and print it once."
 
-    def give(self, username: str, password: str) -> None:
+    def save_password(self, username: str, password: str) -> None:
         people.set_password(people.get_by_username(username), password, Actor.command())

@@ -7,7 +7,7 @@ from portal.ops.commands import PortalCommand
 
 
 class Command(PortalCommand):
-    """In place of Django's, which prompts and leaves no audit event."""
+    """Replaces Django's command, which prompts and leaves no audit event."""
 
     help = "Add an administrator, and print their password once."
 
@@ -16,8 +16,8 @@ class Command(PortalCommand):
 
     def handle(self, *args: Any, username: str, **options: Any) -> None:
         password = people.new_password()
-        self.give(username, password)
+        self.save_password(username, password)
         self.stdout.write(f"Password: {password}   (shown only this once)")
 
-    def give(self, username: str, password: str) -> None:
+    def save_password(self, username: str, password: str) -> None:
         people.add_administrator(username, password, Actor.command())

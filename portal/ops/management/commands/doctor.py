@@ -17,7 +17,7 @@ from portal.horusbi.files import Files
 from portal.ops.commands import PortalCommand, needs_migrating
 from portal.upstream import outages, platform
 
-CURES = {
+REMEDIES = {
     "migrations": "Run `up` or `migrate`, or `restore` a backup.",
     "database": "Check DATABASE_URL, that the server is running, and that its disk has room.",
     "spool": "Make room in PORTAL_SPOOL_DIR, and check that the portal's user may write there.",
@@ -49,28 +49,21 @@ class Command(PortalCommand):
             if needs_migrating():
                 parts = {"migrations": "some are not applied", "broker": parts["broker"]}
         for part, how in parts.items():
-            yield ("ok", part, "working") if how == "ok" else ("FAIL", part, f"{how}. {CURES[part]}")
+            yield ("ok", part, "working") if how == "ok" else ("FAIL", part, f"{how}. {REMEDIES[part]}")
         usable = parts.get("database") == "ok"
         try:
             if usable:
                 installation.verify()
                 yield "ok", "keys", "they open this database"
                 if outage := outages.current():
-                    began = timezone.localtime(outage.began_at)
-                    yield (
-                        "FAIL",
-                        "outage",
-                        f"since {began:%Y-%m-%d %H:%M} ({outage.detail}). {render_message(outage.reason)}",
-                    )
+                    began = f"{timezone.localtime(outage.began_at):%Y-%m-%d %H:%M}"
+                    yield "FAIL", "outage", f"since {began} ({outage.detail}). {render_message(outage.reason)}"
             yield from self._platform(usable)
         except ImproperlyConfigured as problem:
             yield "FAIL", "keys", str(problem)
         except horusbi.PlatformError as error:
-            yield (
-                "FAIL",
-                "platform",
-                f"{render_message(platform.explain(error))} docs/platform.md lists what the portal assumes.",
-            )
+            cause = render_message(platform.explain(error))
+            yield "FAIL", "platform", f"{cause} docs/platform.md lists what the portal assumes."
 
     def _platform(self, with_database: bool) -> Iterator[Finding]:
         tenants = horusbi.Tenants(platform.unwatched_api(settings.HORUSBI_CLIENT_TOKEN)).all()

@@ -6,10 +6,10 @@ from portal.audit import triggers
 
 
 class Command(flush.Command):
-    """Emptying the whole database, as tests do, is the one thing that may empty the audit trail."""
+    """Django's `flush`, which tests use. It alone may empty the audit trail."""
 
     def handle(self, **options: Any) -> None:
-        triggers.lift()
+        triggers.allow_flush()
         try:
             super().handle(**options)
         finally:

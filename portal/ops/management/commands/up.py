@@ -45,14 +45,14 @@ class Command(PortalCommand):
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         settings.PORTAL_URL = settings.PORTAL_URL or address
         if needs_migrating():
-            self._say("Preparing the database…")
+            self._print("Preparing the database…")
             call_command("migrate", verbosity=0)
         installation.verify()
         first_run = not User.objects.exists()
         if first_run:
             password = people.new_password()
             people.add_administrator("admin", password, Actor.command())
-            self._say(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
+            self._print(f"\n  User:      admin\n  Password:  {password}   (shown only this once)")
 
         with processes.Supervisor(grace_seconds=8) as supervisor:
             if own_sandbox:
@@ -61,26 +61,26 @@ class Command(PortalCommand):
                     processes.fork("demo", partial(demo.seed, apply_seconds)).join()
             supervisor.start(processes.web(listener) | processes.workers(Queue.values) | {"beat": worker.beat})
             self._report_health()
-            self._say(f"  Address:   {address}/\n")
+            self._print(f"  Address:   {address}/\n")
             if settings.SANDBOX:
-                self._say(
+                self._print(
                     "Running against the sandbox; nothing reaches HorusBI. Set HORUSBI_CLIENT_TOKEN to change that."
                 )
             else:
-                self._say(f"Running against {settings.HORUSBI_API_URL}.")
-            self._say("Ctrl-C stops everything.")
+                self._print(f"Running against {settings.HORUSBI_API_URL}.")
+            self._print("Ctrl-C stops everything.")
             supervisor.watch()
 
-    def _say(self, text: str) -> None:
+    def _print(self, text: str) -> None:
         self.stdout.write(text)
         self.stdout.flush()
 
     def _start_sandbox(self, supervisor: processes.Supervisor, apply_seconds: float) -> None:
         announcement = settings.SANDBOX_DIR / "url"
         announcement.unlink(missing_ok=True)
-        supervisor.start({"sandbox": partial(serve, settings.SANDBOX_DIR, apply_seconds=apply_seconds)})
+        supervisor.start({processes.SANDBOX: partial(serve, settings.SANDBOX_DIR, apply_seconds=apply_seconds)})
         while not announcement.exists():
-            if not supervisor.children["sandbox"].is_alive():
+            if not supervisor.children[processes.SANDBOX].is_alive():
                 raise CommandError(f"The sandbox did not start. Check the folder {settings.SANDBOX_DIR}.")
             time.sleep(0.01)
 
@@ -91,4 +91,4 @@ class Command(PortalCommand):
         ) and time.monotonic() < deadline:
             time.sleep(0.05)
         for part, how in faults.items():
-            self._say(f"Warning: {part}: {how}. Work waits until this is mended; `doctor` says more.")
+            self._print(f"Warning: {part}: {how}. Work waits until this is mended; `doctor` says more.")

@@ -100,7 +100,7 @@ class Command(PortalCommand):
         return _("The name is in use. Rename the file, or pass --replace or --skip-existing.")
 
     def queue(self, requests: dict[Path, UploadRequest], actor: Actor) -> None:
-        """Files that were copied within a moment are queued together, so that small ones can share a job."""
+        """Spool and queue the files. Those copied within a moment go together, so that small ones can share a job."""
         copied, due = [], time.monotonic() + QUEUE_EVERY_SECONDS
         try:
             for path, request in requests.items():
@@ -119,7 +119,7 @@ class Command(PortalCommand):
             receiving.queue_received(copied, actor)
 
     def copy(self, path: Path, request: UploadRequest, upload: Upload, actor: Actor) -> None:
-        """Into the spool, so that the file may change or go once the command has returned."""
+        """Copy a file into the spool, so that it may change or go once the command has returned."""
         try:
             with path.open("rb") as source:
 

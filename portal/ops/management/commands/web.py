@@ -13,7 +13,7 @@ class Command(PortalCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1")
         parser.add_argument("--port", type=int, default=8000)
-        parser.add_argument("--processes", type=int, default=2)
+        parser.add_argument("--processes", type=int, default=processes.WEB_PROCESSES)
 
     def handle(self, *args: Any, host: str, port: int, **options: Any) -> None:
         connections.close_all()
