@@ -93,25 +93,29 @@ export function attach(box, changed) {
     }
   }
 
+  async function enqueue(items) {
+    for (const [index, result] of (await createUploads(items)).entries()) {
+      const { file } = items[index];
+      if (result.error) refuse([file.name], result.error);
+      else if (!result.url) questions.ask(items[index], result);
+      else if (!held.has(result.id)) {
+        held.add(result.id);
+        queue.push({ file, ...result });
+      }
+    }
+    while (senders < AT_ONCE && queue.length) sendQueued();
+    report().then(changed);
+  }
+
   async function start(items) {
     checking++;
     showStatus();
-    for (let first = 0; first < items.length; first += PER_REQUEST) {
-      const some = items.slice(first, first + PER_REQUEST);
-      for (const [index, result] of (await createUploads(some)).entries()) {
-        const { file } = some[index];
-        if (result.error) refuse([file.name], result.error);
-        else if (!result.url) questions.ask(some[index], result);
-        else if (!held.has(result.id)) {
-          held.add(result.id);
-          queue.push({ file, ...result });
-        }
-      }
-      while (senders < AT_ONCE && queue.length) sendQueued();
-      report().then(changed);
+    try {
+      for (let first = 0; first < items.length; first += PER_REQUEST) await enqueue(items.slice(first, first + PER_REQUEST));
+    } finally {
+      checking--;
+      showStatus();
     }
-    checking--;
-    showStatus();
   }
 
   function takeBundle() {
