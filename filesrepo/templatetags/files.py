@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo import overview
-from filesrepo.models import File, Link, LinkQuerySet, Origin
+from filesrepo.models import STOPPED, File, Link, LinkQuerySet, Origin, Upload
 from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.ui.tags import badge, column_heading
@@ -33,6 +33,11 @@ FIELD_LABELS = {
 @register.simple_tag(takes_context=True)
 def files_overview(context: template.Context, tenant: Tenant) -> dict[str, Any]:
     return overview.of_tenant(tenant, context["request"].user.pk)
+
+
+@register.simple_tag
+def count_stopped_uploads(tenant: Tenant) -> int:
+    return Upload.objects.filter(tenant=tenant, state__in=STOPPED).count()
 
 
 @register.filter

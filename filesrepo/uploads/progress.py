@@ -8,19 +8,17 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from django.core.cache import cache
 from django.db.models import Count, Max, Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
 
 from filesrepo.models import STOPPED, Upload, UploadState
 from filesrepo.uploads import spool
 from portal.jobs.models import Job
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 
 SILENT_PAGE_SECONDS = 15
 FINISHED_SET_SHOWN_FOR = timedelta(hours=8)
@@ -48,7 +46,7 @@ def annotate(rows: list[Upload]) -> list[Upload]:
     return rows
 
 
-def _badge(row: Upload, waiting_job: Job | None, received: int, stranded: bool) -> tuple["StrOrPromise", str]:
+def _badge(row: Upload, waiting_job: Job | None, received: int, stranded: bool) -> tuple[StrOrPromise, str]:
     if stranded:
         return _("Paused") if received else _("Never sent"), "warn"
     if row.state == UploadState.RECEIVING and not received:

@@ -27,3 +27,5 @@ POINTS = {
     "replace_keeps_links": _("A signed link made before a replacement opens the new content."),
     "delete_repeats": _("A deleted file is gone, and deleting it again is harmless."),
 }
+# The portal works with either answer to the others.
+RELIED_ON = {"put_stores_variables", "put_keeps_identity", "link_opens", "replace_keeps_id", "delete_repeats"}

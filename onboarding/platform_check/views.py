@@ -5,6 +5,7 @@ from django.utils.http import content_disposition_header
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.platform_check import checking
+from onboarding.platform_check.points import RELIED_ON
 from portal.accounts.groups import CHECK_PLATFORM
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
@@ -24,6 +25,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "job": job,
         "leftovers": job and checking.describe_leftovers(job),
         "findings": findings,
+        "relied_on": RELIED_ON,
         "found_at": next((finding.found_at for _statement, finding in findings if finding), None),
         "has_report": checking.report() is not None,
     }

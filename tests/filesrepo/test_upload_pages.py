@@ -11,6 +11,7 @@ from filesrepo import deletion, visibility
 from filesrepo.mirror import refreshing
 from filesrepo.models import File, Upload, UploadState, files_url
 from filesrepo.uploads import actions, receiving
+from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.jobs.runner import run_job
 from tests.filesrepo.test_pages import EXPOSURE, FILES, UPLOADS, hidden_fields, url
@@ -60,6 +61,16 @@ def test_the_worklist_shows_stopped_uploads_to_those_who_may_see_files(admin_cli
     viewer.user_permissions.add(Permission.objects.get(codename="view_file"))
     text = client.get("/admin/").text
     assert "a.csv" in text and "Retry all" not in text
+
+
+def test_a_tenant_with_stopped_uploads_is_not_said_to_need_nothing(admin_client, tenant, failed):
+    Tenant.objects.update(state="provisioned")
+    assert "Nothing more is needed" in admin_client.get(tenant.get_absolute_url()).text
+
+    failed("a.csv", "b.csv")
+
+    text = admin_client.get(tenant.get_absolute_url()).text
+    assert "Nothing more is needed" not in text and text.index("See all (2)") < text.index('id="comparison"')
 
 
 def test_retry_all_takes_every_page_of_the_search_and_nothing_else(admin_client, failed, on_platform):

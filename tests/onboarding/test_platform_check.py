@@ -179,4 +179,7 @@ def test_the_page_names_the_tenant_before_it_runs(sandbox, tenant, admin_client)
     drain()
 
     assert "Not tried" not in admin_client.get(url).text
+    assert "unlike what the portal assumes" not in admin_client.get(url).text
+    Finding.objects.filter(point="link_opens").update(result="no")
+    assert "unlike what the portal assumes" in admin_client.get(url).text
     assert admin_client.get(f"{url}report/").text == checking.report()
