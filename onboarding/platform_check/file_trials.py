@@ -24,6 +24,8 @@ class FileTrials:
         reservation = files.presign(self.name, MIME)
         storage.put(reservation.url, MIME, storage.Content(len(FIRST), [FIRST]))
         file_id = files.confirm(reservation.id, MIME).id
+        # So that the report has the shape of a listed file, even for a tenant that has none.
+        files.page(limit=1)
         try:
             yield "confirm_repeats", files.confirm(file_id, MIME).id == file_id
         except horusbi.Refusal:
