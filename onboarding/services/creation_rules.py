@@ -80,9 +80,12 @@ def decide(tenant: Tenant, remote: horusbi.Tenant, outcome: horusbi.Outcome, fac
 def _judge_identity(tenant: Tenant, remote: horusbi.Tenant, created: bool | None, facts: Facts) -> Decision | None:
     if not is_same_tenant(tenant, remote):
         return Decision.ID_CHANGED
+    # With no name beside it, an id that belongs to another tenant is more likely wrong than a conflict.
+    if facts.id_taken and (created or not remote.name):
+        return Decision.ID_TAKEN
     if created:
-        return Decision.ID_TAKEN if facts.id_taken else None
-    garbled = {"name", "created_at"} & set(remote.unreadable)
+        return None
+    garbled = not remote.name or "created_at" in remote.unreadable
     if garbled and created is False and not (tenant.platform_id or facts.asked_twice):
         return Decision.ASK_AGAIN
     return None if is_ours(tenant, remote, created, facts) else Decision.CONFLICT

@@ -61,6 +61,15 @@ def test_a_create_answered_with_another_tenants_id_is_asked_again(sandbox):
     assert onboard().platform_id == str(sandbox.tenants()[1].id)
 
 
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_replay_that_names_no_tenant_is_asked_again_rather_than_called_a_conflict(sandbox, times):
+    other = onboard("Outra", "2")
+    sandbox.drop_next_answer(CREATE)
+    sandbox.fault(CREATE, "edit", edits={"data": {"id": int(other.platform_id)}}, times=times)
+
+    assert onboard().state == State.PROVISIONED
+
+
 def test_only_a_person_accepts_the_id_of_a_tenant_made_again(sandbox, admin_client):
     tenant = onboard()
     before = identity(tenant)
