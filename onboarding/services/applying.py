@@ -1,6 +1,7 @@
 """Applying a template to a tenant that exists. The call is not known to be safe to repeat, so it never is."""
 
 import time
+from contextlib import suppress
 
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
@@ -50,11 +51,21 @@ def _apply(run: JobRun) -> None:
 
     if outcome.unclear:
         raise horusbi.UnknownOutcome("unexpected shape: Outcome status")
+    if not outcome.status:
+        _fill_in_failure(tenant, outcome)
     filled = None if outcome.failed or tenant.in_use else verification.filled_keys(tenant, tenant.platform_id)
     with lock_tenant_for_job(run) as tenant:
         _store_template(run, tenant)
         mirror.update_from_outcome(tenant, outcome)
         _conclude(run, tenant, outcome.failed, verification.variables_in_doubt(tenant, outcome.empty_variables, filled))
+
+
+def _fill_in_failure(tenant: Tenant, outcome: horusbi.Outcome) -> None:
+    """Take a failure from the listing, for an answer that has no status. If that read fails, the next sync shows it."""
+    with suppress(horusbi.PlatformError):
+        remote = platform.client().find(tenant.platform_id, tenant.external_id)
+        if remote and remote.failed:
+            outcome.status, outcome.step = remote.status, remote.step
 
 
 def _check_still_wanted(run: JobRun) -> None:

@@ -262,7 +262,7 @@ def _repair(run: JobRun, tenant: Tenant) -> None:
         run.job.progress["repairing"] = False
         if outcome.failed:
             return _stop(run, tenant, State.INCOMPLETE, lifecycle.explain_failed_apply(tenant), "apply")
-        if outcome.agent and not outcome.unclear:
+        if outcome.agent and outcome.status:
             return _finish(run, tenant, outcome, filled)
     raise Wait(Message("create_asking_agent", _("The template was applied. Asking which agent the tenant has.")), 0)
 

@@ -85,7 +85,7 @@ def _judge_identity(tenant: Tenant, remote: horusbi.Tenant, created: bool | None
         return Decision.ID_TAKEN
     if created:
         return None
-    garbled = not remote.name or "created_at" in remote.unreadable
+    garbled = not remote.name or (remote.created_at is None and "created_at" in remote.model_fields_set)
     if garbled and created is False and not (tenant.platform_id or facts.asked_twice):
         return Decision.ASK_AGAIN
     return None if is_ours(tenant, remote, created, facts) else Decision.CONFLICT

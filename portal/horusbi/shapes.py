@@ -236,6 +236,9 @@ def _beside_or_inside(name: str) -> Any:
 class Outcome(Shape):
     """How a create or an apply went. It names no tenant: an apply's `data` may as well be the template."""
 
+    # Or the envelope's own `status`, "success", would stand in for the tenant's.
+    model_config = pydantic.ConfigDict(populate_by_name=False)
+
     status: OptionalLabel = Field(default=None, validation_alias=AliasPath("data", "status"))
     step: OptionalLabel = Field(default=None, validation_alias=AliasPath("data", "statusDetail", "step"))
     created: bool | None = _beside_or_inside("created")

@@ -70,6 +70,37 @@ def test_a_replay_that_names_no_tenant_is_asked_again_rather_than_called_a_confl
     assert onboard().state == State.PROVISIONED
 
 
+def test_a_replay_with_a_null_creation_time_does_not_make_an_older_tenant_ours(sandbox):
+    sandbox.add_tenant("Padaria Sol", "1042")
+    sandbox.drop_next_answer(CREATE)
+    sandbox.fault(CREATE, "edit", edits={"data.criado_em": None})
+
+    assert onboard().state == State.CONFLICT
+
+
+def test_a_failed_apply_whose_answer_has_no_status_is_not_called_a_success(sandbox, shared_agent, operator):
+    sandbox.fault("POST /tenant/templates/apply", "edit", edits={"data": None}, times=2)
+
+    tenant = onboard(template=66, agent=shared_agent, first_load=True)
+    assert tenant.state == State.INCOMPLETE
+    applying.request_apply(tenant, TemplateChoice(TemplateRef("66")), operator)
+    drain()
+
+    assert (reload(tenant).state, sandbox.tenants()[0].applies, sandbox.tenants()[0].loads) == (State.INCOMPLETE, 3, 0)
+
+
+@pytest.mark.parametrize("template", [66, 67])
+def test_a_platform_with_no_word_for_done_still_ends_a_failure(sandbox, operator, settings, template):
+    settings.HORUSBI_APPLY_TIMEOUT = 0.2
+    sandbox.configure(done_status=None)
+    tenant = onboard(template=template)
+    if not tenant.in_use:
+        applying.request_apply(tenant, TemplateChoice(TemplateRef("13")), operator)
+        drain()
+
+    assert (reload(tenant).state, reload(tenant).apply_failed) == (State.PROVISIONED, False)
+
+
 def test_only_a_person_accepts_the_id_of_a_tenant_made_again(sandbox, admin_client):
     tenant = onboard()
     before = identity(tenant)
