@@ -32,13 +32,6 @@ ASKED_AGAIN = Message(
 STILL_APPLYING = Message(
     "create_still_applying", _("The tenant exists, but its template may still be being applied. Waiting.")
 )
-LOAD_BEFORE_RESTORE = Message(
-    "load_before_restore",
-    _(
-        "This request was open across a restore, an upgrade or a long stop, and had already created its tenant. "
-        "The first load may have run already. Check in HorusETL before loading again."
-    ),
-)
 
 
 def attempt(run: JobRun) -> None:
@@ -138,7 +131,7 @@ def _decline_answer(
             raise horusbi.UnknownOutcome("the answer has another tenant's id")
         case Decision.ASK_AGAIN:
             run.job.progress["asked_twice"] = True
-            raise horusbi.UnknownOutcome("unexpected shape: Tenant nome or criado_em")
+            raise horusbi.UnknownOutcome("unexpected shape: Tenant nome, criado_em or status")
         case Decision.ID_CHANGED:
             mirror.hold_new_ids_for_review(tenant, remote)
             problem = Message(
@@ -213,7 +206,7 @@ def _finish(run: JobRun, tenant: Tenant, outcome: horusbi.Outcome, filled: Fille
         unconfirmed = unconfirmed or verification.variables_lost(tenant, outcome.empty_variables, filled)
         # With a dedicated agent, it is a person who starts the load.
         if tenant.first_load and tenant.shared_agent:
-            tenant.load, tenant.failures[TenantJob.LOAD] = Load.UNKNOWN, LOAD_BEFORE_RESTORE
+            tenant.load, tenant.failures[TenantJob.LOAD] = Load.UNKNOWN, loads.LOAD_BEFORE_RESTORE
     lifecycle.put_in_use(tenant, run.actor, variables_unconfirmed=unconfirmed)
     lifecycle.erase_sent_secrets(tenant)
     loads.start_first_load_if_due(tenant)

@@ -115,6 +115,8 @@ def _judge_status(tenant: Tenant, remote: horusbi.Tenant, outcome: horusbi.Outco
         return Decision.FINISH
     if facts.apply_may_be_running:
         return Decision.WAIT
+    if outcome.unclear and not (outcome.created or facts.asked_twice):
+        return Decision.ASK_AGAIN
     return Decision.UNKNOWN_STATUS if remote.status or outcome.unclear else Decision.FINISH
 
 

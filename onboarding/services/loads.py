@@ -30,15 +30,29 @@ NOT_INSTALLED = Message(
     "load_agent_not_installed", _("The agent is not marked as installed, so the load may end with AGENT_OFFLINE.")
 )
 MAYBE_RUNNING = Message("load_maybe_running", _("A load was requested before, and may still be running."))
+LOAD_BEFORE_RESTORE = Message(
+    "load_before_restore",
+    _(
+        "This request was open across a restore, an upgrade or a long stop, and had already created its tenant. "
+        "The first load may have run already. Check in HorusETL before loading again."
+    ),
+)
 
 
-def start_first_load_if_due(tenant: Tenant) -> None:
-    """Queue the first load of a locked tenant, if it was asked for and nothing holds it any longer."""
+def start_first_load_if_due(tenant: Tenant, *, unattended: bool = False) -> None:
+    """Queue the first load of a locked tenant, if it was asked for and nothing holds it any longer.
+
+    `unattended` is for work that no person asked for, which a lost copy of the database may have done already.
+    """
     if not (tenant.in_use and tenant.first_load and tenant.load == Load.NONE):
         return
     tenant.missing_required = missing_required(tenant)
     ready = tenant.token and tenant.agent and not tenant.agent.awaits_installation and not tenant.load_held
-    if ready and not tenant.jobs().active().filter(kind__in=BEFORE_A_LOAD).exists():
+    if not ready or tenant.jobs().active().filter(kind__in=BEFORE_A_LOAD).exists():
+        return
+    if unattended and restore_guard.lapsed(tenant.request_stamp):
+        tenant.load, tenant.failures[TenantJob.LOAD] = Load.UNKNOWN, LOAD_BEFORE_RESTORE
+    else:
         tenant.load = Load.QUEUED
         enqueue(LOAD, tenant, trail.Actor.system(tenant.owner))
 

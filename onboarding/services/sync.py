@@ -126,7 +126,7 @@ def _reconcile(run: JobRun, pair: Pair, began: datetime) -> str:
                 with lock_tenant(pair.tenant.pk) as tenant:
                     _update(run, tenant, pair)
                     lifecycle.erase_sent_secrets(tenant)
-                    loads.start_first_load_if_due(tenant)
+                    loads.start_first_load_if_due(tenant, unattended=True)
                     mail.notify_owner_of_new_needs(tenant)
                 return "changed"
     except IntegrityError:

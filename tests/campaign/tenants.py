@@ -88,7 +88,7 @@ def judge(stack, wishes, before):
     rows = stack.evaluate("""
         result = {t.external_id: {
             "state": t.state, "id": t.platform_id, "token": t.token, "agent": t.agent and t.agent.token,
-            "load": t.load, "unconfirmed": t.variables_unconfirmed, "problem": t.problem_cause}
+            "load": t.load, "unconfirmed": t.variables_unconfirmed, "asks_about_an_id": bool(t.offered_ids)}
             for t in Tenant.objects.select_related("agent")}
     """)
     tenants = sandbox.tenants()
@@ -98,10 +98,12 @@ def judge(stack, wishes, before):
     faults = Counter({"lost requests": 0, "states that disagree": 0})
     faults["duplicate tenants"] = len(made) - len({each.external_id for each in made} & asked)
     faults["repeated loads"] = sum(each.loads > 1 for each in tenants)
+    asked_about_ids = 0
     for wish in wishes:
         ours, theirs = rows.get(wish.external_id), platform.get(wish.external_id)
-        if ours and theirs and ours["problem"] == "identity" and ours["id"] == str(theirs.id):
-            # An odd answer named another id for it. The portal has kept the right one, and rightly asks a person.
+        if ours and theirs and ours["asks_about_an_id"] and ours["id"] == str(theirs.id):
+            # An odd answer named another id for it or its agent, and only a person may choose between the two.
+            asked_about_ids += 1
             continue
         if ours is None or ours["state"] not in ("provisioned", "incomplete", "refused", "conflict"):
             fault = "lost requests"
@@ -111,7 +113,8 @@ def judge(stack, wishes, before):
             continue
         faults[fault] += 1
         print(f"{fault}: {wish.external_id} is {ours} here, {theirs} there")
-    return dict(faults), Counter(rows[each]["state"] for each in asked & rows.keys())
+    states = Counter(rows[each]["state"] for each in asked & rows.keys())
+    return dict(faults), {**states, "asking a person about an id": asked_about_ids}
 
 
 def _agree(sandbox, wish, ours, theirs, older):

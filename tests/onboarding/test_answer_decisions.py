@@ -26,6 +26,8 @@ TABLE = {
     "created again under a new id": ({"platform_id": "6"}, {}, CREATED, {}, Decision.ID_CHANGED),
     "created, unclear, just now": ({}, {}, CREATED | UNCLEAR, RUNNING, Decision.WAIT),
     "created, unclear, long ago": ({}, {}, CREATED | UNCLEAR, {}, Decision.UNKNOWN_STATUS),
+    "unclear on a late replay": (KNOWN, {"status": []}, EXISTED | UNCLEAR, {}, Decision.ASK_AGAIN),
+    "unclear twice": (KNOWN, {"status": []}, EXISTED | UNCLEAR, {"asked_twice": True}, Decision.UNKNOWN_STATUS),
     "existed at the first call": ({}, AFTER, EXISTED, {}, Decision.CONFLICT),
     "existed after a lost answer": ({}, {}, EXISTED, RESENT, Decision.FINISH),
     "existed under another name": ({}, {"nome": "Outra"}, EXISTED, RESENT, Decision.CONFLICT),

@@ -10,6 +10,7 @@ from onboarding.models import Load, Need, State, Tenant, Variable
 from onboarding.services import decisions, loads
 from portal.core.errors import ServiceError
 from tests.onboarding.batches.sheets import customers, start
+from tests.onboarding.helpers import synced
 from tests.support.work import drain, onboard, reload, request_tenant
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
@@ -51,6 +52,18 @@ def test_one_that_had_not_been_sent_is_repaired_and_loaded_as_usual(sandbox, sha
     drain()
 
     assert (reload(tenant).state, reload(tenant).load) == (State.PROVISIONED, Load.REQUESTED)
+
+
+def test_a_load_that_a_forgotten_sync_started_is_not_started_by_the_next(sandbox, shared_agent, lost_future):
+    sandbox.fault("POST /tenants", "edit", remove=["data.token"])
+    tenant = onboard(agent=shared_agent, first_load=True)
+    with lost_future():
+        synced(), drain()
+    assert sandbox.tenants()[0].loads == 1
+
+    synced(), drain()
+
+    assert (reload(tenant).needs, sandbox.tenants()[0].loads) == ([Need.LOAD_UNKNOWN], 1)
 
 
 def test_its_repair_is_not_repeated(sandbox, lost_future):
