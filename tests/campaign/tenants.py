@@ -105,7 +105,7 @@ def judge(stack, wishes, before):
             # An odd answer named another id for it or its agent, and only a person may choose between the two.
             asked_about_ids += 1
             continue
-        if ours is None or ours["state"] not in ("provisioned", "incomplete", "refused", "conflict"):
+        if ours is None or ours["state"] not in ("provisioned", "incomplete", "refused", "conflict", "adopted"):
             fault = "lost requests"
         elif not _agree(sandbox, wish, ours, theirs, older.get(wish.external_id)):
             fault = "states that disagree"
@@ -119,7 +119,8 @@ def judge(stack, wishes, before):
 
 def _agree(sandbox, wish, ours, theirs, older):
     if wish.taken:
-        return ours["state"] == "conflict" and theirs == older
+        # In a long run the periodic sync adopts it first, and the sheet then skips its row.
+        return ours["state"] in ("conflict", "adopted") and theirs == older
     if wish.template == catalogue.FOREIGN_TEMPLATE:
         return ours["state"] == "refused" and theirs is None
     if theirs is None or ours["id"] != str(theirs.id) or theirs.applies > 2:
