@@ -7,10 +7,12 @@ import argparse
 import sys
 from collections import defaultdict
 
-from benchmarks import pages, rollouts, tenants, transfers
+from benchmarks import pages, refreshing, rollouts, tenants, transfers
 from benchmarks.rig import Rig, hardware
 
-BENCHMARKS = {each.__name__: each for each in [*tenants.ALL, *transfers.ALL, *rollouts.ALL, *pages.ALL]}
+BENCHMARKS = {
+    each.__name__: each for each in [*tenants.ALL, *transfers.ALL, *refreshing.ALL, *rollouts.ALL, *pages.ALL]
+}
 
 
 def main():
