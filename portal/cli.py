@@ -9,6 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, execute_from_command_line
 from django.db import OperationalError
 
+from portal import __version__
 from portal.core import logs
 from portal.core.redaction import redact
 
@@ -33,6 +34,10 @@ def starting(exit_code: int = 1) -> Iterator[None]:
 
 
 def main() -> None:
+    if sys.argv[1:] in (["--version"], ["version"]):
+        # Django would answer with its own.
+        print(__version__)
+        return
     # Names have accents, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]

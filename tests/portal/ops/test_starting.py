@@ -1,5 +1,6 @@
 """What stops the portal from starting, and what an installed copy needs."""
 
+import re
 import shutil
 import site
 import subprocess
@@ -118,6 +119,10 @@ def test_an_installed_copy_runs_outside_the_checkout(repository, tmp_path, sourc
     with Stack(tmp_path / "elsewhere") as stack:
         del stack.env["PYTHONPATH"]
         stack.command = lambda *arguments: [tmp_path / "venv/bin/horus-portal", *map(str, arguments)]
+        [installed] = packages.glob("horus_portal-*.dist-info")
+        version = stack.manage("--version").stdout.strip()
+        assert installed.name == f"horus_portal-{version}.dist-info"
+        assert re.search(r"^## (.+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1] == version
         stack.up()
 
         page = requests.get(stack.url, headers={"Accept-Language": "pt-BR"})
