@@ -1,4 +1,4 @@
-"""The sidebar. A model that is registered with the admin and has no entry here is listed at the end."""
+"""The sidebar and its tabs. A model that is registered with the admin and is not listed here goes under Settings."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from filesrepo.permissions import VIEW as VIEW_FILES
 from onboarding.services.permissions import VIEW_TENANT
 from portal.accounts.groups import (
     CHANGE_BRAND,
+    CHECK_PLATFORM,
     MANAGE_API_KEYS,
     MANAGE_GROUPS,
     MANAGE_PEOPLE,
@@ -22,62 +23,79 @@ from portal.accounts.groups import (
 )
 
 
-class Entry(NamedTuple):
+class Page(NamedTuple):
     label: object
     url_name: str
-    icon: str
     permission: str
 
 
-ONBOARDING = [
-    Entry(_("Worklist"), "admin:index", "inbox", VIEW_TENANT),
-    Entry(_("Tenants"), "admin:onboarding_tenant_changelist", "building", VIEW_TENANT),
-    Entry(_("Reports"), "dashboard:reports", "chart", VIEW_TENANT),
-    Entry(_("Batches"), "admin:batches_batch_changelist", "table", "batches.view_batch"),
-    Entry(_("Templates"), "admin:onboarding_template_changelist", "layers", "onboarding.view_template"),
-    Entry(_("Agents"), "admin:onboarding_agent_changelist", "server", "onboarding.view_agent"),
+class Entry(NamedTuple):
+    """A line of the sidebar. It leads to the first of its pages that the person may open, and the others are tabs."""
+
+    icon: str
+    pages: list[Page]
+    # Without one, it is named after its first page.
+    label: object = None
+
+
+DAILY = [
+    Entry("inbox", [Page(_("Worklist"), "admin:index", VIEW_TENANT)]),
+    Entry("building", [Page(_("Tenants"), "admin:onboarding_tenant_changelist", VIEW_TENANT)]),
+    Entry("table", [Page(_("Batches"), "admin:batches_batch_changelist", "batches.view_batch")]),
+    Entry(
+        "file",
+        [
+            Page(_("Files"), "admin:filesrepo_file_changelist", VIEW_FILES),
+            Page(_("Uploads"), "admin:filesrepo_upload_changelist", VIEW_FILES),
+            Page(_("Exposure"), "filesrepo:exposure", VIEW_FILES),
+        ],
+    ),
+    Entry("chart", [Page(_("Reports"), "dashboard:reports", VIEW_TENANT)]),
+    Entry("pulse", [Page(_("Status"), "status", VIEW_JOBS), Page(_("Jobs"), "admin:jobs_job_changelist", VIEW_JOBS)]),
+    Entry("shield", [Page(_("Audit trail"), "audit:events", VIEW_EVENTS)]),
 ]
-FILES = [
-    Entry(_("Files"), "admin:filesrepo_file_changelist", "file", VIEW_FILES),
-    Entry(_("Uploads"), "admin:filesrepo_upload_changelist", "upload", VIEW_FILES),
-    Entry(_("Exposure"), "filesrepo:exposure", "globe", VIEW_FILES),
-]
-ADMINISTRATION = [
-    Entry(_("Jobs"), "admin:jobs_job_changelist", "clock", VIEW_JOBS),
-    Entry(_("Status"), "status", "pulse", VIEW_JOBS),
-    Entry(_("Audit trail"), "audit:events", "shield", VIEW_EVENTS),
-]
-# What is set up once. The sidebar folds it away.
+# What is set up once.
 SETTINGS = [
-    Entry(_("API keys"), "admin:api_apikey_changelist", "key", MANAGE_API_KEYS),
-    Entry(_("People"), "admin:auth_user_changelist", "user", MANAGE_PEOPLE),
-    Entry(_("Groups"), "admin:auth_group_changelist", "lock", MANAGE_GROUPS),
-    Entry(_("Set-up page"), "customer:brand", "link", CHANGE_BRAND),
-    Entry(_("Webhooks"), "webhooks:endpoints", "send", MANAGE_WEBHOOKS),
+    Page(_("Templates"), "admin:onboarding_template_changelist", "onboarding.view_template"),
+    Page(_("Agents"), "admin:onboarding_agent_changelist", "onboarding.view_agent"),
+    Page(_("People"), "admin:auth_user_changelist", MANAGE_PEOPLE),
+    Page(_("Groups"), "admin:auth_group_changelist", MANAGE_GROUPS),
+    Page(_("Set-up page"), "customer:brand", CHANGE_BRAND),
+    Page(_("API keys"), "admin:api_apikey_changelist", MANAGE_API_KEYS),
+    Page(_("Webhooks"), "webhooks:endpoints", MANAGE_WEBHOOKS),
+    Page(_("Platform check"), "platform_check:show", CHECK_PLATFORM),
 ]
 
 
-def _other_models() -> list[Entry]:
-    listed, entries = {entry.url_name for entry in (*ONBOARDING, *FILES, *ADMINISTRATION, *SETTINGS)}, []
-    for options in (model._meta for model in apps.get_models() if admin.site.is_registered(model)):
-        app, name = options.app_label, options.model_name
-        if (url_name := f"admin:{app}_{name}_changelist") not in listed:
-            entries.append(Entry(capfirst(options.verbose_name_plural), url_name, "table", f"{app}.view_{name}"))
-    return entries
+def _other_models() -> list[Page]:
+    listed = {page.url_name for pages in (SETTINGS, *(entry.pages for entry in DAILY)) for page in pages}
+    return [
+        Page(capfirst(options.verbose_name_plural), url_name, f"{options.app_label}.view_{options.model_name}")
+        for options in (model._meta for model in apps.get_models() if admin.site.is_registered(model))
+        if (url_name := f"admin:{options.app_label}_{options.model_name}_changelist") not in listed
+    ]
 
 
 def for_request(request: HttpRequest) -> dict[str, Any]:
-    """The sections with the (entry, URL) pairs that this person may open, and the URL that the page falls under."""
-    table = [
-        (_("Onboarding"), ONBOARDING),
-        (_("Files"), FILES),
-        (_("Administration"), ADMINISTRATION + _other_models()),
-        (_("Settings"), SETTINGS),
-    ]
-    sections = [
-        (title, [(entry, reverse(entry.url_name)) for entry in entries if request.user.has_perm(entry.permission)])
-        for title, entries in table
-    ]
-    home = reverse("admin:index")
-    urls = [url for _title, links in sections for _entry, url in links if url != home or request.path == home]
-    return {"sections": sections, "current": max(filter(request.path.startswith, urls), key=len, default=None)}
+    """The entries that this person may open, and the entry that the page falls under.
+
+    An entry's own pages show its `tabs`. A page below one of them starts its breadcrumbs with the entry, the `crumb`.
+    """
+    home, entries, above = reverse("admin:index"), [], {}
+    for icon, pages, label in [*DAILY, Entry("gear", SETTINGS + _other_models(), _("Settings"))]:
+        tabs = {reverse(page.url_name): page.label for page in pages if request.user.has_perm(page.permission)}
+        if tabs:
+            entry = {"icon": icon, "label": label or pages[0].label, "url": next(iter(tabs)), "tabs": tabs}
+            entries.append(entry)
+            above |= {
+                url: entry for url in tabs if request.path.startswith(url) and (url != home or request.path == url)
+            }
+    if not above:
+        return {"entries": entries}
+    current = above[url := max(above, key=len)]
+    return {
+        "entries": entries,
+        "current": current,
+        "tabs": current["tabs"] if url == request.path and len(current["tabs"]) > 1 else {},
+        "crumb": url != request.path and current["tabs"][url] != current["label"],
+    }

@@ -11,6 +11,7 @@ from django.contrib.auth.models import Group, User
 from django.urls import clear_url_caches, reverse
 
 from portal import urls
+from portal.accounts import groups
 from portal.accounts.admin import GroupAdmin, PersonAdmin
 from portal.accounts.models import CacheEntry
 from portal.dashboard import menu
@@ -41,9 +42,13 @@ def soup_of(client, url):
     return BeautifulSoup(answer.text, "html.parser")
 
 
+def texts(soup, selector):
+    return [each.text for each in soup.select(selector)]
+
+
 def test_a_registered_model_is_listed_added_changed_and_deleted(registered, admin_client):
     empty = soup_of(admin_client, LIST)
-    assert empty.select_one(".sidebar [aria-current]").text == "Cache entrys"
+    assert texts(empty, "nav [aria-current]") == ["Settings", "Cache entrys"]
     assert empty.select_one(".empty h2").text == "Nothing so far"
     assert soup_of(admin_client, empty.select_one(".heading a.primary")["href"]).select("[name=cache_key]")
 
@@ -71,10 +76,29 @@ def test_the_libraries_own_pages_stay_out():
     assert isinstance(admin.site.get_model_admin(Group), GroupAdmin)
 
 
-def test_each_menu_entry_is_the_current_one_on_its_page(admin_client):
-    entries = [*menu.ONBOARDING, *menu.FILES, *menu.ADMINISTRATION, *menu.SETTINGS]
+def test_each_page_of_the_menu_marks_its_entry_and_its_tab(admin_client):
+    entries = {str(entry.pages[0].label): entry.pages for entry in menu.DAILY} | {"Settings": menu.SETTINGS}
 
-    for entry in entries:
-        links = soup_of(admin_client, reverse(entry.url_name)).select(".sidebar nav a")
-        assert [link.text for link in links] == [each.label for each in entries]
-        assert [link.text for link in links if link.has_attr("aria-current")] == [entry.label]
+    for label, pages in entries.items():
+        for page in pages:
+            soup = soup_of(admin_client, reverse(page.url_name))
+            assert texts(soup, ".sidebar nav a") == list(entries)
+            assert texts(soup, ".sidebar [aria-current]") == [label]
+            assert texts(soup, ".tabs [aria-current]") == ([page.label] if len(pages) > 1 else [])
+
+
+def test_a_page_below_a_tab_names_the_entry_in_its_breadcrumbs(admin_client):
+    soup = soup_of(admin_client, reverse("admin:onboarding_template_add"))
+
+    assert texts(soup, ".crumbs a") == ["Settings", "Templates"]
+    assert not soup.select(".tabs")
+    assert texts(soup_of(admin_client, "/admin/onboarding/tenant/add/"), ".crumbs a") == ["Tenants"]
+
+
+def test_an_entry_leads_to_the_first_page_that_the_person_may_open(person, signed_in):
+    groups.grant(Group.objects.create(name="Installers"), {"onboarding.view_agent"})
+
+    links = soup_of(signed_in(person("ana", "Installers")), "/admin/").select(".sidebar nav a")
+
+    assert [link.text for link in links] == ["Worklist", "Tenants", "Reports", "Settings"]
+    assert links[-1]["href"] == reverse("admin:onboarding_agent_changelist")
