@@ -7,7 +7,7 @@ from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Agent, Template, Tenant, TenantJob
-from onboarding.services import creation_rules, lifecycle, mirror, verification
+from onboarding.services import creation_rules, lifecycle, lookup, mirror, verification
 from onboarding.services.follow_up import follow_up_job
 from onboarding.services.locks import lock_idle_tenant, lock_tenant_for_job
 from onboarding.services.permissions import ONBOARD
@@ -21,7 +21,6 @@ from portal.core.messages import Message
 from portal.jobs.queueing import enqueue
 from portal.jobs.runner import JobRun, Wait
 from portal.jobs.types import Queue
-from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
 
@@ -51,49 +50,39 @@ def _apply(run: JobRun) -> None:
 
     if outcome.unclear:
         raise horusbi.UnknownOutcome("unexpected shape: Outcome status")
-    if not outcome.status:
-        _fill_in_failure(tenant, outcome)
+    _fill_in(tenant, outcome, effects=bool(run.job.rollout))
     filled = None if outcome.failed or tenant.in_use else verification.filled_keys(tenant, tenant.platform_id)
-    if run.job.rollout and not outcome.failed:
-        _fill_in_effects(tenant, outcome)
     with lock_tenant_for_job(run) as tenant:
-        agent_id, empty = tenant.agent_id, _empty_keys(tenant)
+        agent_id = tenant.agent_id
         token = outcome.agent and outcome.agent.dedicated and outcome.agent.token
         other_token = bool(token and tenant.agent and tenant.agent.token not in (None, token))
-        _store_template(run, tenant)
+        _store_template(run, tenant, outcome.empty_variables or [])
         mirror.update_from_outcome(tenant, outcome)
-        # A rollout judges the call by these.
+        # A rollout judges the call by this.
         run.job.progress["new_agent"] = other_token or agent_id not in (None, tenant.agent_id)
-        run.job.progress["newly_empty"] = sorted(set(outcome.empty_variables or []) - empty)
         _conclude(run, tenant, outcome.failed, verification.variables_in_doubt(tenant, outcome.empty_variables, filled))
 
 
-def _fill_in_failure(tenant: Tenant, outcome: horusbi.Outcome) -> None:
-    """Take a failure from the listing, for an answer that has no status. If that read fails, the next sync shows it."""
-    with suppress(horusbi.PlatformError):
-        remote = platform.client().find(tenant.platform_id, tenant.external_id)
-        if remote and remote.failed:
-            outcome.status, outcome.step = remote.status, remote.step
+def _fill_in(tenant: Tenant, outcome: horusbi.Outcome, *, effects: bool) -> None:
+    """Take from the listing what the answer leaves out: a failure and, with `effects`, the agent and empty variables.
 
-
-def _fill_in_effects(tenant: Tenant, outcome: horusbi.Outcome) -> None:
-    """Take the agent and the empty variables from the listing, for an answer that leaves them out."""
-    if outcome.agent and outcome.empty_variables is not None:
+    If that read fails, the next sync shows them.
+    """
+    lacks_effects = effects and not outcome.failed and not (outcome.agent and outcome.empty_variables is not None)
+    if outcome.status and not lacks_effects:
         return
     with suppress(horusbi.PlatformError):
-        remote = platform.client().find(tenant.platform_id, tenant.external_id)
-        outcome.agent = outcome.agent or (remote.agent if remote else None)
-        if outcome.empty_variables is None and remote and remote.variables is not None:
-            outcome.empty_variables = _listed_empty(remote)
+        remote = lookup.find(tenant.platform_id, tenant.external_id)
+        if remote and remote.failed and not outcome.status:
+            outcome.status, outcome.step = remote.status, remote.step
+        elif remote and lacks_effects:
+            outcome.agent = outcome.agent or remote.agent
+            if outcome.empty_variables is None and remote.variables is not None:
+                outcome.empty_variables = _listed_empty(remote)
 
 
 def _listed_empty(remote: horusbi.Tenant) -> list[str]:
     return [variable.key for variable in remote.variables or [] if variable.value == ""]
-
-
-def _empty_keys(tenant: Tenant) -> set[str]:
-    stored = tenant.variables.filter(agent="", empty=True).values_list("key", flat=True)
-    return {*(tenant.empty_variables or []), *stored}
 
 
 def _check_still_wanted(run: JobRun) -> None:
@@ -115,7 +104,7 @@ def _check_still_wanted(run: JobRun) -> None:
 def _recover_lost_answer(run: JobRun) -> None:
     """Watch the tenant's status, since only a change of it can show how the call went."""
     tenant = Tenant.objects.get(pk=run.job.subject_id)
-    remote = platform.client().find(tenant.platform_id, tenant.external_id)
+    remote = lookup.find(tenant.platform_id, tenant.external_id)
     overdue = time.time() - run.job.progress["sent_at"] > settings.HORUSBI_APPLY_TIMEOUT
     repaired = remote and tenant.apply_failed and verification.status_means_done(remote)
     if not (repaired or overdue):
@@ -132,13 +121,15 @@ def _recover_lost_answer(run: JobRun) -> None:
             _("The platform never said whether it applied the template. Check in HEC before applying again."),
         )
     with lock_tenant_for_job(run) as tenant:
-        run.job.progress["newly_empty"] = sorted(set(_listed_empty(remote)) - _empty_keys(tenant))
-        _store_template(run, tenant)
+        _store_template(run, tenant, _listed_empty(remote))
         mirror.update_tenant(tenant, remote)
         _conclude(run, tenant, remote.failed, verification.variables_in_doubt(tenant))
 
 
-def _store_template(run: JobRun, tenant: Tenant) -> None:
+def _store_template(run: JobRun, tenant: Tenant, empty: list[str]) -> None:
+    """Record the template, and for a rollout to judge, which of the variables that it left `empty` were not before."""
+    stored = tenant.variables.filter(agent="", empty=True).values_list("key", flat=True)
+    run.job.progress["newly_empty"] = sorted(set(empty) - {*(tenant.empty_variables or []), *stored})
     tenant.template = Template.objects.filter(pk=run.job.arguments["entry"]).first()
     tenant.platform_template = run.job.arguments["ref"]["template_id"]
     tenant.platform_group = run.job.arguments["ref"]["group_id"]

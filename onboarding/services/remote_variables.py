@@ -6,10 +6,10 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, TemplateVariable, Tenant, Variable
+from onboarding.services import lookup
 from onboarding.services.validation import VariableInput
 from portal import horusbi
 from portal.core.errors import ServiceError
-from portal.upstream import platform
 
 # (key, agent): the agent is blank for the variable's own value.
 Slot = tuple[str, str]
@@ -40,7 +40,7 @@ class RemoteVariables:
 
 def fetch(tenant: Tenant, *, expected_name: str = "") -> RemoteVariables:
     """Read the tenant's record, refusing one that may be another customer's or is incomplete."""
-    return read(tenant, platform.client().find(tenant.platform_id, tenant.external_id), expected_name=expected_name)
+    return read(tenant, lookup.find(tenant.platform_id, tenant.external_id), expected_name=expected_name)
 
 
 def read(tenant: Tenant, remote: horusbi.Tenant | None, *, expected_name: str = "") -> RemoteVariables:

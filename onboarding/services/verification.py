@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 from onboarding.models import StatusWord, Tenant
+from onboarding.services import lookup
 from portal import horusbi
 from portal.jobs.models import Job
-from portal.upstream import platform
 
 FRESH_FOR = timedelta(seconds=10)
 # The keys that a listing shows with a value, hidden or not. None if it does not tell.
@@ -19,7 +19,7 @@ def reread_if_delayed(job: Job, tenant: Tenant) -> horusbi.Tenant | None:
     """The tenant as it is listed now, if the job did not start at once. None if it did, or if it is unlisted."""
     if job.attempts <= 1 and abs(timezone.now() - job.created_at) < FRESH_FOR:
         return None
-    return platform.client().find(tenant.platform_id, tenant.external_id)
+    return lookup.find(tenant.platform_id, tenant.external_id)
 
 
 def filled_keys(tenant: Tenant, platform_id: str | None, *, restored: bool = False) -> FilledKeys:
@@ -33,7 +33,7 @@ def filled_keys(tenant: Tenant, platform_id: str | None, *, restored: bool = Fal
         shared = _filled_after_restore(tenant.requested_at) if restored else {}
         if (filled := shared.get((platform_id, tenant.external_id))) is not None:
             return filled
-        return _filled(platform.client().find(platform_id, tenant.external_id))
+        return _filled(lookup.find(platform_id, tenant.external_id))
     except horusbi.PlatformError:
         return None
 
@@ -41,7 +41,9 @@ def filled_keys(tenant: Tenant, platform_id: str | None, *, restored: bool = Fal
 @functools.lru_cache(maxsize=4)
 def _filled_after_restore(requested_at: datetime) -> dict[tuple[str | None, str | None], FilledKeys]:
     """One listing for all the rows of a batch, which share their `requested_at`."""
-    return {(remote.id, remote.external_id): _filled(remote) for remote in platform.client().all() if not remote.failed}
+    return {
+        (remote.id, remote.external_id): _filled(remote) for remote in lookup.listing().tenants if not remote.failed
+    }
 
 
 def _filled(remote: horusbi.Tenant | None) -> FilledKeys:

@@ -21,6 +21,23 @@ class Listing:
     tenants: list[Tenant]
     # How many rows had no readable id.
     skipped: int
+    # How many rows the platform gives at a time. None if one call brought them all.
+    page_size: int | None = None
+
+    def find(self, tenant_id: str | None, external_id: str | None) -> Tenant | None:
+        """The tenant with this id, unless it is listed under another `external_id` and so may be another customer."""
+        matches = [tenant for tenant in self.tenants if tenant.id == tenant_id]
+        if len(matches) != 1 or (external_id and matches[0].external_id not in (None, external_id)):
+            return None
+        return matches[0]
+
+    @property
+    def newest_first(self) -> bool:
+        """A guess from the two ends: by their creation times or, without those, by ids that count up."""
+        first, last = self.tenants[0], self.tenants[-1]
+        if first.created_at and last.created_at:
+            return first.created_at > last.created_at
+        return (len(first.id), first.id) > (len(last.id), last.id)
 
 
 @dataclass(frozen=True)
@@ -52,10 +69,10 @@ class Tenants:
         tenant.step = outcome.step = outcome.step and self.api.mask(outcome.step, secrets)
         return _by_our_clock(tenant, envelope), outcome
 
-    def listing(self) -> Listing:
+    def listing(self, offset: int = 0, *, one_page: bool = False) -> Listing:
         found: dict[tuple[str, str | None], Tenant] = {}
         skipped: set[str] = set()
-        offset = 0
+        page_size = None
         while True:
             envelope = self.api.call("GET", "/tenants", params={"limit": PAGE_SIZE, "offset": offset}, timeout=120)
             data = envelope["data"]
@@ -70,18 +87,15 @@ class Tenants:
             offset += len(page.rows)
             # A bare list is complete unless it is exactly as long as the limit that we asked for.
             last = len(page.rows) != PAGE_SIZE if isinstance(data, list) else offset >= (page.total or offset + 1)
-            if last or len(found) + len(skipped) == known:
-                return Listing(list(found.values()), len(skipped))
+            if one_page or last or len(found) + len(skipped) == known:
+                return Listing(list(found.values()), len(skipped), page_size)
+            page_size = page_size or len(page.rows)
 
     def all(self) -> list[Tenant]:
         return self.listing().tenants
 
     def find(self, tenant_id: str | None, external_id: str | None = None) -> Tenant | None:
-        """The tenant with this id, unless it is listed under another `external_id` and so may be another customer."""
-        matches = [tenant for tenant in self.all() if tenant.id == tenant_id]
-        if len(matches) != 1 or (external_id and matches[0].external_id not in (None, external_id)):
-            return None
-        return matches[0]
+        return self.listing().find(tenant_id, external_id)
 
     def put_variables(
         self,

@@ -8,19 +8,18 @@ from onboarding.batches.models import Batch
 from onboarding.batches.rollouts.rollout_rows import ROWS_AT_ONCE
 from onboarding.models import Tenant
 from onboarding.models.tenant import IN_USE
-from onboarding.services import mirror, remote_variables
+from onboarding.services import lookup, mirror, remote_variables
 from onboarding.services.locks import lock_tenant
 from onboarding.services.remote_variables import RemoteVariables
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.jobs.runner import JobRun
-from portal.upstream import platform
 
 
 def refresh(batch: Batch, run: JobRun) -> dict[int, Message]:
     """Return by id the rollout's tenants whose variables could not be read, and why."""
     began, listed, unreadable = timezone.now(), defaultdict(list), {}
-    for remote in platform.client().all():
+    for remote in lookup.listing().tenants:
         listed[remote.id].append(remote)
     tenants = Tenant.objects.filter(batch_rows__batch=batch, state__in=IN_USE).defer("token", "conflicting_tenant")
     for tenant in tenants.prefetch_related("variables").iterator(ROWS_AT_ONCE):
