@@ -63,6 +63,11 @@ class PutFiles(Action):
             found.append(_("Each file that is stored is made public: anyone who has its address can read it."))
         return found
 
+    def width(self, batch: Batch) -> int:
+        """Adding a private file overwrites and exposes nothing, so one success is proof enough."""
+        only_adds = not (batch.options["replace"] or batch.options["public"])
+        return batch.size if only_adds and batch.succeeded else super().width(batch)
+
     def refresh(self, batch: Batch, rows: list[Row], run: JobRun) -> dict[int, Message]:
         planning.read_names(batch, rows, run)
         return {}

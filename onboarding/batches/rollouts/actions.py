@@ -97,6 +97,10 @@ class Action:
         """What a person should know before confirming."""
         return []
 
+    def width(self, batch: Batch) -> int:
+        """How many tenants may be in flight. It grows slowly, so that a change which does harm reaches few."""
+        return 1 + batch.succeeded
+
     def details(self, rows: list[Row]) -> Iterable[list[str]]:
         """For each row on a page of the preview, lines that must not be stored in clear, as its remarks are."""
         return [[] for _row in rows]
