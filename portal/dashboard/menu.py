@@ -81,7 +81,8 @@ def for_request(request: HttpRequest) -> dict[str, Any]:
 
     An entry's own pages show its `tabs`. A page below one of them starts its breadcrumbs with the entry, the `crumb`.
     """
-    home, entries, above = reverse("admin:index"), [], {}
+    home, entries = reverse("admin:index"), []
+    above: dict[str, dict[str, Any]] = {}
     for icon, pages, label in [*DAILY, Entry("gear", SETTINGS + _other_models(), _("Settings"))]:
         tabs = {reverse(page.url_name): page.label for page in pages if request.user.has_perm(page.permission)}
         if tabs:

@@ -92,7 +92,7 @@ def test_a_page_below_a_tab_names_the_entry_in_its_breadcrumbs(admin_client):
 
     assert texts(soup, ".crumbs a") == ["Settings", "Templates"]
     assert not soup.select(".tabs")
-    assert texts(soup_of(admin_client, "/admin/onboarding/tenant/add/"), ".crumbs a") == ["Tenants"]
+    assert texts(soup_of(admin_client, reverse("batches:upload")), ".crumbs a") == ["Batches"]
 
 
 def test_an_entry_leads_to_the_first_page_that_the_person_may_open(person, signed_in):
