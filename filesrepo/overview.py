@@ -52,9 +52,9 @@ def tenant_names() -> Prefetch[Any]:
 
 
 def of_all_tenants() -> dict[str, Any]:
-    """The state of every tenant's files. It asks for a refresh of them all if the last is old."""
+    """The state of every tenant's files."""
     # The work first, and then its results: see the `live` tag.
-    job, work = refreshing.request_all_if_stale(), file_work()
+    job, work = refreshing.latest_round(), file_work()
     return work | {"refresh_all": job, "totals": _totals(), "pace": poll_seconds(job.active or work["working"])}
 
 

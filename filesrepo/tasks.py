@@ -3,12 +3,11 @@
 from django.utils import timezone
 
 from filesrepo import bulk, deletion, visibility
-from filesrepo.mirror import refreshing, tombstones
+from filesrepo.mirror import pace, refreshing, tombstones
 from filesrepo.models import Link
 from filesrepo.rollout.action import PutFiles
 from filesrepo.uploads import actions, jobs, staging
 from onboarding.batches.rollouts import actions as rollout_actions
-from portal.audit.trail import Actor
 from portal.jobs import broker
 from portal.jobs.types import register
 
@@ -18,6 +17,7 @@ register(
     visibility.CHANGE,
     refreshing.REFRESH,
     refreshing.REFRESH_ALL,
+    refreshing.REFRESH_DUE,
     jobs.UPLOAD_FILE,
     jobs.UPLOAD_TOGETHER,
 )
@@ -25,7 +25,7 @@ rollout_actions.register(PutFiles())
 
 
 def refresh_files() -> None:
-    refreshing.request_all(Actor.system())
+    refreshing.request_due()
 
 
 def clean_up() -> None:
@@ -36,5 +36,5 @@ def clean_up() -> None:
     staging.clean_up()
 
 
-broker.every(int(refreshing.REFRESH_ALL_EVERY.total_seconds()), refresh_files)
+broker.every(int(pace.ROUND_EVERY.total_seconds()), refresh_files)
 broker.every(600, clean_up)

@@ -2,24 +2,28 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
-from django.db import connections
 from django.utils import timezone
 
-from filesrepo.mirror import records
+from filesrepo.mirror import pace, records
 from filesrepo.models import File, TenantFileStats
 from onboarding.models import Tenant
+from portal import horusbi
 from portal.core.db import release_connection
-from portal.horusbi.files import Files, UnreadableAnswer
-from portal.upstream import outages
+from portal.core.errors import ServiceError
+from portal.core.messages import Message
+from portal.horusbi.files import PAGE_SIZE, FilePage, Files, UnreadableAnswer
+from portal.upstream import outages, platform
 
-T = TypeVar("T")
+Failure = horusbi.PlatformError | ServiceError
+# Starts a call to the platform, and returns something like a `Future`.
+Submit = Callable[[Callable[[], Any]], Any]
 # Called between calls to the platform; it raises to give up.
 Check = Callable[[], None]
 # Once a name check has run for this long, other threads no longer wait for it.
@@ -84,63 +88,112 @@ def platform_is_down() -> bool:
     return bool((outage := outages.current()) and outage.holds_everything)
 
 
-def read_all(files: Files, tenant: Tenant, check: Check) -> None:
-    _walk(files, records.stats_of(tenant), check, only_new=False)
+def explain(error: Failure) -> Message:
+    return error.message if isinstance(error, ServiceError) else platform.explain(error)
 
 
-def read_new_names(files: Files, tenant: Tenant, since: datetime, check: Check) -> None:
-    """Make sure that the mirror has every name that was in use at `since`. Raises `Busy` rather than wait long."""
-    with _name_checks.setdefault(tenant.pk, _NameChecks()).turn(files.api.token, since) as needed:
+class _Deferred(NamedTuple):
+    """A call that is made in this thread, when its result is asked for."""
+
+    result: Callable[[], Any]
+
+
+def read_new_names(files: Files, tenant: Tenant, since: datetime, check: Check) -> datetime:
+    """Make sure that the mirror has every name that was in use at `since`. Returns when that reading began.
+
+    Raises `Busy` rather than wait long.
+    """
+    checks = _name_checks.setdefault(tenant.pk, _NameChecks())
+    with checks.turn(files.api.token, since) as needed:
         if needed:
-            check()
-            _walk(files, records.stats_of(tenant), check, only_new=True)
+            reading = Reading(records.stats_of(tenant), names=())
+            for _call in reading.steps(files, _Deferred):
+                check()
+            reading.save()
+    assert checks.finished
+    return checks.finished.began
 
 
-def _walk(files: Files, stats: TenantFileStats, check: Check, *, only_new: bool) -> None:
-    began, tenant, row = timezone.now(), stats.tenant, TenantFileStats.objects.filter(pk=stats.pk)
-    expected, seen, unidentified = stats.file_count, set[str](), dict[int, str]()
-    for page, last in files.pages() if only_new else _one_ahead(files.pages()):
-        new = records.update_from_listing(tenant, page.rows, began)
-        seen.update(remote.id for remote in page.rows)
-        unidentified |= page.unidentified
-        expected += len(new)
-        if last:
-            break
+@dataclass
+class Reading:
+    """One reading of a tenant's listing. With `names`, it may stop once it knows the new files and those so named."""
+
+    stats: TenantFileStats
+    names: Collection[str] | None = None
+    began: datetime = field(default_factory=timezone.now)
+    # Set once the whole listing is read.
+    unreadable: list[str] | None = None
+    error: Failure | None = None
+
+    @property
+    def tenant(self) -> Tenant:
+        return self.stats.tenant
+
+    def steps(self, files: Files, submit: Submit) -> Iterator[Any]:
+        """Store the listing. It yields each call before it needs the answer, so one thread can serve many readings."""
+        pages = files.pages()
+        expected, seen, unidentified = self.stats.file_count, set[str](), dict[int, str]()
+        call, last = submit(partial(next, pages)), False
+        while not last:
+            yield call
+            page, last = call.result()
+            if not last and self.names is None:
+                # The next page travels while this one is written.
+                call = submit(partial(next, pages))
+            new = records.update_from_listing(self.tenant, page.rows, self.began)
+            seen.update(remote.id for remote in page.rows)
+            unidentified |= page.unidentified
+            expected += len(new)
+            if not last and self.names is not None:
+                if self._knows_new_files(page, new, expected) and {*unidentified.values()} <= {*self.stats.unreadable}:
+                    named = self._unseen(seen, name__in=self.names)
+                    # Unless the rest of the listing takes fewer calls.
+                    if len(named) <= (page.total - len(seen)) / PAGE_SIZE + 1:
+                        yield from self._reread(files, submit, named, [])
+                        return
+                call = submit(partial(next, pages))
+
+        # Absence from a listing proves nothing: each file must be missed by its own id.
+        unreadable = list(unidentified.values())
+        yield from self._reread(files, submit, self._unseen(seen), unreadable)
+        self.unreadable = unreadable
+
+    def _knows_new_files(self, page: FilePage, new: set[str], expected: int) -> bool:
         # A file takes its place in the order when it is reserved, not when it appears, so meeting known
         # files is not enough: the total must add up too, give or take what the portal did meanwhile.
-        met_known = page.rows and page.rows[-1].id not in new and set(unidentified.values()) <= set(stats.unreadable)
-        if only_new and met_known and page.total is not None:
-            fewest, most = sorted([expected, row.get().file_count])
-            if fewest <= page.total - len(stats.unreadable) <= most:
-                return
-        check()
+        if not page.rows or page.rows[-1].id in new or page.total is None:
+            return False
+        fewest, most = sorted([expected, TenantFileStats.objects.get(pk=self.stats.pk).file_count])
+        return fewest <= page.total - len(self.stats.unreadable) <= most
 
-    # Absence from a listing proves nothing: each file must be missed by its own id.
-    unreadable = list(unidentified.values())
-    mirrored = File.objects.filter(tenant=tenant).exclude(as_of__range=(began, timezone.now()))
-    for file_id in set(mirrored.values_list("platform_id", flat=True)) - seen:
-        check()
-        try:
-            records.reread(files, tenant, file_id)
-        except UnreadableAnswer:
-            unreadable += (
-                mirrored.filter(platform_id=file_id).exclude(name__in=unreadable).values_list("name", flat=True)
-            )
-    tried = {"tried_at": began, "tried_with": tenant.token_fingerprint or ""}
-    row.update(refreshed_at=began, problem=None, unreadable=unreadable, **tried)
+    def _unseen(self, seen: set[str], **only: Any) -> dict[str, str]:
+        """The names, by id, of the mirrored files about which the platform has said nothing since this began."""
+        rows = File.objects.filter(tenant=self.stats.pk, **only).values_list("platform_id", "name", "as_of")
+        return {
+            file_id: name
+            for file_id, name, as_of in rows.iterator()
+            if file_id not in seen and not records.is_at_or_after(as_of, self.began)
+        }
 
-
-def _one_ahead(pages: Iterator[tuple[T, bool]]) -> Iterator[tuple[T, bool]]:
-    """Fetch each page while the one before it is being written. A single page needs no thread."""
-    page, last = next(pages)
-    if not last:
-        with ThreadPoolExecutor(1) as fetcher:
+    def _reread(self, files: Files, submit: Submit, names: dict[str, str], unreadable: list[str]) -> Iterator[Any]:
+        for file_id, name in names.items():
+            asked_at = timezone.now()
+            yield (call := submit(partial(files.get, file_id)))
             try:
-                while not last:
-                    following = fetcher.submit(next, pages)
-                    yield page, last
-                    release_connection()
-                    page, last = following.result()
-            finally:
-                fetcher.submit(connections.close_all)
-    yield page, last
+                records.update_one(self.tenant, file_id, call.result(), asked_at)
+            except UnreadableAnswer:
+                if name not in unreadable:
+                    unreadable.append(name)
+
+    def save(self) -> None:
+        """Note how the reading ended, for the pages and for the pace. One that stopped early leaves no trace."""
+        if self.error:
+            values: dict[str, Any] = {"problem": explain(self.error)}
+        elif self.unreadable is not None:
+            values = {"problem": None, "refreshed_at": self.began, "unreadable": self.unreadable}
+        else:
+            return
+        if pace.starts_over(self.stats, self.error):
+            values["changed_at"] = self.began
+        token = self.tenant.token_fingerprint or ""
+        TenantFileStats.objects.filter(pk=self.stats.pk).update(tried_at=self.began, tried_with=token, **values)

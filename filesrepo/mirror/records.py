@@ -29,7 +29,7 @@ COPIED = {
     "uploader": "uploader",
 }
 MAY_BE_NULL = ("mime", "uploader")
-TOTALS = ["file_count", "public_count", "size"]
+STATS_FIELDS = ["file_count", "public_count", "size", "changed_at"]
 # Seconds to wait for the platform while a person waits for us.
 PAGE_TIMEOUT = 8
 GONE = Message("file_gone", _("The platform no longer has this file, so it was removed from the list."))
@@ -82,6 +82,8 @@ def _count(stats: TenantFileStats, file: File, sign: int) -> None:
 
 def update_from_listing(tenant: Tenant, listed: list[files_api.File], as_of: datetime) -> set[str]:
     """Store a page of a listing that began at `as_of`, and return the ids that were new to us."""
+    if not listed:
+        return set()
     rows = _rows(tenant, [remote.id for remote in listed]).values("platform_id", "unreadable", *COPIED)
     known = {row["platform_id"]: row.items() for row in rows}
     updates = {each.id: each for each in listed if each.id not in known or not _values(each).items() <= known[each.id]}
@@ -103,7 +105,7 @@ def _write(tenant: Tenant, updates: dict[str, files_api.File], as_of: datetime, 
     stats = lock(tenant)
     rows, found_tombstones = {row.platform_id: row for row in mirrored}, list(deleted)
     gone = {tombstone.platform_id for tombstone in found_tombstones if local or is_at_or_after(tombstone.at, as_of)}
-    added, changed = [], []
+    added, changed, differs = [], [], bool(local)
     for file_id, remote in updates.items():
         values = _values(remote) | {"as_of": as_of, **local}
         if (row := rows.get(file_id)) is None:
@@ -115,6 +117,7 @@ def _write(tenant: Tenant, updates: dict[str, files_api.File], as_of: datetime, 
             if size_was_known and row.size != values.get("size", row.size):
                 # Someone else has replaced the content.
                 values = {"uploaded_by": "", "replaced_at": as_of} | values
+            differs |= any(getattr(row, name) != value for name, value in values.items() if name != "as_of")
             _count(stats, row, -1)
             vars(row).update(values)
             _derive(row).save(update_fields=[*values, "search_text", "modified_at"])
@@ -125,7 +128,10 @@ def _write(tenant: Tenant, updates: dict[str, files_api.File], as_of: datetime, 
     for row in File.objects.bulk_create(added) + changed:
         _count(stats, row, 1)
     tombstones.restore(added, found_tombstones)
-    stats.save(update_fields=TOTALS)
+    # What the first listing finds is new only to us.
+    if differs or (added and stats.refreshed_at):
+        stats.changed_at = timezone.now()
+    stats.save(update_fields=STATS_FIELDS)
     return added + changed
 
 
@@ -148,17 +154,24 @@ def forget(tenant: Tenant, file_id: str) -> None:
     if row:
         _count(stats, row, -1)
         row.delete()
-    stats.save(update_fields=TOTALS)
+        stats.changed_at = timezone.now()
+    stats.save(update_fields=STATS_FIELDS)
 
 
 def reread(files: files_api.Files, tenant: Tenant, file_id: str) -> files_api.File | None:
     """Ask the platform about one file, and mirror its answer."""
     began = timezone.now()
-    if remote := files.get(file_id):
-        _write(tenant, {file_id: remote}, began)
+    remote = files.get(file_id)
+    update_one(tenant, file_id, remote, began)
+    return remote
+
+
+def update_one(tenant: Tenant, file_id: str, remote: files_api.File | None, as_of: datetime) -> None:
+    """Store the platform's answer about one file. None means that it is gone."""
+    if remote:
+        _write(tenant, {file_id: remote}, as_of)
     else:
         forget(tenant, file_id)
-    return remote
 
 
 def reread_row(files: files_api.Files, tenant: Tenant, file_id: str) -> File | None:

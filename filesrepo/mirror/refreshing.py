@@ -1,7 +1,7 @@
-"""When the mirror is refreshed: one tenant on request, and all of them in turn."""
+"""When the mirror is refreshed: one tenant on request, those that are due, or all of them."""
 
-import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from datetime import datetime, timedelta
 
 from django.db.models import BooleanField, ExpressionWrapper, F, Q
@@ -9,28 +9,27 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo import permissions
-from filesrepo.mirror import listing, records
+from filesrepo.mirror import listing, pace, readers, records
+from filesrepo.mirror.listing import explain as explain
 from filesrepo.models import TenantFileStats
 from onboarding.models import Tenant
 from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.horusbi.files import Files
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
 from portal.jobs.runner import JobRun, Wait
 from portal.jobs.types import Queue
-from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
 STALE_AFTER = timedelta(minutes=5)
-REFRESH_ALL_EVERY = timedelta(minutes=15)
-# A refresh of all waits this long for an answer. A slower tenant gets a job of its own, which holds nobody up.
-REFRESH_ALL_TIMEOUT = 4
-# After this many failures in a row, it pauses between tenants.
-PAUSE_AFTER_FAILURES, PAUSE_SECONDS = 3, 3
-# After this many, it leaves the tenants that had failed before to the next time.
+# A round waits this long for an answer. A slower tenant gets a job of its own, which holds nobody up.
+ROUND_TIMEOUT = timedelta(seconds=4)
+# Once failures have slowed a round, it pauses between tenants.
+PAUSE_SECONDS = 3
+SLOWED = Message("files_refresh_slowed", _("Several tenants in a row could not be read, so the refresh goes slowly."))
+# After this many in a row, it leaves the tenants that had failed before to the next time.
 STOP_AFTER_FAILURES = 10
 _FAILED_BEFORE = ExpressionWrapper(Q(file_stats__problem__isnull=False), BooleanField())
 
@@ -48,94 +47,93 @@ def request_if_stale(stats: TenantFileStats) -> None:
 
 
 def request_all(actor: Actor) -> Job:
-    """Queue a refresh of every tenant. One job visits them all, so it takes one thread however many there are."""
+    """Queue a refresh of every tenant, due or not."""
     actor.require(permissions.VIEW)
     return enqueue(REFRESH_ALL, None, actor)
 
 
-def request_all_if_stale() -> Job:
-    """The latest job that refreshes every tenant: a new one, if the last ended long ago."""
-    job = Job.objects.about(None).filter(kind=REFRESH_ALL.name).order_by("-pk").first()
-    if job is None or (job.finished_at and timezone.now() - job.finished_at > REFRESH_ALL_EVERY):
-        return request_all(Actor.system())
+def request_due() -> Job:
+    """Queue a round of the tenants that are due, unless all of them are being read."""
+    return Job.objects.active().about(None).filter(kind=REFRESH_ALL.name).first() or enqueue(
+        REFRESH_DUE, None, Actor.system()
+    )
+
+
+def latest_round() -> Job:
+    """The round to show on a page. If none has run for too long, as without beat, one is queued."""
+    rounds = Job.objects.about(None).filter(kind__in=[REFRESH_ALL.name, REFRESH_DUE.name]).order_by("-pk")
+    job = rounds.active().first() or rounds.first()
+    if job is None or (job.finished_at and timezone.now() - job.finished_at > pace.ROUND_EVERY):
+        return request_due()
     return job
 
 
-def refresh(tenant: Tenant, check: listing.Check = lambda: None, timeout: float = Files.timeout) -> None:
+def refresh(tenant: Tenant, check: listing.Check = lambda: None) -> None:
     """Read a tenant's whole listing. A failure removes nothing, and is kept for the pages unless it is an outage."""
-    began, stats = timezone.now(), TenantFileStats.objects.filter(pk=records.stats_of(tenant).pk)
+    unread = listing.Reading(records.stats_of(tenant))
     try:
-        listing.read_all(Files(tenant.api(), timeout), tenant, check)
-    except (horusbi.PlatformError, ServiceError) as error:
+        [reading] = readers.read_many([unread.stats], check)
+    except horusbi.PlatformError as error:
         if not listing.platform_is_down():
-            stats.update(tried_at=began, tried_with=tenant.token_fingerprint or "", problem=explain(error))
+            unread.error = error
+            unread.save()
         raise
+    if reading.error:
+        raise reading.error
 
 
-def explain(error: horusbi.PlatformError | ServiceError) -> Message:
-    return error.message if isinstance(error, ServiceError) else platform.explain(error)
-
-
-def not_tried_since(moment: datetime) -> Iterator[Tenant]:
+def not_tried_since(moment: datetime, *, only_due: bool = False) -> Iterator[TenantFileStats]:
     """The tenants whose files the portal can read, longest neglected first. Those that failed last time come last."""
-    readable = Tenant.objects.on_platform().filter(token_fingerprint__isnull=False)
-    waiting = readable.exclude(file_stats__tried_at__range=(moment, timezone.now()))
+    now, readable = timezone.now(), Tenant.objects.on_platform().filter(token_fingerprint__isnull=False)
+    waiting = readable.exclude(file_stats__tried_at__range=(moment, now))
     order = (_FAILED_BEFORE, F("file_stats__tried_at").asc(nulls_first=True), "pk")
-    for pk in list(waiting.order_by(*order).values_list("pk", flat=True)):
-        yield from waiting.filter(pk=pk).only("name", "token", "token_fingerprint")
+    rows = waiting.order_by(*order).values_list("pk", "file_stats__tried_at", "file_stats__changed_at", "updated_at")
+    return readers.load(readable, [row[0] for row in rows if not only_due or pace.is_due(*row, now=now)])
 
 
 def _refresh_one(run: JobRun) -> None:
     refresh(Tenant.objects.get(pk=run.job.subject_id), run.check)
 
 
-def _refresh_all(run: JobRun) -> None:
-    tally, now = run.job.progress, timezone.now()
+def _round(run: JobRun) -> None:
+    """Read every tenant, or those that are due. Each keeps the time of its reading, so a round resumes by itself."""
+    progress, only_due = run.job.progress, run.job.kind == REFRESH_DUE.name
     # Never in the future, or after the clock has stepped back no tenant would count as tried.
-    began = min(datetime.fromisoformat(tally["began"]) if "began" in tally else run.job.created_at, now)
-    tally.update({"read": 0, "failed": 0, "in_a_row": 0} | tally, began=began.isoformat())
-    for tenant in not_tried_since(began):
-        run.check()
-        if tally["in_a_row"] >= STOP_AFTER_FAILURES and records.stats_of(tenant).problem:
-            break
-        if problem := _try_refresh(run, tenant):
-            tally.update(failed=tally["failed"] + 1, in_a_row=tally["in_a_row"] + 1, problem=problem)
-            if tally["in_a_row"] >= PAUSE_AFTER_FAILURES:
-                raise Wait(
-                    Message(
-                        "files_refresh_slowed",
-                        _("Several tenants in a row could not be read, so the refresh goes slowly."),
-                    ),
-                    PAUSE_SECONDS,
-                )
-        else:
-            tally.update(read=tally["read"] + 1, in_a_row=0)
+    began = datetime.fromisoformat(progress["began"]) if "began" in progress else run.job.created_at
+    progress["began"] = (began := min(began, timezone.now())).isoformat()
+    tally = readers.Tally(*(progress.get(name, 0) for name in ("read", "failed", "in_a_row")))
+
+    def tenants() -> Iterator[TenantFileStats]:
+        for number, stats in enumerate(not_tried_since(began, only_due=only_due)):
+            if tally.in_a_row >= STOP_AFTER_FAILURES and stats.problem:
+                return
+            # A slowed reader asks for the next tenant only when it has no other.
+            if number and tally.slowed:
+                raise Wait(SLOWED, PAUSE_SECONDS)
+            yield stats
+
+    for reading in readers.read_many(tenants(), run.check, timeout=ROUND_TIMEOUT.seconds, tally=tally):
+        progress.update(asdict(tally))
+        if reading.error is None:
             run.progressed()
-    if tally["failed"] and not tally["read"]:
-        raise ServiceError("files_refresh_failed", _("No tenant's files could be read. %(why)s"), why=tally["problem"])
+            continue
+        progress["problem"] = explain(reading.error)
+        if isinstance(reading.error, horusbi.UnknownOutcome) and timezone.now() - reading.began >= ROUND_TIMEOUT:
+            request(reading.tenant, run.actor)
+    # The few that are due say nothing about the rest. Each is listed with its own trouble.
+    if tally.failed and not tally.read and not only_due:
+        why = progress["problem"]
+        raise ServiceError("files_refresh_failed", _("No tenant's files could be read. %(why)s"), why=why)
     run.note(
         "files_refreshed",
         _("Tenants read: %(read)s. Could not be read: %(failed)s."),
-        read=tally["read"],
-        failed=tally["failed"],
+        read=tally.read,
+        failed=tally.failed,
     )
-
-
-def _try_refresh(run: JobRun, tenant: Tenant) -> Message | None:
-    """Refresh one tenant, and return its own trouble, if any. Trouble that concerns every tenant is raised."""
-    began = time.monotonic()
-    try:
-        refresh(tenant, run.check, REFRESH_ALL_TIMEOUT)
-    except (horusbi.Refusal, horusbi.UnknownOutcome, ServiceError) as error:
-        if isinstance(error, horusbi.Redirected) or listing.platform_is_down():
-            raise
-        if time.monotonic() - began >= REFRESH_ALL_TIMEOUT:
-            request(tenant, run.actor)
-        return explain(error)
-    return None
 
 
 REFRESH = PlatformJobType(
     "refresh_files", _("Refresh a tenant's files"), Queue.HOUSEKEEPING, _refresh_one, max_failures=3
 )
-REFRESH_ALL = PlatformJobType("refresh_all_files", _("Refresh every tenant's files"), Queue.HOUSEKEEPING, _refresh_all)
+REFRESH_ALL = PlatformJobType("refresh_all_files", _("Refresh every tenant's files"), Queue.HOUSEKEEPING, _round)
+REFRESH_DUE = PlatformJobType("refresh_due_files", _("Refresh the files that are due"), Queue.HOUSEKEEPING, _round)

@@ -30,6 +30,8 @@ class TenantFileStats(models.Model):
     refreshed_at = models.DateTimeField(null=True)
     tried_at = models.DateTimeField(null=True)
     problem = models.JSONField(null=True)
+    # When the tenant or its files were last seen to change. It sets how soon they are read again.
+    changed_at = models.DateTimeField(null=True)
     # The fingerprint of the Tenant Token that the latest refresh was tried with.
     tried_with = models.CharField(max_length=64, blank=True)
     # The names of the listed records whose id could not be read. A name is empty if that could not be read either.

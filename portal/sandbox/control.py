@@ -86,6 +86,10 @@ class Sandbox:
         fields |= {"template_id": template_id, "shared": shared, "variables": variables}
         return Tenant(**self._call("add_tenant", nome=nome, external_id=external_id, **fields))
 
+    def add_tenants(self, count: int, *, files: int = 0) -> None:
+        """Add "Cliente 0" and up, with external ids c-0 and up, each with this many files."""
+        self._call("add_tenants", count=count, files=files)
+
     def edit_tenant(self, tenant_id: int, **fields: Any) -> Tenant:
         """Set fields of `Tenant`. `variables` takes either API form, and is merged."""
         return Tenant(**self._call("edit_tenant", tenant_id=int(tenant_id), **fields))

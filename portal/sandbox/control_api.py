@@ -98,6 +98,11 @@ class ControlApi:
             tenants.save(db, tenant)
         return vars(tenant)
 
+    def add_tenants(self, count: int, files: int) -> None:
+        for number in range(count):
+            tenant = self.add_tenant(f"Cliente {number}", f"c-{number}", catalogue.DEFAULT_TEMPLATE, False, None)
+            self.add_files(tenant["id"], files)
+
     def edit_tenant(self, tenant_id: int, variables: Any = None, **fields: Any) -> Json:
         with self.state.transaction() as db:
             tenant = replace(tenants.load(db, tenant_id), **fields)

@@ -31,6 +31,7 @@ LATENCY_BUCKETS = ("0.1", "0.25", "0.5", "1.0", "2.5", "10.0", "30.0", "120.0", 
 FILE_ID = re.compile("(?<=/files/)(?!(presign|confirm|upload)$)[^/]+")
 # A 429 asks for fewer calls, so it is followed by a probe only after this many failures.
 FAILURES_IN_A_ROW = 10
+FAILURES = (horusbi.NotSent, horusbi.Unauthorized, horusbi.UnknownOutcome)
 
 
 class Unavailable(horusbi.NotSent):
@@ -51,24 +52,46 @@ def client() -> horusbi.Tenants:
 
 @contextmanager
 def _watch(method: str, path: str) -> Iterator[None]:
-    """Hold a call back during an outage, and look for one when a call fails."""
+    before_call(path)
+    release_connection()
+    try:
+        with counting(method, path):
+            yield
+    except horusbi.PlatformError as error:
+        if hints_at_outage(error):
+            confirm_outage(path, error)
+        raise
+
+
+def before_call(path: str) -> None:
+    """Raise `Unavailable` if an outage holds this call back."""
     outage = outages.current()
     if outage and outages.claim_probe(outage):
         outage = outages.probe_again(outage)
     _hold_back(path, outage)
-    release_connection()
+
+
+def hints_at_outage(error: Exception) -> bool:
+    if isinstance(error, horusbi.RateLimited):
+        return _nothing_gets_through()
+    return isinstance(error, FAILURES)
+
+
+def confirm_outage(path: str, error: Exception) -> None:
+    """Probe after a failed call. In an outage, a call that certainly did nothing becomes `Unavailable`."""
+    outage = outages.confirm()
+    if not isinstance(error, horusbi.UnknownOutcome):
+        _hold_back(path, outage)
+
+
+@contextmanager
+def counting(method: str, path: str) -> Iterator[None]:
+    """Count a call for the status page and the metrics. It needs no database."""
     route, began = f"{method} {FILE_ID.sub(':id', path)}", time.monotonic()
     try:
         yield
-    except (horusbi.NotSent, horusbi.Unauthorized, horusbi.UnknownOutcome) as error:
-        _count(route, FAILED, began)
-        if not isinstance(error, horusbi.RateLimited) or _nothing_gets_through():
-            outage = outages.confirm()
-            if not isinstance(error, horusbi.UnknownOutcome):
-                _hold_back(path, outage)
-        raise
-    except horusbi.Refusal as refusal:
-        _count(route, FAILED if isinstance(refusal, horusbi.Redirected) else REFUSED, began)
+    except horusbi.PlatformError as error:
+        _count(route, FAILED if isinstance(error, (*FAILURES, horusbi.Redirected)) else REFUSED, began)
         raise
     _count(route, SUCCEEDED, began)
 

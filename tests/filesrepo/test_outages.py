@@ -6,7 +6,7 @@ import pytest
 from django.core.management import call_command
 
 from filesrepo import tasks
-from filesrepo.mirror import refreshing
+from filesrepo.mirror import readers, refreshing, throttle
 from filesrepo.models import TenantFileStats, Upload
 from filesrepo.uploads import actions, spool
 from filesrepo.uploads.receiving import Choice
@@ -171,16 +171,19 @@ def test_the_refresh_of_all_waits_out_an_outage_and_blames_no_tenant(sandbox, ma
 
 
 def test_a_refresh_of_all_that_reads_nothing_slows_down_and_fails(sandbox, many_tenants, operator):
-    many_tenants(14)
+    count = len(many_tenants(throttle.MAX_AT_ONCE + 6))
     sandbox.fault(LIST, "html", status=503, times=ALWAYS)
     job = refreshing.request_all(operator)
-    assert (step().state, len(sandbox.calls(LIST))) == ("queued", refreshing.PAUSE_AFTER_FAILURES)
+    assert step().state == "queued"
+    first = len(sandbox.calls(LIST))
+    assert first < throttle.MAX_AT_ONCE + readers.SLOW_AFTER_FAILURES
+    assert (step().state, len(sandbox.calls(LIST))) == ("queued", first + 1)
     drain()
     assert "No tenant's files could be read" in render_message(reload(job).error)
 
     refreshing.request_all(operator)
     drain()
-    assert len(sandbox.calls(LIST)) == 14 + refreshing.STOP_AFTER_FAILURES
+    assert count < len(sandbox.calls(LIST)) < 2 * count
 
 
 def test_failing_tenants_never_keep_a_healthy_one_from_its_refresh(sandbox, many_tenants, operator):
@@ -208,7 +211,8 @@ def test_the_refresh_of_all_leaves_a_hanging_tenant_to_a_job_of_its_own(sandbox,
 
 
 def test_a_redirect_stops_the_refresh_of_all_at_once(sandbox, many_tenants, operator):
-    many_tenants(3)
+    many_tenants(throttle.MAX_AT_ONCE + 6)
     sandbox.fault(LIST, "redirect", times=ALWAYS)
     refreshing.request_all(operator)
-    assert ("HORUSBI_API_URL" in render_message(step().error), len(sandbox.calls(LIST))) == (True, 1)
+    assert "HORUSBI_API_URL" in render_message(step().error)
+    assert len(sandbox.calls(LIST)) <= throttle.MAX_AT_ONCE
