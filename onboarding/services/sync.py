@@ -11,7 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import lifecycle, loads, mail, mirror, sync_plan, verification
+from onboarding.services import lifecycle, loads, lookup, mail, mirror, sync_plan, verification
 from onboarding.services.locks import lock_tenant
 from onboarding.services.permissions import ONBOARD
 from onboarding.services.sync_plan import Pair
@@ -51,7 +51,7 @@ def acknowledge_remote_changes(tenant: Tenant, actor: trail.Actor) -> None:
 
 def _sync(run: JobRun) -> None:
     began = timezone.now()
-    listing = platform.client().listing()
+    listing = lookup.listing()
     verification.confirm_statuses(listing.tenants)
     plan = sync_plan.make(listing)
     _check_tokens(run, plan.pairs)
