@@ -1,12 +1,27 @@
-"""Rollouts: a template over many tenants, and one file to many."""
+"""Changing tenants that exist: one among thousands, a template over many, and one file to many."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
 
 from benchmarks.rig import MB, Figure, Product, timed
 from benchmarks.tenants import IN_FLIGHT, SECONDS
 from benchmarks.transfers import OCTETS, BareClient, clear, curl, random_file
 
 DURATION = "b = Batch.objects.latest('pk'); result = (b.finished_at - b.created_at).total_seconds()"
+# Opens the form, types, reviews and sends, as a browser would. The stack's own workers call the platform.
+CHANGE_IN_THE_FORM = """
+from django.test import Client
+from tests.support.editor import Editor
+from tests.support.servers import wait_for
+tenant, client = Tenant.objects.get(external_id={!r}), Client(SERVER_NAME="localhost")
+client.force_login(User.objects.get(username="admin"))
+url = client.post(f"/admin/onboarding/tenant/{{tenant.pk}}/variables/").url
+wait_for(lambda: not tenant.jobs().active().exists())
+Editor(client, url).set("REGION", value="norte").press().press()
+wait_for(lambda: not tenant.jobs().active().exists())
+assert tenant.variables.get(key="REGION").value == "norte"
+"""
 
 
 def onboarded(rig, count):
@@ -26,6 +41,23 @@ def ideal_rounds(tenants):
     return rounds
 
 
+def change_variables(rig):
+    rig.sandbox.configure(list_paged=True)
+    for number in range(5000):
+        rig.sandbox.add_tenant(f"Loja {number}", str(number), template_id=None, variables={"REGION": "sul"})
+    product, sheet = rig.start(Product), rig.folder / "sheet.csv"
+    sheet.write_text("name,external_id,template,agent,var:REGION\nNova,new,id:13,dedicated,sul")
+    product.run("onboard", sheet, "--wait")
+
+    def calls():
+        return len(rig.sandbox.calls("GET /tenants") + rig.sandbox.calls("PUT /tenants"))
+
+    for which, external_id in (("one tenant", "3210"), ("a tenant made since the last sync", "new")):
+        before = calls()
+        product.evaluate(CHANGE_IN_THE_FORM.format(external_id))
+        yield Figure(f"Calls to change the variables of {which}, among 5,000 in pages", calls() - before, "", 4)
+
+
 def rollout(rig):
     product = onboarded(rig, 400)
     rig.sandbox.configure(apply_seconds=SECONDS)
@@ -35,6 +67,12 @@ def rollout(rig):
     yield Figure(
         "A template of 2 s to 400 tenants, 16 in flight, over the ideal", seconds / ideal, "×", 1.1, behind=behind
     )
+
+
+def bytes_in(folder):
+    with suppress(FileNotFoundError):
+        return sum(each.stat().st_size for each in folder.iterdir())
+    return 0
 
 
 def put_files(rig):
@@ -51,9 +89,16 @@ def put_files(rig):
         bare = timed(lambda: list(pool.map(with_curl, rig.sandbox.tenants())))
     for tenant in rig.sandbox.tenants():
         clear(rig.sandbox, tenant)
-    ours = timed(lambda: product.run("rollout", "upload", path, "--all", "--wait"))
+    spool, peak = Path(product.evaluate("from django.conf import settings; result = settings.SPOOL_DIR")), 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(timed, lambda: product.run("rollout", "upload", path, "--all", "--wait"))
+        while wait([running], 0.2).not_done:
+            peak = max(peak, bytes_in(spool))
+    ours = running.result()
+    assert all([file.file_size for file in rig.sandbox.files(each.id)] == [20 * MB] for each in rig.sandbox.tenants())
+    yield Figure("Copies of a 20 MB file in the spool at most, on its way to 200 tenants", peak / (20 * MB), "", 1)
     label = "One 20 MB file to 200 tenants, 50 ms away at 10 MB/s each, time over curl at the same width"
     yield Figure(label, ours / bare, "×", 1.25, behind=f"{ours:.1f} s / {bare:.1f} s")
 
 
-ALL = [rollout, put_files]
+ALL = [change_variables, rollout, put_files]
