@@ -4,6 +4,8 @@ PUT /tenants may replace the whole set, and secrets cannot be read back. So ever
 platform check has found that the call merges.
 """
 
+from collections.abc import Iterable
+
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
 
@@ -65,25 +67,27 @@ def request_change(
         require(tenant.in_use)
         if shown is not None and shown != version(tenant):
             raise ServiceError.because(OUTDATED)
-        _require_no_given_value(tenant, {value.key for value in values if not value.agent})
+        if why := undone_by_customer(tenant, values):
+            raise ServiceError.because(why)
         validation.require_valid(_check_change(tenant, values, removed, allow_invisible))
         keys = sorted({value.key for value in values} | dict(removed).keys())
         trail.record(actor, AuditAction.TENANT_VARIABLES_CHANGED, tenant=tenant, target=", ".join(keys))
         enqueue(CHANGE, tenant, actor, secret=[vars(value) for value in values], removed=removed, keys=keys)
 
 
-def _require_no_given_value(tenant: Tenant, keys: set[str]) -> None:
-    """Refuse to change what the customer has given and is still to be sent, since sending it would undo the change."""
+def undone_by_customer(tenant: Tenant, values: Iterable[VariableInput]) -> Message | None:
+    """Why these values would not last, if the customer has given others for them that are still to be sent."""
     given = {key for key, item in (tenant.asked_values or {}).items() if item["value"] is not None}
-    if both := sorted(keys & given):
-        raise ServiceError(
-            "values_waiting",
-            _(
-                "The customer has given %(keys)s, which would later replace this change. "
-                "On the tenant's page, finish sending their values, or press “Stop asking”."
-            ),
-            keys=", ".join(both),
-        )
+    if not (both := sorted(given & {value.key for value in values if not value.agent})):
+        return None
+    return Message(
+        "values_waiting",
+        _(
+            "The customer has given %(keys)s, which would later replace this change. "
+            "On the tenant's page, finish sending their values, or press “Stop asking”."
+        ),
+        keys=", ".join(both),
+    )
 
 
 def _check_change(

@@ -129,7 +129,7 @@ def confirm(
         batch.run(starts_at)
         starts = starts_at and starts_at.isoformat()
         trail.record(
-            actor, AuditAction.ROLLOUT_CONFIRMED, target=batch, rows=count, skipped=batch.size - count, starts=starts
+            actor, AuditAction.ROLLOUT_CONFIRMED, target=batch, tenants=count, skipped=batch.size - count, starts=starts
         )
 
 

@@ -155,4 +155,4 @@ def _judge(batch: Batch, row: Row, start: Job, *others: Job) -> Outcome:
     return ACTIONS[batch.action].judge(row, cast(Tenant, row.tenant), list(others))
 
 
-START = PlatformJobType("rollout_row", _("Start a rollout's row"), Queue.BATCHES, _start, overwrites=True)
+START = PlatformJobType("rollout_row", _("Start a rollout for one tenant"), Queue.BATCHES, _start, overwrites=True)

@@ -116,6 +116,8 @@ class SetVariable(TenantAction):
             wiped = sorted({each.key for each in hidden if each.agent or each.key not in given})
             if not (given and tenant.in_use):
                 yield skip(NOT_IN_USE if given else NO_VALUES)
+            elif why := variables.undone_by_customer(tenant, given.values()):
+                yield skip(why)
             elif not tenant.variables_unconfirmed and all(
                 not v.secret and shown.get(v.key) == v.value for v in given.values()
             ):

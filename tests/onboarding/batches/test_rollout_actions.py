@@ -16,7 +16,7 @@ from onboarding.batches.models import Batch, Row
 from onboarding.batches.rollouts import previews, rollout_rows
 from onboarding.batches.rollouts.actions import ACTIONS
 from onboarding.models import Need, State, Tenant
-from onboarding.services import applying, records
+from onboarding.services import applying, asking, records
 from onboarding.services.record_changes import ContactInput, RecordChange
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.audit.models import Event
@@ -120,6 +120,18 @@ def test_one_value_for_all_skips_whose_secrets_it_could_wipe_though_they_were_ne
     assert stages(finish(batch, operator)) == ["done", "skipped", "unchanged", "skipped"]
     assert [each.variables["REGION"] for each in sandbox.tenants()] == ["norte", "sul", "norte", "leste"]
     assert {each.variables["OTHER"] for each in sandbox.tenants()} == {"stays"}
+
+
+def test_the_preview_skips_a_tenant_whose_customer_has_given_that_value(sandbox, operator):
+    tenants = adopt(sandbox, 3, variables={"REGION": "sul", "OTHER": "a"})
+    for tenant, key in zip(tenants, ["REGION", "OTHER"], strict=False):
+        asking.ask(tenant, ["REGION", "OTHER"], operator), drain()
+        asking.give_values(tenant, {key: "from the customer"}, operator)
+
+    batch = preview("variable", tenants, operator, key="region", value="norte")
+
+    assert stages(batch) == ["skipped", "pending", "pending"]
+    assert "The customer has given REGION" in notes(batch)[0]
 
 
 def test_a_platform_that_merges_needs_no_other_secret_and_a_secret_stays_one(sandbox, operator):
