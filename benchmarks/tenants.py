@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.rig import MB, Baseline, Figure, Product, p95, pss, timed
 from benchmarks.transfers import random_file
+from onboarding.services import cnpj
 from tests.support.servers import wait_for
 from tests.support.stack import ROOT, Stack
 
@@ -22,6 +23,22 @@ CREATE = "POST /tenants"
 def write_sheet(path, rows):
     lines = ["nome;external_id;template;agente;secret:API_KEY;var:CNPJ_EMPRESA"]
     lines += [f"Padaria São João {n};{n:06};id:11;dedicado;chave-{n};12ABC34501DE35" for n in range(rows)]
+    path.write_text("\n".join(lines))
+    return path
+
+
+def write_full_sheet(path, rows, first=0):
+    """As a sales team keeps it: each customer has three variables, one of them secret, and a whole record."""
+    lines = [
+        "nome;external_id;template;agente;secret:API_KEY;var:ERP_HOST;var:FILIAL;"
+        "cnpj;responsavel;contato_nome;contato_email;contato_telefone;etiquetas;prazo;observacoes"
+    ]
+    for n in range(first, first + rows):
+        number = next(filter(cnpj.is_valid, (f"{n + 1:08}0001{digits:02}" for digits in range(100))))
+        request = f"Padaria São João {n};{n:06};id:11;dedicado;chave-{n};erp{n}.example.com.br;{n % 40}"
+        contact = f"Compras {n};compras@padaria{n}.example.com.br;(11) 9{n:04}-0000"
+        rest = f"varejo, região {n % 5};{13 + n % 15}/{1 + n % 12:02}/2030;{'' if n % 3 else f'Contrato {n} assinado'}"
+        lines.append(f"{request};{cnpj.formatted(number)};admin;{contact};{rest}")
     path.write_text("\n".join(lines))
     return path
 
@@ -55,7 +72,7 @@ def batch(rig):
     """)
     theirs = peak_memory(baseline.supervisor, lambda: len(rig.sandbox.calls(CREATE)) >= 4 * IN_FLIGHT)
     behind = f"{seconds:.1f} s / {ideal} s"
-    yield Figure("200 tenants of 2 s, 16 in flight, over the ideal", seconds / ideal, "×", 1.10, behind=behind)
+    yield Figure("200 tenants of 2 s, 16 in flight, over the ideal", seconds / ideal, "×", 1.04, behind=behind)
     behind = f"{ours:.0f} MB / {theirs:.0f} MB"
     yield Figure("Worker memory (PSS) over the baseline's 16 processes", ours / theirs, "×", 0.5, behind=behind)
 
@@ -141,6 +158,46 @@ def sheet(rig):
     yield Figure("10,000 rows from upload to preview page", seconds, " s", 5)
 
 
+def first_create(rig):
+    rows = 10_000
+    rig.sandbox.configure(apply_seconds=SECONDS)
+    product = rig.start(Product)
+
+    def first_call(first):
+        def times():
+            return [call.at for call in rig.sandbox.calls(CREATE) if first <= int(call.external_id) < first + rows]
+
+        return min(wait_for(lambda: time.sleep(0.2) or times(), 120))
+
+    session, files = product.session(), {"sheet": write_full_sheet(rig.folder / "a.csv", rows, rows).read_bytes()}
+    page = session.post(f"{product.url}/admin/batches/batch/add/", files=files)
+    preview = timed(lambda: session.get(page.url).raise_for_status())
+    began, digest = time.time(), re.search(r'name="digest" value="(\w+)"', page.text)[1]
+    session.post(page.url, {"digest": digest}, allow_redirects=False).raise_for_status()
+    seconds = first_call(rows) - began
+    behind = f"{seconds:.1f} s / {preview:.1f} s"
+    label = "10,000 rows, from the button to the first create, over the preview page"
+    yield Figure(label, seconds / preview, "×", 2, behind=behind)
+    product.evaluate("""
+        from onboarding.batches import controls
+        from portal.audit.trail import Actor
+        controls.cancel(Batch.objects.get(), Actor.system())
+    """)
+    wait_for(lambda: not product.evaluate("result = Job.objects.active().exists()"))
+
+    path = write_full_sheet(rig.folder / "b.csv", rows)
+    dry_run = min(timed(lambda: product.run("onboard", path, "--dry-run")) for _ in range(2))
+    began = time.time()
+    product.run("onboard", path)
+    stored, seconds = time.time() - began, first_call(0) - began
+    assert product.evaluate("result = Batch.objects.last().rows.exclude(tenant__cnpj='').count()") == rows
+    behind = f"{seconds:.1f} s / {dry_run:.1f} s"
+    label = "10,000 rows, from the command to the first create, over its dry run"
+    yield Figure(label, seconds / dry_run, "×", 2, behind=behind)
+    behind = f"{stored:.1f} s / {dry_run:.1f} s"
+    yield Figure("The same until its last row is stored", stored / dry_run, "×", behind=behind)
+
+
 def start(rig):
     stack = rig.enter_context(Stack(rig.folder / "start", **rig.servers()))
     env = stack.env | {"PORTAL_DATA_DIR": str(stack.data)}
@@ -189,4 +246,4 @@ def recovery(rig):
         wait_for(lambda: calls("frozen", 1), 90)
 
 
-ALL = [batch, single_create, watchers, sheet, start, recovery]
+ALL = [batch, single_create, watchers, sheet, first_create, start, recovery]

@@ -24,6 +24,7 @@ class Batch(models.Model):
         PLANNING = "planning", _("Reading the platform")
         PREVIEW = "preview", _("Preview")
         SCHEDULED = "scheduled", _("Scheduled")
+        # A sheet none of whose rows may start yet.
         PREPARING = "preparing", _("Preparing")
         RUNNING = "running", _("Running")
         PAUSED = "paused", _("Paused")
@@ -92,6 +93,11 @@ class Batch(models.Model):
     @property
     def over(self) -> bool:
         return self.state in (self.State.FINISHED, self.State.CANCELLED)
+
+    @property
+    def storing(self) -> bool:
+        """Whether a sheet has rows that its job is still to store. Those that are stored do not wait for them."""
+        return not (self.action or self.over or self.was_cancelled) and self.rows.count() < self.size
 
     @property
     def tone(self) -> str:

@@ -82,8 +82,11 @@ class Progress:
                     count if stage in group.stages or (stage in COUNTED and state in group.states) else 0
                 )
         self.stored = sum(self.counts.values())
-        self.total = self.stored - sum(self.counts[name] for name in ("other", "updated", "unchanged"))
-        self.left = self.counts["flying"] + self.counts["waiting"]
+        # A sheet's rows that are in no tile: they are still to be stored or, if it was cancelled, never will be.
+        self.unstored = 0 if batch.action else batch.size - self.stored
+        self.to_store = 0 if batch.over or batch.was_cancelled else self.unstored
+        self.total = self.stored + self.unstored - sum(self.counts[name] for name in ("other", "updated", "unchanged"))
+        self.left = self.counts["flying"] + self.counts["waiting"] + self.to_store
         self.ended = self.total - self.left
         self.left_elsewhere = sum(self.shared[state] for state in PENDING)
         self.discarded_elsewhere = self.shared[State.DISCARDED]

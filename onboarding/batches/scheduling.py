@@ -154,7 +154,7 @@ def _awaits_others(batch: Batch) -> bool:
 def _has_waiting(batch: Batch) -> bool:
     if batch.action:
         return rollout_rows.pending(batch).exists()
-    return batch.rows.filter(stage=Row.Stage.WAITING, tenant__state=State.WAITING).exists()
+    return batch.rows.filter(stage=Row.Stage.WAITING, tenant__state=State.WAITING).exists() or batch.storing
 
 
 def _release_next(batch: Batch) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from typing import Any, NamedTuple, Self
 
@@ -69,10 +69,10 @@ class RecordChange:
     note: str = ""
 
     def __bool__(self) -> bool:
-        return self != RecordChange()
+        return self != UNCHANGED
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value != getattr(RecordChange(), name)}
+        return {name: value for name, value in vars(self).items() if value != getattr(UNCHANGED, name)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -80,6 +80,9 @@ class RecordChange:
         change.contact = ContactInput(*change.contact) if change.contact else None
         change.contacts = change.contacts and [ContactInput(*each) for each in change.contacts]
         return change
+
+
+UNCHANGED = RecordChange()
 
 
 @dataclass
@@ -174,7 +177,7 @@ class Records:
         readers = {"cnpj": _read_cnpj, "owner": self._read_owner, "due": dates.read, "template": self._read_template}
         for part, read in readers.items():
             # An export that is imported again may name an owner who has left. That changes nothing.
-            if (text := getattr(change, part)) is None or (text and text == old.text(part)):
+            if (text := getattr(change, part)) is None or (text and getattr(old, part) and text == old.text(part)):
                 continue
             try:
                 setattr(new, part, read(tidy(text)) if tidy(text) else getattr(Record(), part))

@@ -1,7 +1,7 @@
 """Writes customers' records. Contacts and notes are personal data, so audit events say only that they changed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from onboarding.services.validation import InvalidInputError, Problem, name_erro
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Event
+from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import fold
@@ -111,32 +112,46 @@ def write_records(changes: Sequence[tuple[int, RecordChange]], actor: trail.Acto
         for tenant, new, parts in changed:
             if "template" in parts:
                 _write_template(tenant, new.template)
-        _write_tags({tenant.pk: new.tags for tenant, new, parts in changed if "tags" in parts})
-        contacts = {tenant.pk: new.contacts for tenant, new, parts in changed if "contacts" in parts}
-        Contact.objects.filter(tenant__in=contacts).delete()
-        Contact.objects.bulk_create(Contact(tenant_id=pk, **each._asdict()) for pk in contacts for each in contacts[pk])
-        Note.objects.bulk_create(
-            Note(tenant=tenant, author=actor.user, text=new.note) for tenant, new, _parts in changed if new.note
-        )
-        trail.record_many([event for each in changed for event in _events(each, actor)])
+        Tenant.tags.through.objects.filter(tenant__in=_with_part(changed, "tags")).delete()
+        Contact.objects.filter(tenant__in=_with_part(changed, "contacts")).delete()
+        insert_related(changed, actor)
     return len(changed)
 
 
+def fill_columns(changed: Changed, languages: Mapping[int | None, str]) -> None:
+    """Set the parts that are columns of the tenant, without saving it. `languages` is `mail.languages()`."""
+    tenant, new, parts = changed
+    tenant.cnpj, tenant.due, tenant.owner = new.cnpj, new.due, new.owner
+    tenant.record_search_text = tenant_search.record_search_text(new.tags, new.contacts)
+    tenant.search_text = tenant_search.search_text(tenant)
+    if "owner" in parts and new.owner:
+        tenant.mail_language = languages[new.owner.pk]
+
+
+def insert_related(changed: list[Changed], actor: trail.Actor) -> None:
+    """Insert the tags, contacts, notes and audit events of records whose columns are saved."""
+    _insert_tags({pk: new.tags for pk, new in _with_part(changed, "tags").items()})
+    contacts = _with_part(changed, "contacts")
+    bulk_insert(Contact(tenant_id=pk, **each._asdict()) for pk, new in contacts.items() for each in new.contacts)
+    notes = _with_part(changed, "note")
+    bulk_insert(Note(tenant_id=pk, author=actor.user, text=new.note) for pk, new in notes.items())
+    trail.record_many([event for each in changed for event in _events(each, actor)])
+
+
+def _with_part(changed: list[Changed], part: str) -> dict[int, Record]:
+    return {tenant.pk: new for tenant, new, parts in changed if part in parts}
+
+
 def _write_columns(changed: list[Changed]) -> None:
-    """Write the parts that are columns of the tenant, and the search text, with one statement for each column."""
+    """Write what `fill_columns` alters, with one statement for each column."""
     columns: dict[str, list[tuple[Any, int]]] = defaultdict(list)
-    languages = mail.languages() if any("owner" in parts for *_records, parts in changed) else {}
+    languages = mail.languages() if _with_part(changed, "owner") else {}
     for tenant, new, parts in changed:
-        values: dict[str, Any] = {"cnpj": new.cnpj, "due": new.due, "owner_id": new.owner and new.owner.pk}
-        values["record_search_text"] = tenant_search.record_search_text(new.tags, new.contacts)
-        if "owner" in parts and new.owner:
-            values["mail_language"] = languages[new.owner.pk]
         before = vars(tenant).copy()
-        vars(tenant).update(values)
-        tenant.search_text = tenant_search.search_text(tenant)
-        for column in (*values, "search_text"):
-            if getattr(tenant, column) != before[column]:
-                columns[column].append((getattr(tenant, column), tenant.pk))
+        fill_columns((tenant, new, parts), languages)
+        for column, value in vars(tenant).items():
+            if value != before[column]:
+                columns[column].append((value, tenant.pk))
     # `bulk_update` would hold the locks for seconds while it builds its CASE expressions.
     with connection.cursor() as cursor:
         for column, rows in columns.items():
@@ -151,18 +166,17 @@ def _write_template(tenant: Tenant, entry: Template | None) -> None:
         tenant.platform_group = entry.platform_group if entry else ""
 
 
-def _write_tags(tags: dict[int, list[str]]) -> None:
-    names = {fold(name): name for each in tags.values() for name in each}
-    Tag.objects.bulk_create([Tag(name=names[key], search_text=key) for key in sorted(names)], ignore_conflicts=True)
-    ids = dict(Tag.objects.filter(search_text__in=names).values_list("search_text", "pk"))
-    links = Tenant.tags.through
-    links.objects.filter(tenant__in=tags).delete()
-    links.objects.bulk_create(links(tenant_id=pk, tag_id=ids[fold(name)]) for pk in tags for name in tags[pk])
+def _insert_tags(tags: dict[int, list[str]]) -> None:
+    keys = {name: fold(name) for name in dict.fromkeys(name for each in tags.values() for name in each)}
+    new = [Tag(name=name, search_text=keys[name]) for name in sorted(keys, key=keys.__getitem__)]
+    Tag.objects.bulk_create(new, ignore_conflicts=True)
+    ids = dict(Tag.objects.filter(search_text__in=keys.values()).values_list("search_text", "pk"))
+    bulk_insert(Tenant.tags.through(tenant_id=pk, tag_id=ids[keys[name]]) for pk in tags for name in tags[pk])
 
 
 def _events(changed: Changed, actor: trail.Actor) -> list[Event]:
     tenant, new, parts = changed
-    detail: dict[str, Any] = {part: new.text(part) for part in parts if part not in ("contacts", "note")}
+    detail: dict[str, Any] = {part: new.text(part) for part in parts if part not in ("due", "contacts", "note")}
     if "due" in parts:
         detail["due"] = new.due.isoformat() if new.due else ""
     if "contacts" in parts:

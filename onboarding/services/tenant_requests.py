@@ -83,7 +83,7 @@ class TenantRequest:
     requested_at: datetime | None = None
     stamp: str | None = None
 
-    # `store` writes it. A caller that saves rows itself passes it to `records.write_records`.
+    # `store` writes it. A caller that saves rows itself uses `records.fill_columns` and `records.insert_related`.
     record: RecordChange = field(default_factory=RecordChange)
     # The variables that were asked of the customer in the request that this one corrects, by key.
     asked_before: Mapping[str, Variable] = field(default_factory=dict)
@@ -121,7 +121,7 @@ class TenantRequest:
         return tenant
 
     def variable_rows(self, tenant: Tenant) -> list[Variable]:
-        rows = [Variable(tenant=tenant, **vars(variable)) for variable in self.variables]
+        rows = [Variable(tenant_id=tenant.pk, **vars(variable)) for variable in self.variables]
         for row in rows:
             if row.ask_customer:
                 # What the customer typed, or is typing, as a secret stays one.

@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 
 from portal.audit.actions import AuditAction
 from portal.audit.models import Event, Via
+from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.redaction import redact
 
@@ -74,7 +75,7 @@ def event(
     if actor.rollout:
         detail["rollout"] = actor.rollout
     return Event(
-        user=actor.user,
+        user_id=actor.user.pk if actor.user else None,
         who=actor.name,
         via=actor.via,
         address=actor.address,
@@ -92,5 +93,5 @@ def record(actor: Actor, action: AuditAction, **about: Any) -> None:
 
 def record_many(events: list[Event]) -> None:
     with transaction.atomic(savepoint=False):
-        Event.objects.bulk_create(events)
+        bulk_insert(events)
         recorded.send(Event, events=events)

@@ -1,7 +1,43 @@
-from django.db import connection
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
+
+# SQLite takes 32,766 values in a statement.
+VALUES_AT_ONCE = 10_000
+# A driver takes these types as they are, for fields that convert nothing.
+PLAIN_TYPES = (str, int, bool, type(None))
+PLAIN_FIELDS = (models.CharField, models.TextField, models.BooleanField, models.IntegerField, models.ForeignKey)
 
 
 def release_connection() -> None:
     """Give up this thread's PostgreSQL connection before a long wait. The next query takes another."""
     if connection.vendor == "postgresql" and not connection.in_atomic_block:
         connection.close()
+
+
+def bulk_insert(new: Iterable[models.Model]) -> None:
+    """Insert rows of one model in the caller's transaction, and give them their ids. What they point to is saved.
+
+    It takes a third of the time of `bulk_create`, which compiles each value as if it might be an expression.
+    """
+    if not (rows := list(new)):
+        return
+    database, meta = connections[DEFAULT_DB_ALIAS], rows[0]._meta
+    fields = [field for field in meta.concrete_fields if not field.primary_key]
+    names = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
+    marks, step = f"({', '.join(['%s'] * len(fields))})", VALUES_AT_ONCE // len(fields)
+
+    def column(field: Any, some: list[models.Model]) -> list[Any]:
+        values, plain = [field.pre_save(row, True) for row in some], isinstance(field, PLAIN_FIELDS)
+        return [v if plain and type(v) in PLAIN_TYPES else field.get_db_prep_save(v, database) for v in values]
+
+    with database.cursor() as cursor:
+        for some in (rows[start : start + step] for start in range(0, len(rows), step)):
+            statement = f"INSERT INTO {database.ops.quote_name(meta.db_table)} ({names}) VALUES "
+            by_row = zip(*(column(field, some) for field in fields), strict=True)
+            cursor.execute(f"{statement}{', '.join([marks] * len(some))} RETURNING id", [*chain(*by_row)])
+            # Ids rise in the order of the rows, in whatever order they are returned.
+            for row, (pk,) in zip(some, sorted(cursor.fetchall()), strict=True):
+                row.pk, row._state.adding, row._state.db = pk, False, database.alias

@@ -146,7 +146,8 @@ def run_in_process(job: Job) -> Job:
         presence.note_worker()
         # A command says in its own words how the job went.
         run_job(job.pk, logging.DEBUG)
-        job.refresh_from_db()
+        # Not its secret, which may be a whole sheet.
+        job.refresh_from_db(fields=[field.name for field in Job._meta.fields if field.name != "secret"])
         if job.held:
             raise ServiceError.because(job.timeline[-1]["what"])
         time.sleep(0.1 if job.active else 0)

@@ -1,7 +1,14 @@
-"""Turns a plan into a batch. A job stores the rows a few at a time, and none runs until all are stored."""
+"""Turns a plan into a batch.
 
+One transaction commits the whole sheet, as the secret of a job. That job stores the rows a few at a time, so that no
+other writer waits long, and each row may start once it is stored.
+"""
+
+import base64
+import json
 import time
-from contextlib import suppress
+import zlib
+from functools import cache
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -13,19 +20,23 @@ from onboarding.batches.controls import cancel_waiting_rows
 from onboarding.batches.importing import known_tenants
 from onboarding.batches.importing.known_tenants import same_name
 from onboarding.batches.importing.lines import Line, Verdict
+from onboarding.batches.importing.new_tenants import Languages, NewTenants
 from onboarding.batches.importing.planning import REPLACEABLE, SHARING, Plan
 from onboarding.batches.models import OWN, RUN_BATCH, Batch, Row
 from onboarding.batches.scheduling import lock_batch
-from onboarding.models import Agent, State, Template, Tenant, Variable
+from onboarding.models import Agent, State, Template, Tenant
 from onboarding.models.tenant import IN_USE
 from onboarding.services import records, tenant_requests
+from onboarding.services.mail import languages as mail_languages
 from onboarding.services.permissions import CHANGE_RECORD
 from onboarding.services.record_changes import RecordChange, Records
 from onboarding.services.signals import tenants_written
 from onboarding.services.tenant_requests import KnownTenant, TemplateChoice, TenantRequest
-from onboarding.services.validation import VariableInput
+from onboarding.services.validation import InvalidInputError, VariableInput
 from portal.audit import trail
 from portal.audit.actions import AuditAction
+from portal.core import redaction
+from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import tidy
@@ -75,13 +86,26 @@ def queue(
         raise ServiceError.because(NOTHING_NEW)
     if plan.counts["updated"]:
         actor.require(CHANGE_RECORD)
-    lines = [_pack(line) for line in plan.lines]
+    lines, size = _compress([_pack(line) for line in plan.lines]), len(plan.lines)
     language = translation.get_language() or "en"
     with transaction.atomic():
-        batch = Batch(name=tidy(name)[:255], size=len(lines), owner=actor.user, trial=trial, mail_language=language)
+        batch = Batch(name=tidy(name)[:255], size=size, owner=actor.user, trial=trial, mail_language=language)
         batch.save()
         trail.record(actor, AuditAction.BATCH_QUEUED, target=batch, **plan.counts)
         return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember(), stamp=restore_guard.stamp())
+
+
+def _compress(lines: list[Packed]) -> str:
+    """SQLite copies the whole of the job's row at each update, and a long sheet is megabytes of repeated keys."""
+    return base64.b64encode(zlib.compress(json.dumps(lines).encode(), 1)).decode()
+
+
+def _decompress(secret: str | list[Packed]) -> list[Packed]:
+    if isinstance(secret, list):
+        # Queued by an earlier version.
+        return secret
+    redaction.remember(text := zlib.decompress(base64.b64decode(secret)).decode())
+    return list(json.loads(text))
 
 
 def _pack(line: Line) -> Packed:
@@ -111,17 +135,12 @@ def _pack(line: Line) -> Packed:
 
 
 def _prepare(run: JobRun) -> None:
-    actor = trail.Actor.recall(run.job.arguments["asker"])
-    templates, agents = Template.objects.in_bulk(), Agent.objects.shared().in_bulk()
+    actor, lines = trail.Actor.recall(run.job.arguments["asker"]), _decompress(run.job.secret)
+    templates, agents, languages = Template.objects.in_bulk(), Agent.objects.shared().in_bulk(), cache(mail_languages)
 
     def unpack(line: Packed) -> TenantRequest:
         template = TemplateChoice(TemplateRef(**line["ref"]), templates.get(line["entry"]))
-        agent = agents.get(line["agent"])
-        if line["agent"] and not agent:
-            raise ServiceError(
-                "row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview.")
-            )
-        values = [VariableInput(**value) for value in line["variables"]]
+        agent, values = agents.get(line["agent"]), [VariableInput(**value) for value in line["variables"]]
         request = TenantRequest(
             line["name"], line["external_id"], template, agent, line["domain"], values, line["first_load"]
         )
@@ -132,22 +151,25 @@ def _prepare(run: JobRun) -> None:
 
     # Counted from the rows, since only they show whether the last attempt's transaction was committed.
     stored = Row.objects.filter(batch=run.job.subject_id).count()
+    if any(line.get("agent") and line["agent"] not in agents for line in lines[stored:]):
+        raise ServiceError("row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview."))
     while run.job.active:
         run.check()
-        lines = run.job.secret[stored : stored + ROWS_AT_ONCE]
-        chunk = [(line, unpack(line) if "ref" in line else None) for line in lines]
+        chunk = [(line, unpack(line) if "ref" in line else None) for line in lines[stored : stored + ROWS_AT_ONCE]]
         started, before = time.monotonic(), stored
         try:
             with run.atomic() as job, lock_batch(job.subject_id) as batch:
-                if batch.state == Batch.State.PREPARING:
+                if storing := batch.storing:
                     # A tenant that waits for its customer writes to its owner itself, in this language.
                     with translation.override(batch.mail_language):
-                        stored += _store(batch, chunk, actor)
-                    batch.state = Batch.State.RUNNING if stored == batch.size else batch.state
-                # Interruptions that are spread over a long sheet must not add up to giving up.
-                run.progressed()
-                job.save(update_fields=["consecutive_failures"])
-                if batch.state != Batch.State.PREPARING:
+                        stored += _store(batch, chunk, actor, languages)
+                if batch.state == Batch.State.PREPARING:
+                    batch.state = Batch.State.RUNNING
+                if job.consecutive_failures:
+                    # Interruptions that are spread over a long sheet must not add up to giving up.
+                    run.progressed()
+                    job.save(update_fields=["consecutive_failures"])
+                if not storing or stored == batch.size:
                     run.end()
         except IntegrityError:
             # The next attempt sees the request that got there first.
@@ -157,7 +179,9 @@ def _prepare(run: JobRun) -> None:
         time.sleep(min(worked, SECONDS_AT_ONCE) / 2 if run.job.active else 0)
 
 
-def _store(batch: Batch, chunk: list[tuple[Packed, TenantRequest | None]], actor: trail.Actor) -> int:
+def _store(
+    batch: Batch, chunk: list[tuple[Packed, TenantRequest | None]], actor: trail.Actor, languages: Languages
+) -> int:
     """Store as many of the rows as fit in a short transaction, and return how many."""
     holders = Tenant.objects.filter(external_id__in=[line["external_id"] for line, _request in chunk])
     holders |= Tenant.objects.filter(pk__in=[line["skips"] for line, _request in chunk if "skips" in line])
@@ -165,7 +189,8 @@ def _store(batch: Batch, chunk: list[tuple[Packed, TenantRequest | None]], actor
     known = {each.external_id: each for each in by_pk.values()}
     obstacles = _lock_records([line for line, _request in chunk if "changes" in line])
     deadline = time.monotonic() + SECONDS_AT_ONCE
-    rows, new, changes = [], [], []
+    # Whoever imported the sheet may have been deactivated since, so the owner is the batch's.
+    rows, new, changes = [], NewTenants(actor, batch.owner_id, languages), []
     for line, request in chunk:
         if "changes" in line and line["changes"] not in obstacles:
             break
@@ -176,32 +201,41 @@ def _store(batch: Batch, chunk: list[tuple[Packed, TenantRequest | None]], actor
         elif "skips" in line:
             _fill_known(row, line, by_pk.get(line["skips"]))
             changes += [(line["changes"], _record(line))] if "changes" in line else []
-        elif request and not holder:
-            row.tenant = request.fill(Tenant(), actor, State.WAITING)
-            # Whoever imported the sheet may have been deactivated since.
-            row.tenant.owner_id = batch.owner_id
-            new.append((row.tenant, request))
-        elif request and holder and _may_replace(line, holder):
-            row.tenant = _replace(holder, request, actor)
-        elif request and holder and same_name(request.name, holder):
-            row.stage, row.tenant_id = _skipping_stage(holder), holder.pk
-            row.remarks, row.unapplied = [OVERTAKEN], True
-        if row.tenant_id is None and row.tenant is None:
+        elif not request:
             row.stage = Row.Stage.HIDDEN if "hidden" in line else Row.Stage.INVALID
-            row.remarks, row.errors = [TAKEN] if request else line.get("remarks"), line.get("errors", "")
-        elif row.stage == Row.Stage.WAITING and row.tenant and row.tenant.state == State.ASKING:
-            # The customer's last value starts it, and not the batch.
-            row.stage = Row.Stage.RELEASED
+            row.remarks, row.errors = line.get("remarks"), line.get("errors", "")
+        elif holder and not _may_replace(line, holder):
+            _fill_overtaken(row, holder)
+        else:
+            try:
+                row.tenant = _replace(holder, request, actor) if holder else new.add(request)
+            except InvalidInputError as error:
+                row.stage, row.remarks = Row.Stage.INVALID, [problem.message for problem in error.problems]
+            except ServiceError:
+                # A person has just acted on the request that it was to replace.
+                row.stage, row.remarks = Row.Stage.INVALID, [TAKEN]
+            if row.tenant and row.tenant.state == State.ASKING:
+                # The customer's last value starts it, and not the batch.
+                row.stage = Row.Stage.RELEASED
         rows.append(row)
         if time.monotonic() > deadline:
             break
-    Tenant.objects.bulk_create(tenant for tenant, _request in new)
-    Variable.objects.bulk_create(row for tenant, request in new for row in request.variable_rows(tenant))
-    trail.record_many([request.audit_event(tenant, actor) for tenant, request in new])
-    records.write_records([*changes, *((tenant.pk, request.record) for tenant, request in new)], actor)
-    Row.objects.bulk_create(rows)
-    tenants_written.send(Tenant, before={tenant.pk: None for tenant, _request in new})
+    inserted = new.insert()
+    records.write_records(changes, actor)
+    for row in rows:
+        if row.tenant_id is None and row.tenant:
+            # It had no id when it was assigned.
+            row.tenant_id = row.tenant.pk
+    bulk_insert(rows)
+    tenants_written.send(Tenant, before=dict.fromkeys(inserted))
     return len(rows)
+
+
+def _fill_overtaken(row: Row, holder: KnownTenant) -> None:
+    if same_name(row.name, holder):
+        row.stage, row.tenant_id, row.remarks, row.unapplied = _skipping_stage(holder), holder.pk, [OVERTAKEN], True
+    else:
+        row.stage, row.remarks = Row.Stage.INVALID, [TAKEN]
 
 
 def _fill_known(row: Row, line: Packed, holder: KnownTenant | None) -> None:
@@ -246,25 +280,27 @@ def _may_replace(line: Packed, holder: KnownTenant) -> bool:
     return holder.state in REPLACEABLE and (shown or holder.state == State.DISCARDED)
 
 
-def _replace(holder: KnownTenant, request: TenantRequest, actor: trail.Actor) -> Tenant | None:
-    """Replace an earlier request with the row's. Return None if a person has just acted on it."""
-    with suppress(ServiceError):
-        tenant = tenant_requests.store(request, actor, correcting=Tenant(pk=holder.pk), state=State.WAITING)
-        Row.objects.filter(tenant=tenant, stage__in=OWN).update(stage=Row.Stage.REPLACED)
-        return tenant
-    return None
+def _replace(holder: KnownTenant, request: TenantRequest, actor: trail.Actor) -> Tenant:
+    tenant = tenant_requests.store(request, actor, correcting=Tenant(pk=holder.pk), state=State.WAITING)
+    Row.objects.filter(tenant=tenant, stage__in=OWN).update(stage=Row.Stage.REPLACED)
+    return tenant
 
 
-def _undo_if_unfinished(job: Job) -> None:
+def _cancel_if_unfinished(job: Job) -> None:
     with lock_batch(job.subject_id) as batch:
-        if batch.state == Batch.State.PREPARING:
+        if batch.storing:
             reason = Message(
                 "batch_not_stored",
-                _("The rows could not be stored, so none was sent. Import the sheet again. %(why)s"),
+                _(
+                    "Not every row could be stored, so those that had not started were cancelled. "
+                    "Import the sheet again. %(why)s"
+                ),
                 why=job.error or "",
             )
             cancel_waiting_rows(batch, reason)
+            # Even if the owner has heard of a pause.
+            batch.notified = False
             mail.notify_owner(batch)
 
 
-PREPARE = JobType("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _undo_if_unfinished)
+PREPARE = JobType("batch_prepare", _("Store a batch's rows"), Queue.HOUSEKEEPING, _prepare, _cancel_if_unfinished)

@@ -115,6 +115,7 @@ def plan(sheet: Sheet, *, include_hidden: bool = False, may_change_records: bool
     for line in lines:
         if line.unread or any(remark.blocking for remark in line.remarks):
             line.verdict = Verdict.INVALID
+    _flag_shared_cnpjs(lines, sheet.titles.get("cnpj", "CNPJ"))
     return Plan([*sheet.errors, *checker.header_errors], every_line, sheet.ignored)
 
 
@@ -236,6 +237,26 @@ def flag_repeated_tenants(lines: list[Line], sheet: Sheet) -> None:
     """A tenant may be named in two ways, so rows are compared by the tenant that they name."""
     title = sheet.titles.get("external_id", "")
     _flag_repeats(lines, title, lambda line: line.known.reference if line.known else line.request.external_id)
+
+
+def _flag_shared_cnpjs(lines: list[Line], title: str) -> None:
+    """Warn of each new CNPJ that another tenant or row has too. One company may well have two tenants."""
+    given = [(line.records[1].cnpj, line) for line in lines if line.records and line.verdict != Verdict.INVALID]
+    if not (given := [(cnpj, line) for cnpj, line in given if line.records and cnpj != line.records[0].cnpj]):
+        return
+    changing = {line.known.pk for _cnpj, line in given if line.known}
+    others = Tenant.objects.exclude(cnpj="").exclude(state__in=[State.DISCARDED, State.CLOSED]).order_by("-pk")
+    names = {cnpj: name for pk, cnpj, name in others.values_list("pk", "cnpj", "name") if pk not in changing}
+    groups = defaultdict(list)
+    for cnpj, line in given:
+        groups[cnpj].append(line)
+    for cnpj, line in given:
+        if cnpj in names:
+            text = _("Also the CNPJ of “%(name)s”. Check that this is not the same customer.")
+            line.remarks.append(Remark(title, Message("cnpj_shared", text, name=names[cnpj]), blocking=False))
+        elif cnpj and (other := next((each for each in groups[cnpj] if each is not line), None)):
+            text = _("Also the CNPJ of row %(row)s. Check that this is not the same customer.")
+            line.remarks.append(Remark(title, Message("cnpj_repeated", text, row=other.number), blocking=False))
 
 
 def _flag_repeats(lines: list[Line], title: str, key: Callable[[Line], str], *, only_new: bool = False) -> None:

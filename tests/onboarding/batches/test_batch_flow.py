@@ -1,19 +1,21 @@
 from collections import Counter
 
 import pytest
+from django.db import transaction
 
 from onboarding.batches import controls, scheduling
 from onboarding.batches.importing import importer
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import Progress
 from onboarding.models import State, Tenant, Variable
-from onboarding.services import decisions
+from onboarding.services import decisions, tenant_requests
+from onboarding.services.signals import tenants_written
 from portal.audit.models import Event
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.crypto.models import Draft
-from portal.jobs import queueing
+from portal.jobs import queueing, runner
 from portal.jobs.models import Job
 from portal.jobs.runner import run_in_process
 from portal.upstream import outages
@@ -125,7 +127,7 @@ def test_a_request_refused_after_the_preview_is_not_replaced(operator):
     assert "after the preview" in batch.rows.get().error_text
 
 
-def test_a_batch_that_cannot_be_stored_whole_sends_nothing(sandbox, shared_agent, operator):
+def test_a_sheet_whose_agent_was_deleted_since_the_preview_sends_nothing(sandbox, shared_agent, operator):
     rows = [*customers(importer.ROWS_AT_ONCE), ["Última", "u", "default", "Nuvem"]]
     batch, job = importer.queue(plan_of(rows), "a.csv", operator)
     shared_agent.delete()
@@ -133,9 +135,141 @@ def test_a_batch_that_cannot_be_stored_whole_sends_nothing(sandbox, shared_agent
     run_in_process(job)
     drain()
 
-    assert states() == {State.DISCARDED: importer.ROWS_AT_ONCE}
-    assert "none was sent. Import the sheet again. A shared agent" in render_message(reload(batch).reason)
+    assert states() == {}
+    assert "cancelled. Import the sheet again. A shared agent" in render_message(reload(batch).reason)
     assert sandbox.calls() == []
+
+
+def half_stored(monkeypatch, actor, rows, *titles, **options):
+    """A batch whose storing job was told to stop after three rows."""
+    monkeypatch.setattr(importer, "ROWS_AT_ONCE", 3)
+    batch, job = importer.queue(plan_of(rows, *titles), "a.csv", actor, **options)
+
+    def stop(**kwargs):
+        runner.stopping.set()
+
+    tenants_written.connect(stop)
+    try:
+        runner.run_job(job.pk)
+    finally:
+        tenants_written.disconnect(stop)
+        runner.stopping.clear()
+    return reload(batch), job
+
+
+def run_rows():
+    while job := Job.objects.due().filter(queue="batches").first():
+        runner.run_job(job.pk)
+
+
+def test_stored_rows_run_while_the_rest_are_to_be_stored_and_the_page_says_so(monkeypatch, admin_client, operator):
+    batch, _job = half_stored(monkeypatch, operator, customers(7))
+    run_rows()
+    scheduling.sweep()
+
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 3}, Batch.State.RUNNING)
+    page = admin_client.get(batch.get_absolute_url()).text
+    assert "3 of 7 provisioned" in page and "Storing the rows: 3 of 7" in page
+
+    drain()
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 7}, Batch.State.FINISHED)
+
+
+def test_a_trial_pauses_though_the_other_rows_are_not_stored_yet(monkeypatch, operator):
+    rows = [["Sem id"], ["Sem id 2"], *customers(4)]
+    batch, _job = half_stored(monkeypatch, operator, rows, trial=True, valid_only=True)
+    run_rows()
+    drain()
+
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 1, State.WAITING: 3}, Batch.State.PAUSED)
+
+
+def test_a_storing_job_that_ends_early_cancels_the_rest_and_says_how_many(monkeypatch, admin_client, sandbox, operator):
+    batch, job = half_stored(monkeypatch, operator, customers(7))
+
+    queueing.cancel(job)
+    drain()
+
+    assert (states(), reload(batch).state) == ({State.PROVISIONED: 2, State.DISCARDED: 1}, Batch.State.CANCELLED)
+    page = admin_client.get(batch.get_absolute_url()).text
+    assert "Not every row could be stored" in page and "not listed below: 4." in page and "2 of 7 provisioned" in page
+    start(customers(7))
+    drain()
+    assert (states(), len(sandbox.calls("POST /tenants"))) == ({State.PROVISIONED: 7}, 7)
+
+
+def test_a_retry_does_not_bring_back_the_rows_that_were_cancelled_unstored(monkeypatch, operator):
+    batch, _job = half_stored(monkeypatch, operator, customers(7, template="id:99"))
+    run_rows()
+    controls.cancel(batch, operator)
+
+    controls.retry_failed(batch, operator)
+    drain()
+
+    assert (batch.rows.count(), reload(batch).state) == (3, Batch.State.CANCELLED)
+
+
+def test_two_imports_that_are_stored_in_turns_create_each_tenant_once(monkeypatch, sandbox, operator):
+    plan = plan_of(customers(7))
+    first, _job = half_stored(monkeypatch, operator, customers(7))
+    second, job = importer.queue(plan, "a.csv", operator)
+    run_in_process(job)
+    drain()
+
+    assert len(sandbox.calls("POST /tenants")) == 7
+    assert [Progress(reload(each)).headline for each in (first, second)] == ["7 of 7 provisioned"] * 2
+    assert {reload(each).state for each in (first, second)} == {Batch.State.FINISHED}
+
+
+def test_a_row_whose_owner_left_after_the_preview_is_left_out_alone(django_user_model, operator):
+    leaver = django_user_model.objects.create(username="vendas")
+    batch, _job = importer.queue(plan_of([[*customers(1)[0], "vendas"], *customers(1, 1)], "owner"), "a.csv", operator)
+    django_user_model.objects.filter(pk=leaver.pk).update(is_active=False)
+    drain()
+
+    assert states() == {State.PROVISIONED: 1}
+    assert "deactivated" in batch.rows.get(stage=Row.Stage.INVALID).error_text
+
+
+def test_a_row_is_stored_just_as_a_single_request_is(operator, django_user_model):
+    django_user_model.objects.create(username="vendas")
+    titles = ["secret:SENHA", "cnpj", "owner", "contact_name", "tags", "due", "notes"]
+    row = [*customers(1)[0], "segredo", "12ABC34501DE35", "vendas", "Compras", "vip, Sul", "20/03/2030", "Nota"]
+
+    def stored():
+        tenant = Tenant.objects.values().get()
+        tables = [
+            Variable.objects.values_list("key", "value", "secret", "empty"),
+            Tenant.objects.values_list("tags__name"),
+        ]
+        tables += [Tenant.objects.values_list("contacts__name", "notes__text", "notes__author")]
+        tables += [Event.objects.filter(tenant_id=tenant["id"]).order_by("pk").values_list("action", "user", "detail")]
+        varying = ("id", "requested_at", "updated_at", "request_stamp", "state", "attention", "attention_since")
+        return {name: tenant[name] for name in tenant.keys() - varying}, [sorted(each, key=str) for each in tables]
+
+    with transaction.atomic():
+        tenant_requests.store(plan_of([row], *titles).lines[0].request, operator, state=State.WAITING)
+        single = stored()
+        transaction.set_rollback(True)
+    start([row], *titles, actor=operator)
+
+    assert stored() == single
+
+
+def test_a_shared_cnpj_is_a_warning_in_the_preview():
+    one, two, three = "12ABC34501DE35", "12345678000E23", "12.345.678/0001-95"
+    start([[*customers(1)[0], one]], "cnpj")
+
+    def remarks(*numbers):
+        rows = [[*row, number] for row, number in zip(customers(9), numbers, strict=False)]
+        plan = plan_of(rows, "cnpj")
+        assert not plan.counts["invalid"]
+        return [" ".join(str(each) for each in line.remarks if each.title == "cnpj")[:34] for line in plan.lines]
+
+    expected = ["", "cnpj: Also the CNPJ of “Cliente 0”", "cnpj: Also the CNPJ of row 5. Chec"]
+    assert remarks(one, one, two, two, three, "") == [*expected, "cnpj: Also the CNPJ of row 4. Chec", "", ""]
+    # The sheet gives its holder another.
+    assert remarks(two, one) == ["", ""]
 
 
 def test_cancelling_before_the_rows_are_stored_stores_none(operator):
