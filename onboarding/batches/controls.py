@@ -101,7 +101,7 @@ def _retry(batch: Batch, actor: trail.Actor, stage: Row.Stage, audited_as: Audit
             batch.run()
         elif batch.state == Batch.State.PAUSED and batch.reason != LONG_STOP:
             batch.reason = Message(
-                "batch_retry_waits", _("The rows to try again are back in line. Resume to run them.")
+                "batch_retry_waits", _("The tenants to try again are back in line. Resume to run them.")
             )
         _take_over(batch, actor)
         trail.record(actor, audited_as, target=batch, rows=count)
@@ -117,7 +117,7 @@ def cancel(batch: Batch, actor: trail.Actor) -> None:
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
         require(batch.state in (*OPEN, Batch.State.PREPARING))
-        reason = Message("batch_cancelled_by", _("%(who)s cancelled the rows that had not started."), who=actor.name)
+        reason = Message("batch_cancelled_by", _("%(who)s cancelled the tenants that had not started."), who=actor.name)
         count = cancel_waiting_rows(batch, reason)
         trail.record(actor, AuditAction.BATCH_CANCELLED, target=batch, rows=count)
     # Outside `lock_batch`, since a job and its tenant are locked before the batches are.

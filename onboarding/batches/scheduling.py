@@ -42,10 +42,10 @@ STILL_CANCELLED = Message(
     _("The failed rows were retried. The cancelled rows were not: import the sheet again for those."),
 )
 ROLLOUT_STILL_CANCELLED = Message(
-    "rollout_still_cancelled", _("The failed rows were retried. The cancelled rows were not.")
+    "rollout_still_cancelled", _("The failed tenants were retried. The cancelled ones were not.")
 )
 TRIAL_DONE = Message(
-    "batch_trial_done", _("The first row has run. Look at how it went, then resume or cancel the rest.")
+    "batch_trial_done", _("The first tenant has had its turn. Look at how it went, then resume or cancel the rest.")
 )
 LONG_STOP = Message(
     "rollout_long_stop",
@@ -107,7 +107,7 @@ def _advance() -> None:
 
 def _width(batch: Batch) -> int:
     """How many of its rows may be in flight."""
-    return 1 if batch.trial else 1 + batch.succeeded if batch.action else settings.CREATE_CONCURRENCY
+    return 1 if batch.trial else ACTIONS[batch.action].width(batch) if batch.action else settings.CREATE_CONCURRENCY
 
 
 def _check_clock(batch: Batch) -> None:

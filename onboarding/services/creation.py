@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from onboarding.models import Load, State, Tenant, TenantJob
 from onboarding.models.tenant import UNDER_WAY
-from onboarding.services import creation_rules, lifecycle, loads, mirror, verification
+from onboarding.services import creation_rules, lifecycle, loads, lookup, mirror, verification
 from onboarding.services.creation_rules import NOT_OURS, Decision, Facts, decide, decide_refusal
 from onboarding.services.locks import lock_tenant, lock_tenant_for_job
 from onboarding.services.tenant_jobs import SENT, note_applied, notify_owner, recorded_call
@@ -228,7 +228,7 @@ def _is_as_asked(tenant: Tenant) -> bool:
 def _repair(run: JobRun, tenant: Tenant) -> None:
     """Apply the template once more. If the answer is lost, the next attempt shows how it went."""
     if not tenant.token:
-        listed = platform.client().find(tenant.platform_id, tenant.external_id)
+        listed = lookup.find(tenant.platform_id, tenant.external_id)
         with lock_tenant_for_job(run) as tenant:
             mirror.store_token(tenant, listed.token if listed else None)
             if not tenant.token:

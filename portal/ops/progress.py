@@ -26,7 +26,7 @@ def queued(batch: Batch) -> str:
 
 def warn_if_no_worker(command: BaseCommand) -> None:
     if Queue.BATCHES in Worker.objects.unserved_queues():
-        command.stderr.write(_("No worker is running. The rows are kept, and run once the portal is started."))
+        command.stderr.write(_("No worker is running. The batch is kept, and runs once the portal is started."))
 
 
 def follow(command: BaseCommand, label: str, total: int, count_left: Callable[[], int]) -> None:

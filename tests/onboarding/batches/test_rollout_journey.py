@@ -29,7 +29,7 @@ def test_from_ticks_to_the_end_through_a_killed_worker(stack, page):
     page.get_by_role("button", name="Show the preview").click()
     expect(page.locator("#row-1")).to_contain_text('REGION: "sul" → "norte"')
     page.get_by_role("button", name="Roll out to 13 tenants").dblclick()
-    expect(page.locator("#reason")).to_contain_text("The first row has run")
+    expect(page.locator("#reason")).to_contain_text("The first tenant has had its turn")
     assert len(changed()) == 1
 
     sandbox.fault("PUT /tenants", "hang", after=3)

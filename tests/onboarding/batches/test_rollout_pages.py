@@ -7,7 +7,11 @@ from django.urls import reverse
 from django.utils import timezone
 
 from onboarding.batches.models import Batch
+from onboarding.batches.rollouts import previews
 from onboarding.models import State, Tenant
+from onboarding.services import variables
+from portal.jobs.models import Job
+from portal.jobs.runner import run_job
 from tests.onboarding.batches.rollouts import adopt, finish, loads, preview, stages
 from tests.onboarding.batches.sheets import as_csv
 from tests.support.work import drain, reload
@@ -102,3 +106,18 @@ def test_the_owner_form_begins_with_the_person_and_not_with_nobody(admin_client,
     adopt(sandbox, 1)
 
     assert re.search(r'<option value="admin" selected', admin_client.get(form_of(admin_client, "owner")).text)
+
+
+def test_a_rollout_that_only_waits_says_why_instead_of_how_long(admin_client, sandbox, operator):
+    tenants = adopt(sandbox, 2)
+    batch = preview("load", tenants, operator)
+    variables.request_read(tenants[0], operator)
+    previews.confirm(batch, operator, trial=False)
+    for _ in range(2):
+        run_job(Job.objects.active().filter(queue="batches").get().pk)
+    assert re.search("About .* left", admin_client.get(batch.get_absolute_url()).text)
+
+    run_job(Job.objects.active().filter(queue="batches").get().pk)
+
+    page = admin_client.get(batch.get_absolute_url()).text
+    assert ("Another job is working on this tenant" in page, re.search("About .* left", page)) == (True, None)
