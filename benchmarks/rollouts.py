@@ -43,8 +43,8 @@ def ideal_rounds(tenants):
 
 def change_variables(rig):
     rig.sandbox.configure(list_paged=True)
-    for number in range(5000):
-        rig.sandbox.add_tenant(f"Loja {number}", str(number), template_id=None, variables={"REGION": "sul"})
+    rig.sandbox.add_tenants(5000)
+    rig.sandbox.edit_tenant(rig.sandbox.tenants()[3210].id, variables={"REGION": "sul"})
     product, sheet = rig.start(Product), rig.folder / "sheet.csv"
     sheet.write_text("name,external_id,template,agent,var:REGION\nNova,new,id:13,dedicated,sul")
     product.run("onboard", sheet, "--wait")
@@ -52,7 +52,7 @@ def change_variables(rig):
     def calls():
         return len(rig.sandbox.calls("GET /tenants") + rig.sandbox.calls("PUT /tenants"))
 
-    for which, external_id in (("one tenant", "3210"), ("a tenant made since the last sync", "new")):
+    for which, external_id in (("one tenant", "c-3210"), ("a tenant made since the last sync", "new")):
         before = calls()
         product.evaluate(CHANGE_IN_THE_FORM.format(external_id))
         yield Figure(f"Calls to change the variables of {which}, among 5,000 in pages", calls() - before, "", 4)

@@ -1,27 +1,21 @@
 """What putting a rollout's files would do in each tenant."""
 
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, cast
 
-from django.db import connections
 from django.utils.translation import gettext_lazy as _
 
-from filesrepo.mirror import listing, records
+from filesrepo.mirror import readers, records
 from filesrepo.models import File, Upload, UploadState
-from filesrepo.uploads import names, receiving
+from filesrepo.uploads import names
 from onboarding.batches.models import Batch, Row
 from onboarding.batches.rollouts.actions import Options, Planned, already, skip, will
 from onboarding.models import Tenant
-from portal import horusbi
-from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.horusbi.files import Files
 from portal.jobs.runner import JobRun
 
-READ_AT_ONCE = 8
 UNREAD = Message(
     "rollout_files_unread",
     _("Its files could not be read just now, so this rests on the last refresh. Names are checked before sending."),
@@ -155,29 +149,9 @@ def read_names(batch: Batch, rows: list[Row], run: JobRun) -> None:
     readable = Tenant.objects.on_platform().filter(batch_rows__batch=batch, token_fingerprint__isnull=False)
     # An attempt that was cut short has read some already.
     stale = readable.exclude(file_stats__refreshed_at__gte=run.job.created_at) if run.job.attempts > 1 else readable
-    tenants, unread = list(stale.only("name", "token", "token_fingerprint")), set[int]()
-
-    def read(some: list[Tenant]) -> None:
-        for tenant in some:
-            run.check()
-            try:
-                receiving.update_names(Files(tenant.api(), records.PAGE_TIMEOUT), tenant, wanted, run.check)
-            except (horusbi.PlatformError, ServiceError, listing.Busy) as error:
-                if isinstance(error, horusbi.PlatformError) and listing.platform_is_down():
-                    raise
-                unread.add(tenant.pk)
-
-    def read_in_thread(first: int) -> None:
-        try:
-            read(tenants[first::READ_AT_ONCE])
-        finally:
-            connections.close_all()
-
-    if len(tenants) <= READ_AT_ONCE:
-        read(tenants)
-    else:
-        with ThreadPoolExecutor(READ_AT_ONCE) as pool:
-            list(pool.map(read_in_thread, range(READ_AT_ONCE)))
+    spellings = names._spellings(wanted)
+    readings = readers.read_many(readers.load(stale), run.check, timeout=records.PAGE_TIMEOUT, names=spellings)
+    unread = {reading.tenant.pk for reading in readings if reading.error}
 
     ids = list(readable.values_list("pk", flat=True)) if batch.options["replace"] else []
     conflicts = names.conflicts_by_tenant(ids, wanted)

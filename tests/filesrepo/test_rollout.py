@@ -23,6 +23,7 @@ from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.horusbi.files import Files
 from portal.horusbi.storage import Content
+from tests.onboarding.batches.rollouts import stages
 from tests.support.work import drain, reload, step
 
 pytestmark = pytest.mark.database
@@ -61,10 +62,6 @@ def held(sandbox, tenants):
 def run(batch, operator):
     previews.confirm(batch, operator, trial=False)
     drain()
-
-
-def stages(batch):
-    return list(batch.rows.order_by("number").values_list("stage", flat=True))
 
 
 def copies():
@@ -233,3 +230,15 @@ def test_a_browser_fills_its_tray_through_the_uploader(admin_client, tenant, ope
     assert staging.Tray.of(operator).listing() == []
     drain()
     assert on_platform() == {"a.csv": NEW}
+
+
+@pytest.mark.parametrize(("choices", "in_flight"), [({}, 3), ({"replace": True}, 2), ({"public": True}, 2)])
+def test_the_first_goes_alone_and_only_adding_then_widens_at_once(preview, operator, choices, in_flight):
+    batch = preview("a.csv", **choices)
+    previews.confirm(batch, operator, trial=False)
+    assert stages(batch) == ["started", "pending", "pending", "pending"]
+
+    while stages(batch)[0] == "started":
+        step()
+
+    assert stages(batch).count("started") == in_flight

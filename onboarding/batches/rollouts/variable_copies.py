@@ -8,9 +8,10 @@ from onboarding.batches.models import Batch
 from onboarding.batches.rollouts.rollout_rows import ROWS_AT_ONCE
 from onboarding.models import Tenant
 from onboarding.models.tenant import IN_USE
-from onboarding.services import lookup, mirror, remote_variables
+from onboarding.services import lookup, remote_variables
 from onboarding.services.locks import lock_tenant
 from onboarding.services.remote_variables import RemoteVariables
+from portal import horusbi
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.jobs.runner import JobRun
@@ -24,10 +25,9 @@ def refresh(batch: Batch, run: JobRun) -> dict[int, Message]:
     tenants = Tenant.objects.filter(batch_rows__batch=batch, state__in=IN_USE).defer("token", "conflicting_tenant")
     for tenant in tenants.prefetch_related("variables").iterator(ROWS_AT_ONCE):
         run.check()
-        same_id = listed[tenant.platform_id or ""]
-        sure = len(same_id) == 1 and mirror.is_same_tenant(tenant, same_id[0])
+        same_id = horusbi.Listing(listed[tenant.platform_id or ""], skipped=0)
         try:
-            variables = remote_variables.read(tenant, same_id[0] if sure else None)
+            variables = remote_variables.read(tenant, same_id.find(tenant.platform_id, tenant.external_id))
         except ServiceError as error:
             unreadable[tenant.pk] = error.message
             continue
