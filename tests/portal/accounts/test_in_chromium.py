@@ -60,7 +60,7 @@ def test_a_new_colleague_gets_in_with_an_app_and_later_with_a_recovery_code(live
     page.get_by_role("button", name="Filter").click()
 
     expect(page.locator(".events tbody tr")).to_have_count(1)
-    expect(page.get_by_role("link", name="People", include_hidden=True)).to_have_count(0)
+    assert page.request.get(f"{live_server.url}/admin/auth/user/").status == 403
 
 
 def double_click(button):
