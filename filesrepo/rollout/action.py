@@ -141,8 +141,8 @@ def _judge_left_out(row: Row, uploads: list[Upload]) -> Outcome:
     if by_a_person := [each for each in cancelled if each.problem != jobs.LEFT_ALONE]:
         why = planning.about(by_a_person[0].name, transfer.CANCELLED)
         return partly_done(why) if stored_any else Outcome(Row.Stage.CANCELLED)
-    unsent = [step for step in planning.steps_for(options, [row])[0] if step.file["key"] not in sent]
-    missing = [step.text for step in unsent if step.kind == StepKind.LEAVE]
+    steps = planning.steps_for(options, [row])[0] if len(sent) < len(options["files"]) else []
+    missing = [step.text for step in steps if step.kind == StepKind.LEAVE and step.file["key"] not in sent]
     missing += [planning.changed(each.name) for each in cancelled if options["replace"]]
     if missing:
         return partly_done(missing[0]) if stored_any else Outcome(Row.Stage.SKIPPED, missing[0])
