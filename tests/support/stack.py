@@ -90,8 +90,8 @@ class Stack:
             self.processes.append(psutil.Popen(self.command(*arguments), cwd=self.folder, env=self.env, **options))
         return self.processes[-1]
 
-    def up(self, *arguments):
-        self.main = self.spawn("up", "--port", self.port, *arguments)
+    def up(self, *arguments, history=False):
+        self.main = self.spawn("up", "--port", self.port, *arguments, *([] if history else ["--no-history"]))
         wait_for(lambda: self.main.poll() is not None or self.healthy(), 90, "the portal")
         assert self.main.poll() is None, self.log.read_text()
         if printed := re.search(r"Password: +(\S+)", self.log.read_text()):

@@ -16,9 +16,16 @@ from portal.crypto import installation
 from portal.dashboard import health
 from portal.jobs import worker
 from portal.jobs.types import Queue
-from portal.ops import demo, processes
+from portal.ops import processes
 from portal.ops.commands import PortalCommand, needs_migrating
 from portal.sandbox.server import serve
+
+
+def _seed(apply_seconds: float, *, history: bool) -> None:
+    # Imported in its own process, so that the workers do not inherit all that it uses.
+    from portal.ops import demo, demo_history
+
+    (demo_history if history else demo).seed(apply_seconds)
 
 
 class Command(PortalCommand):
@@ -29,6 +36,9 @@ class Command(PortalCommand):
         parser.add_argument("--port", type=int, default=8000)
         parser.add_argument(
             "--apply-seconds", type=float, default=3, help="how long the sandbox takes to apply a template"
+        )
+        parser.add_argument(
+            "--no-history", action="store_true", help="give a new sandbox only its seven example tenants"
         )
 
     def prepare(self) -> None:
@@ -60,7 +70,7 @@ class Command(PortalCommand):
             if own_sandbox:
                 self._start_sandbox(supervisor, apply_seconds)
                 if first_run and not (Tenant.objects.exists() or Template.objects.exists()):
-                    processes.fork("demo", partial(demo.seed, apply_seconds)).join()
+                    processes.fork("demo", partial(_seed, apply_seconds, history=not options["no_history"])).join()
             supervisor.start(processes.web(listener) | processes.workers(Queue.values) | {"beat": worker.beat})
             self._report_health()
             self._print(f"  Address:   {address}/\n")
