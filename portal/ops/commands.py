@@ -6,6 +6,7 @@ from django.conf import settings
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils import translation
 from django.utils.translation import gettext, gettext_lazy
 
@@ -28,6 +29,8 @@ def needs_migrating() -> bool:
 def require_installation() -> None:
     """Stop unless the database is up to date, and belongs with this key and this platform."""
     if needs_migrating():
+        if MigrationRecorder(connection).applied_migrations():
+            raise CommandError("The database is from an earlier version. Back it up, then run `migrate`.")
         raise CommandError(
             f"The database is not set up (data folder: {settings.DATA_DIR}). "
             "Run `up` or `migrate` first, from the same folder and with the same settings."

@@ -71,8 +71,7 @@ class Outcome:
 
 
 @pytest.fixture(scope="module")
-def upgrade(tmp_path_factory, postgres):
-    """Runs each way of upgrading once, when a test first asks for it."""
+def write_old_data(tmp_path_factory, postgres):
     old_code = tmp_path_factory.mktemp("first-release")
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, "This test needs the repository's history: run `git fetch --unshallow`."
@@ -81,12 +80,19 @@ def upgrade(tmp_path_factory, postgres):
     (old_code / "sandbox").symlink_to(ROOT / "portal/sandbox")
 
     @cache
-    def write_old_data(vendor):
+    def write(vendor):
         folder = tmp_path_factory.mktemp("old")
         database = postgres.new_database() if vendor == "postgresql" else ""
         with running(folder / "platform", apply_seconds=0) as sandbox:
             run_script(portal_in(folder, sandbox, database), "write_old_data.py", old_code)
         return folder, database
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def upgrade(tmp_path_factory, postgres, write_old_data):
+    """Runs each way of upgrading once, when a test first asks for it."""
 
     @cache
     def outcome_of(way):
@@ -127,6 +133,17 @@ def upgraded(request, upgrade):
 @pytest.fixture(scope="module", params=IN_PLACE)
 def migrated(request, upgrade):
     return upgrade(request.param)
+
+
+def test_an_old_database_asks_to_be_migrated_and_can_be_backed_up_first(write_old_data, tmp_path):
+    shutil.copytree(write_old_data("sqlite")[0], tmp_path, dirs_exist_ok=True)
+    with running(tmp_path / "platform") as sandbox:
+        portal = portal_in(tmp_path, sandbox, "")
+
+        assert "from an earlier version. Back it up, then run `migrate`" in portal.manage("sync").stderr
+        assert portal.manage("backup", "before").returncode == 0
+        restored = portal.manage("restore", "before", PORTAL_DATA_DIR=str(tmp_path / "again"))
+        assert restored.returncode == 0, restored.stderr
 
 
 def test_people_sign_in_as_before(upgraded):

@@ -10,9 +10,9 @@ from django.utils import timezone
 
 from portal.audit import trail
 from portal.audit.actions import AuditAction
-from portal.crypto import keys
+from portal.crypto import installation, keys
 from portal.ops import backups
-from portal.ops.commands import PortalCommand
+from portal.ops.commands import PortalCommand, needs_migrating
 
 
 class Command(PortalCommand):
@@ -20,6 +20,11 @@ class Command(PortalCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("folder", nargs="?", type=Path, help="default: backups/DATE-TIME in the data folder")
+
+    def prepare(self) -> None:
+        # An earlier version's database is the one that most needs a backup.
+        if not (needs_migrating() and installation.verify_if_claimed()):
+            super().prepare()
 
     def handle(self, *args: Any, folder: Path | None, **options: Any) -> None:
         if connection.vendor != "sqlite":
@@ -34,6 +39,7 @@ class Command(PortalCommand):
             raise CommandError(
                 f"No backup was made ({error}). Choose a folder that is writable and has room."
             ) from None
-        trail.record(trail.Actor.command(), AuditAction.PORTAL_BACKED_UP, target=folder)
+        if not needs_migrating():
+            trail.record(trail.Actor.command(), AuditAction.PORTAL_BACKED_UP, target=folder)
         self.stdout.write(f"Backed up to {folder}\nKeep it private: only its secrets are encrypted.")
         self.stdout.write(f"Restoring it needs the keys in {keys.source()}. Keep a copy of them apart from it.")
