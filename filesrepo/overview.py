@@ -8,7 +8,7 @@ from django.db.models import Count, Max, Min, Prefetch, Q, QuerySet, Sum
 from django.utils import timezone
 
 from filesrepo import bulk, deletion, visibility
-from filesrepo.mirror import refreshing
+from filesrepo.mirror import pace, refreshing
 from filesrepo.models import (
     NEWEST_FIRST,
     SPOOLED,
@@ -63,6 +63,7 @@ def _totals() -> dict[str, Any]:
         return dict(kept)
     sums = {name: Sum(name, default=0) for name in ("file_count", "public_count", "size")}
     found = TenantFileStats.objects.aggregate(**sums, oldest=Min("refreshed_at"), tenants=Count("pk"))
+    found["overdue"] = found["oldest"] and timezone.now() - found["oldest"] > pace.MAX_AGE
     unknown = Tenant.objects.exclude(Q(platform_id=None) | Q(state=State.CLOSED)).filter(
         Q(file_stats__refreshed_at=None)
         | Q(file_stats__problem__isnull=False)

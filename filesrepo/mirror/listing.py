@@ -107,8 +107,11 @@ def read_new_names(files: Files, tenant: Tenant, since: datetime, check: Check) 
     with checks.turn(files.api.token, since) as needed:
         if needed:
             reading = Reading(records.stats_of(tenant), names=())
-            for _call in reading.steps(files, _Deferred):
-                check()
+            for step in reading.steps(files, _Deferred):
+                if isinstance(step, records.Answer):
+                    records.update_from_listings([step])
+                else:
+                    check()
             reading.save()
     assert checks.finished
     return checks.finished.began
@@ -130,7 +133,7 @@ class Reading:
         return self.stats.tenant
 
     def steps(self, files: Files, submit: Submit) -> Iterator[Any]:
-        """Store the listing. It yields each call before it needs the answer, so one thread can serve many readings."""
+        """Yield each call, to be waited for, and each page, to be stored. So one thread can serve many readings."""
         pages = files.pages()
         expected, seen, unidentified = self.stats.file_count, set[str](), dict[int, str]()
         call, last = submit(partial(next, pages)), False
@@ -140,12 +143,14 @@ class Reading:
             if not last and self.names is None:
                 # The next page travels while this one is written.
                 call = submit(partial(next, pages))
-            new = records.update_from_listing(self.tenant, page.rows, self.began)
-            seen.update(remote.id for remote in page.rows)
+            listed = {remote.id: remote for remote in page.rows}
+            yield (stored := records.Answer(self.stats.pk, listed, self.began, whole=last and not seen))
+            seen.update(listed)
             unidentified |= page.unidentified
-            expected += len(new)
+            expected += len(stored.new)
             if not last and self.names is not None:
-                if self._knows_new_files(page, new, expected) and {*unidentified.values()} <= {*self.stats.unreadable}:
+                nothing_odd = set(unidentified.values()) <= set(self.stats.unreadable)
+                if nothing_odd and self._knows_new_files(page, stored.new, expected):
                     named = self._unseen(seen, name__in=self.names)
                     # Unless the rest of the listing takes fewer calls.
                     if len(named) <= (page.total - len(seen)) / PAGE_SIZE + 1:
@@ -155,7 +160,8 @@ class Reading:
 
         # Absence from a listing proves nothing: each file must be missed by its own id.
         unreadable = list(unidentified.values())
-        yield from self._reread(files, submit, self._unseen(seen), unreadable)
+        if stored.leaves_out:
+            yield from self._reread(files, submit, self._unseen(seen), unreadable)
         self.unreadable = unreadable
 
     def _knows_new_files(self, page: FilePage, new: set[str], expected: int) -> bool:

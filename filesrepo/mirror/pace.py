@@ -9,8 +9,9 @@ from portal import horusbi
 
 # How often the portal looks for tenants that are due, and so the quickest pace.
 ROUND_EVERY = timedelta(minutes=15)
-# The promise is six hours. The rest is for the wait until the next round, and for that round itself.
-SLOWEST = timedelta(hours=5, minutes=30)
+MAX_AGE = timedelta(hours=6)
+# This leaves time for the wait until the next round, and for that round itself.
+SLOWEST = MAX_AGE - 2 * ROUND_EVERY
 # A pause lasts this many times as long as the tenant had been quiet.
 BACK_OFF = 3
 # Its multiples spread evenly, however the ids run.

@@ -4,6 +4,7 @@ The threads only call the platform. The caller's thread does all the database wo
 tenants is one writer on SQLite and takes one connection on PostgreSQL.
 """
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 from django.db import connection, transaction
 from django.db.models import QuerySet
 
-from filesrepo.mirror import throttle
+from filesrepo.mirror import records, throttle
 from filesrepo.mirror.listing import Check, Reading, platform_is_down
 from filesrepo.models import TenantFileStats
 from onboarding.models import Tenant
@@ -24,6 +25,8 @@ from portal.upstream import platform
 
 ROUTE = "/tenant/files"
 LOADED_AT_ONCE = 100
+# On SQLite every other writer waits for a transaction.
+ROWS_PER_TRANSACTION = 200
 # After this many failures in a row, tenants are read one at a time until one succeeds.
 SLOW_AFTER_FAILURES = 3
 
@@ -76,21 +79,32 @@ def read_many(
     """
     waiting, tally = iter(tenants), tally or Tally()
     in_flight: dict[Future[Any], tuple[Reading, Iterator[Any]]] = {}
+    to_store: deque[tuple[records.Answer, Reading, Iterator[Any]]] = deque()
     ended: list[Reading] = []
     threads = ThreadPoolExecutor(throttle.MAX_AT_ONCE)
 
     def steps(reading: Reading) -> Iterator[Any]:
         yield from reading.steps(Files(throttle.api(reading.tenant.api(), session), timeout), threads.submit)
 
-    def advance(reading: Reading, calls: Iterator[Any]) -> None:
+    def advance(reading: Reading, rest: Iterator[Any]) -> None:
         try:
-            in_flight[next(calls)] = reading, calls
-            return
-        except StopIteration:
-            pass
+            step = next(rest, None)
         except (horusbi.PlatformError, ServiceError) as error:
-            reading.error = error
-        ended.append(reading)
+            step, reading.error = None, error
+        if step is None:
+            ended.append(reading)
+        elif isinstance(step, records.Answer):
+            to_store.append((step, reading, rest))
+        else:
+            in_flight[step] = reading, rest
+
+    def store_some() -> None:
+        some = [to_store.popleft()]
+        while to_store and sum(len(page.files) for page, *_ in (*some, to_store[0])) <= ROWS_PER_TRANSACTION:
+            some.append(to_store.popleft())
+        records.update_from_listings([page for page, *_ in some])
+        for _page, reading, rest in some:
+            advance(reading, rest)
 
     try:
         with throttle.shared.session() as session:
@@ -108,6 +122,8 @@ def read_many(
                     release_connection()
                 for call in wait(in_flight, 0 if ended else 1, FIRST_COMPLETED).done:
                     advance(*in_flight.pop(call))
+                while to_store:
+                    store_some()
                 for reading in _settle(ended):
                     tally.count(reading.error)
                     yield reading

@@ -1,16 +1,18 @@
 """Copies what the platform said about files into the mirror, and keeps each tenant's totals."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.mirror import tombstones
-from filesrepo.models import File, Link, TenantFileStats
+from filesrepo.models import File, Link, TenantFileStats, Tombstone
 from onboarding.models import State, Tenant
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
@@ -70,8 +72,8 @@ def _values(remote: files_api.File) -> dict[str, Any]:
     return values
 
 
-def _rows(tenant: Tenant, ids: Collection[str]) -> QuerySet[File]:
-    return File.objects.filter(tenant=tenant, platform_id__in=ids)
+def _row(tenant: Tenant, file_id: str) -> File | None:
+    return File.objects.filter(tenant=tenant, platform_id=file_id).first()
 
 
 def _count(stats: TenantFileStats, file: File, sign: int) -> None:
@@ -80,59 +82,95 @@ def _count(stats: TenantFileStats, file: File, sign: int) -> None:
     stats.size += sign * file.size
 
 
-def update_from_listing(tenant: Tenant, listed: list[files_api.File], as_of: datetime) -> set[str]:
-    """Store a page of a listing that began at `as_of`, and return the ids that were new to us."""
-    if not listed:
-        return set()
-    rows = _rows(tenant, [remote.id for remote in listed]).values("platform_id", "unreadable", *COPIED)
-    known = {row["platform_id"]: row.items() for row in rows}
-    updates = {each.id: each for each in listed if each.id not in known or not _values(each).items() <= known[each.id]}
-    if updates:
-        _write(tenant, updates, as_of)
-    return updates.keys() - known.keys()
+@dataclass
+class Answer:
+    """What the platform said about some of a tenant's files, when asked at `as_of`."""
+
+    tenant_id: int
+    files: dict[str, files_api.File]
+    as_of: datetime
+    # It is the tenant's whole listing.
+    whole: bool = False
+    # Once stored: the ids that were new to us, and whether the mirror may hold files that it leaves out.
+    new: set[str] = field(default_factory=set)
+    leaves_out: bool = True
+
+
+def _about(answers: Iterable[Answer]) -> Q:
+    return Q(*(Q(tenant=each.tenant_id, platform_id__in=each.files) for each in answers), _connector=Q.OR)
+
+
+def update_from_listings(pages: list[Answer]) -> None:
+    """Store pages of different tenants' listings in a few queries. Only what has changed is written."""
+    wanted = Q(tenant__in=[page.tenant_id for page in pages if page.whole]) | _about(p for p in pages if not p.whole)
+    known: dict[int, dict[str, Any]] = defaultdict(dict)
+    for row in File.objects.filter(wanted).values("tenant", "platform_id", "unreadable", *COPIED):
+        known[row["tenant"]][row["platform_id"]] = row.items()
+    changes = []
+    for page in pages:
+        rows = known[page.tenant_id]
+        page.new = page.files.keys() - rows.keys()
+        page.leaves_out = not (page.whole and rows.keys() <= page.files.keys())
+        files = {id: each for id, each in page.files.items() if id in page.new or not _values(each).items() <= rows[id]}
+        if files:
+            changes.append(Answer(page.tenant_id, files, page.as_of))
+    if changes:
+        _write(changes)
 
 
 def record(tenant: Tenant, read: Iterable[files_api.File], **local: Any) -> dict[str, File]:
     """Mirror files that the portal has just uploaded. Returns their rows by id, less those deleted since."""
-    rows = _write(tenant, {remote.id: remote for remote in read}, timezone.now(), **local)
+    rows = _write([Answer(tenant.pk, {remote.id: remote for remote in read}, timezone.now())], **local)
     return {row.platform_id: row for row in rows}
 
 
 @transaction.atomic(savepoint=False)
-def _write(tenant: Tenant, updates: dict[str, files_api.File], as_of: datetime, **local: Any) -> list[File]:
-    # Built before the lock is taken, for which every upload of this tenant waits.
-    mirrored, deleted = _rows(tenant, updates), tombstones.for_files(tenant, updates)
-    stats = lock(tenant)
-    rows, found_tombstones = {row.platform_id: row for row in mirrored}, list(deleted)
-    gone = {tombstone.platform_id for tombstone in found_tombstones if local or is_at_or_after(tombstone.at, as_of)}
-    added, changed, differs = [], [], bool(local)
-    for file_id, remote in updates.items():
-        values = _values(remote) | {"as_of": as_of, **local}
-        if (row := rows.get(file_id)) is None:
-            if file_id not in gone:
-                guesses = {"name": remote.likely_name or file_id, "size": 0, "created_at": as_of}
-                added.append(_derive(File(tenant_id=tenant.pk, platform_id=file_id, **guesses | values)))
-        elif local or row.as_of == as_of or not is_at_or_after(row.as_of, as_of):
-            size_was_known = row.size or "size" not in row.unreadable
-            if size_was_known and row.size != values.get("size", row.size):
-                # Someone else has replaced the content.
-                values = {"uploaded_by": "", "replaced_at": as_of} | values
-            differs |= any(getattr(row, name) != value for name, value in values.items() if name != "as_of")
-            _count(stats, row, -1)
-            vars(row).update(values)
-            _derive(row).save(update_fields=[*values, "search_text", "modified_at"])
-            changed.append(row)
+def _write(answers: list[Answer], **local: Any) -> list[File]:
+    # Built before the locks are taken, for which every upload of these tenants waits.
+    about, ids = _about(answers), sorted(answer.tenant_id for answer in answers)
+    mirrored, deleted = File.objects.filter(about), Tombstone.objects.filter(about).order_by("pk")
+    stats = {each.pk: each for each in TenantFileStats.objects.select_for_update().filter(pk__in=ids).order_by("pk")}
+    stats |= {pk: lock(Tenant(pk=pk)) for pk in ids if pk not in stats}
+    rows, found_tombstones = {(row.tenant_id, row.platform_id): row for row in mirrored}, list(deleted)
+    gone_at = {(each.tenant_id, each.platform_id): each.at for each in found_tombstones}
+    added, changed = [], []
+    for answer in answers:
+        for file_id, remote in answer.files.items():
+            key, as_of = (answer.tenant_id, file_id), answer.as_of
+            values = _values(remote) | {"as_of": as_of, **local}
+            if (row := rows.get(key)) is None:
+                if not (key in gone_at and (local or is_at_or_after(gone_at[key], as_of))):
+                    guesses = {"name": remote.likely_name or file_id, "size": 0, "created_at": as_of}
+                    added.append(_derive(File(tenant_id=answer.tenant_id, platform_id=file_id, **guesses | values)))
+            elif local or row.as_of == as_of or not is_at_or_after(row.as_of, as_of):
+                _update(row, values, stats[row.tenant_id])
+                changed.append(row)
     # A listing that began before the customer was closed must not bring its files back.
-    if added and not local and Tenant.objects.filter(pk=tenant.pk, state=State.CLOSED).exists():
-        added = []
-    for row in File.objects.bulk_create(added) + changed:
-        _count(stats, row, 1)
+    if added and not local:
+        closed = set(Tenant.objects.filter(pk__in=ids, state=State.CLOSED).values_list("pk", flat=True))
+        added = [row for row in added if row.tenant_id not in closed]
+    for row in File.objects.bulk_create(added):
+        _count(stats[row.tenant_id], row, 1)
+        # What the first listing finds is new only to us.
+        if local or stats[row.tenant_id].refreshed_at:
+            stats[row.tenant_id].changed_at = row.as_of
     tombstones.restore(added, found_tombstones)
-    # What the first listing finds is new only to us.
-    if differs or (added and stats.refreshed_at):
-        stats.changed_at = timezone.now()
-    stats.save(update_fields=STATS_FIELDS)
+    for each in stats.values():
+        each.save(update_fields=STATS_FIELDS)
     return added + changed
+
+
+def _update(row: File, values: dict[str, Any], stats: TenantFileStats) -> None:
+    if any(getattr(row, name) != value for name, value in values.items() if name != "as_of"):
+        stats.changed_at = values["as_of"]
+    size_was_known = row.size or "size" not in row.unreadable
+    if size_was_known and row.size != values.get("size", row.size):
+        # Someone else has replaced the content.
+        values = {"uploaded_by": "", "replaced_at": values["as_of"]} | values
+    _count(stats, row, -1)
+    vars(row).update(values)
+    _derive(row).save(update_fields=[*values, "search_text", "modified_at"])
+    _count(stats, row, 1)
 
 
 def _derive(row: File) -> File:
@@ -149,7 +187,7 @@ def note_link(link: Link) -> None:
 def forget(tenant: Tenant, file_id: str) -> None:
     """Remove a file that the platform itself says is gone, with its links."""
     stats = lock(tenant)
-    row = _rows(tenant, [file_id]).first()
+    row = _row(tenant, file_id)
     tombstones.create(tenant, file_id, row)
     if row:
         _count(stats, row, -1)
@@ -169,14 +207,14 @@ def reread(files: files_api.Files, tenant: Tenant, file_id: str) -> files_api.Fi
 def update_one(tenant: Tenant, file_id: str, remote: files_api.File | None, as_of: datetime) -> None:
     """Store the platform's answer about one file. None means that it is gone."""
     if remote:
-        _write(tenant, {file_id: remote}, as_of)
+        _write([Answer(tenant.pk, {file_id: remote}, as_of)])
     else:
         forget(tenant, file_id)
 
 
 def reread_row(files: files_api.Files, tenant: Tenant, file_id: str) -> File | None:
     """`reread`, but returns the mirror's row."""
-    return _rows(tenant, [file_id]).first() if reread(files, tenant, file_id) else None
+    return _row(tenant, file_id) if reread(files, tenant, file_id) else None
 
 
 def has_changed(file: File, version: str) -> bool:

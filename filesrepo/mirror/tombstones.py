@@ -4,11 +4,10 @@ It says the same to another tenant's token. Once a wrong token is corrected the 
 what only the portal knew: who sent it, and its live links.
 """
 
-from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 from django.utils import timezone
 
 from filesrepo.models import File, Link, Tombstone, Upload
@@ -17,10 +16,6 @@ from portal.horusbi.files import MAX_LINK_SECONDS
 
 FILE_FIELDS = ("uploaded_by", "replaced_at", "linked_at")
 LINK_FIELDS = ("id", "url", "for_download", "note", "issued_by", "issued_at", "expires_at")
-
-
-def for_files(tenant: Tenant, file_ids: Collection[str]) -> QuerySet[Tombstone]:
-    return Tombstone.objects.filter(tenant=tenant, platform_id__in=file_ids).order_by("pk")
 
 
 def create(tenant: Tenant, file_id: str, file: File | None) -> None:
@@ -39,9 +34,9 @@ def _as_json(row: Model, fields: tuple[str, ...]) -> dict[str, Any]:
 
 def restore(files: list[File], found_tombstones: list[Tombstone]) -> None:
     """Give files that have just been added to the mirror what their tombstones kept, and remove those."""
-    by_id = {file.platform_id: file for file in files}
+    by_id = {(file.tenant_id, file.platform_id): file for file in files}
     for tombstone in found_tombstones:
-        if (file := by_id.get(tombstone.platform_id)) is None:
+        if (file := by_id.get((tombstone.tenant_id, tombstone.platform_id))) is None:
             continue
         if kept := tombstone.kept:
             modified_at = kept["file"]["replaced_at"] or file.created_at

@@ -1,6 +1,7 @@
 """What the file repository adds to other apps' pages."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from django import template
@@ -9,7 +10,7 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo import overview, visibility
-from filesrepo.models import STOPPED, File, Link, LinkQuerySet, Origin, Upload
+from filesrepo.models import STOPPED, File, Link, LinkQuerySet, Origin, TenantFileStats, Upload
 from onboarding.models import Tenant
 from portal.jobs.models import Job
 from portal.ui.tags import badge, column_heading
@@ -77,15 +78,26 @@ def origin_label(file: File) -> str:
 
 
 @register.filter
+def last_seen(file: File) -> datetime:
+    """When the platform last vouched for the row. A listing that finds no change leaves `as_of` alone."""
+    listed_at = TenantFileStats.objects.filter(pk=file.tenant_id).values_list("refreshed_at", flat=True).first()
+    return max(file.as_of, listed_at or file.as_of)
+
+
+@register.filter
 def with_labels(files: Iterable[File]) -> Iterable[File]:
-    """Give each row its tenant's name, its origin's label and its links. Row by row, these take far longer."""
+    """Give each row its tenant's name and last refresh, its origin's label and its links. Row by row is far slower."""
     list_url = reverse("admin:filesrepo_file_changelist")
-    names = dict(Tenant.objects.filter(pk__in={file.tenant_id for file in files}).values_list("pk", "name"))
+    tenants = Tenant.objects.filter(pk__in={file.tenant_id for file in files})
+    of_tenant = {
+        pk: {"tenant_name": name, "refreshed_at": at, "tenant_url": f"{list_url}?tenant={pk}"}
+        for pk, name, at in tenants.values_list("pk", "name", "file_stats__refreshed_at")
+    }
     examples = {(file.origin, file.sent_through_portal): file for file in files}
     labels = {key: origin_label(file) for key, file in examples.items()}
     for file in files:
-        vars(file).update(tenant_name=names[file.tenant_id], origin_label=labels[file.origin, file.sent_through_portal])
-        vars(file).update(page_url=f"{list_url}{file.pk}/change/", tenant_url=f"{list_url}?tenant={file.tenant_id}")
+        vars(file).update(of_tenant[file.tenant_id], origin_label=labels[file.origin, file.sent_through_portal])
+        vars(file).update(page_url=f"{list_url}{file.pk}/change/")
     return files
 
 

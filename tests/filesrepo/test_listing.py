@@ -80,7 +80,7 @@ def test_an_older_listing_neither_overwrites_nor_revives(sandbox, tenant):
     files.delete(deleted.id)
     for file in (deleted, published):
         records.reread(files, tenant, file.id)
-    records.update_from_listing(tenant, old, began)
+    records.update_from_listings([records.Answer(tenant.pk, {each.id: each for each in old}, began)])
     assert list(File.objects.values_list("name", "public")) == [("b", True)]
 
 
