@@ -12,7 +12,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
@@ -44,7 +44,10 @@ class ProbeFailure(NamedTuple):
 
 
 def current() -> Outage | None:
-    return next(iter(Outage.objects.open()), None)
+    # Asked before every call to the platform, where building the ORM's query would cost more than running it.
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT 1 FROM upstream_outage WHERE ended_at IS NULL")
+        return next(iter(Outage.objects.open()), None) if cursor.fetchall() else None
 
 
 def confirm() -> Outage | None:
