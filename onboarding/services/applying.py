@@ -29,7 +29,7 @@ def request_apply(tenant: Tenant, template: TemplateChoice, actor: trail.Actor) 
     with lock_idle_tenant(tenant) as tenant:
         require(tenant.on_platform)
         tenant.api()
-        trail.record(actor, AuditAction.TENANT_TEMPLATE_APPLIED, tenant=tenant, target=template.code)
+        trail.record(actor, AuditAction.TENANT_TEMPLATE_APPLIED, tenant=tenant, target=template.for_the_record)
         enqueue(APPLY, tenant, actor, ref=vars(template.ref), entry=template.entry.pk if template.entry else None)
 
 

@@ -59,6 +59,11 @@ class TemplateChoice:
             return f"id:{self.ref.template_id}"
         return f"group:{self.ref.group_id}" if self.ref.group_id else "default"
 
+    @property
+    def for_the_record(self) -> str:
+        """For the audit trail: its name as it is today, since the catalogue may change, and its code."""
+        return f"{self.entry.name} ({self.code})" if self.entry else self.code
+
     def __str__(self) -> str:
         if self.entry:
             return self.entry.name
@@ -132,7 +137,7 @@ class TenantRequest:
 
     def audit_event(self, tenant: Tenant, actor: trail.Actor) -> Event:
         action = AuditAction.TENANT_PROPOSED if tenant.state == State.PROPOSED else AuditAction.TENANT_REQUESTED
-        return trail.event(actor, action, tenant=tenant, target=self.external_id, template=self.template.code)
+        return trail.event(actor, action, tenant=tenant, target=self.external_id, template=self.template.for_the_record)
 
 
 def new_external_id() -> str:

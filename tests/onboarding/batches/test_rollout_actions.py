@@ -50,6 +50,7 @@ def test_a_template_is_recorded_when_created_and_when_applied(sandbox, retail, s
     assert (stages(batch), reload(tenant).applied_template) == (["done"], "id:11")
     assert reload(tenant).applied_at > tenant.applied_at
     assert [(each.template_id, each.applies) for each in sandbox.tenants()] == [(11, 2)]
+    assert Event.objects.get(action="tenant.template_applied").target == "Varejo (id:11)"
 
 
 @pytest.mark.parametrize("silent", [False, True])
