@@ -86,7 +86,7 @@ def _advance() -> None:
     jobs = Job.objects.active().filter(queue=Queue.BATCHES).values_list("arguments", "group", "subject_id")
     # A rollout's row may have several jobs. Those of the first release have no group.
     rows = {(arguments.get("rollout") or arguments["batch"], group or subject) for arguments, group, subject in jobs}
-    in_flight = Counter(batch_id for batch_id, _tenant_id in rows)
+    in_flight, busy = Counter(batch_id for batch_id, _tenant_id in rows), {tenant_id for _batch_id, tenant_id in rows}
     batches = list(Batch.objects.filter(state__in=OPEN).order_by("pk"))
     for batch in batches:
         if batch.action:
@@ -95,8 +95,8 @@ def _advance() -> None:
     while candidates and in_flight.total() < settings.CREATE_CONCURRENCY:
         # A small batch is not kept waiting behind a large one.
         batch = min(candidates, key=lambda each: in_flight[each.pk])
-        release = rollout_rows.release_next if batch.action else _release_next
-        if in_flight[batch.pk] < _width(batch) and release(batch):
+        room = in_flight[batch.pk] < _width(batch)
+        if room and (rollout_rows.release_next(batch) if batch.action else _release_next(batch, busy)):
             in_flight[batch.pk] += 1
         else:
             candidates.remove(batch)
@@ -157,20 +157,18 @@ def _has_waiting(batch: Batch) -> bool:
     return batch.rows.filter(stage=Row.Stage.WAITING, tenant__state=State.WAITING).exists() or batch.storing
 
 
-def _release_next(batch: Batch) -> bool:
-    # A rollout's job may have locked such a tenant, and be waiting for the scheduler's lock.
-    in_flight = Job.objects.active().filter(queue=Queue.BATCHES).values("group")
-    waiting = (
-        batch.rows.filter(stage=Row.Stage.WAITING).exclude(tenant__in=in_flight.exclude(group=None)).order_by("number")
-    )
-    number = 0
-    while row := waiting.filter(number__gt=number).first():
-        number = row.number
-        with locks.lock_tenant(row.tenant_id or 0) as tenant:
+def _release_next(batch: Batch, busy: set[int]) -> bool:
+    waiting, number = batch.rows.filter(stage=Row.Stage.WAITING).order_by("number"), 0
+    while row := waiting.filter(number__gt=number).values_list("pk", "number", "tenant").first():
+        pk, number, tenant_id = row
+        if tenant_id in busy:
+            # A rollout's job may have locked it, and be waiting for the scheduler's lock.
+            continue
+        with locks.lock_tenant(tenant_id, savepoint=False) as tenant:
             # A person has asked to discard it, and that job is still looking at the platform.
             if tenant.state == State.WAITING and tenant.jobs().active().exists():
                 continue
-            waiting.filter(pk=row.pk).update(stage=Row.Stage.RELEASED)
+            Row.objects.filter(pk=pk, stage=Row.Stage.WAITING).update(stage=Row.Stage.RELEASED)
             if tenant.state == State.WAITING:
                 lifecycle.set_state(tenant, State.QUEUED)
                 enqueue(CREATE, tenant, trail.Actor.system(batch.owner), batch=batch.pk)
@@ -179,12 +177,14 @@ def _release_next(batch: Batch) -> bool:
 
 
 def _row_ended(job: Job) -> None:
-    creation.stall_if_unfinished(job)
+    succeeded = job.state == Job.State.SUCCEEDED
+    if not succeeded:
+        creation.stall_if_unfinished(job)
     with lock_batch(job.arguments["batch"]) as batch:
         if job.state == Job.State.CANCELLED:
             # It frees its slot, but says nothing of how the rows fare.
             return
-        cause = Tenant.objects.values_list("problem_cause", flat=True).get(pk=job.subject_id)
+        cause = "" if succeeded else Tenant.objects.values_list("problem_cause", flat=True).get(pk=job.subject_id)
         batch.streak = batch.streak + 1 if cause == batch.streak_cause else 1
         batch.streak_cause = cause
         _note_pace(batch, [job])

@@ -4,9 +4,9 @@ Every attempt sends the same external_id, so the platform either creates the ten
 """
 
 from datetime import datetime
+from typing import Any
 
 from django.conf import settings
-from django.db.models import prefetch_related_objects
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -27,6 +27,7 @@ from portal.upstream import platform
 from portal.upstream.jobs import PlatformJobType
 
 OPEN_AT_REST = (State.PROPOSED, State.ASKING, State.WAITING, State.STALLED)
+SENT_COLUMNS = ("key", "value", "description", "secret")
 ASKED_AGAIN = Message(
     "create_asked_again", _("Asked again with the same external_id, which cannot create a second tenant.")
 )
@@ -70,6 +71,7 @@ def _send(run: JobRun) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None
     """Make the create call. Return the answer and the time of the call before it, or None if it was refused."""
     # Nothing else changes these while the job is active.
     before = Tenant.objects.values_list("first_sent_at", "last_sent_at").get(pk=run.job.subject_id)
+    request: dict[str, Any] = {}
 
     def mark(tenant: Tenant) -> None:
         lifecycle.set_state(tenant, State.CREATING)
@@ -78,25 +80,25 @@ def _send(run: JobRun) -> tuple[horusbi.Tenant, horusbi.Outcome, datetime | None
         tenant.first_sent_at = tenant.first_sent_at or tenant.last_sent_at
         tenant.sent_names = sorted({*tenant.sent_names, tenant.name})
         # Read under the lock, so that even a worker that then freezes sends this request and no later one.
-        prefetch_related_objects([tenant], "variables", "shared_agent")
+        request.update(
+            name=tenant.name,
+            external_id=str(tenant.external_id),
+            domain=tenant.domain,
+            template=tenant.template_ref,
+            agent_token=tenant.shared_agent.token if tenant.shared_agent else None,
+            variables=[
+                horusbi.Variable(key=key, value=value, description=description, is_secret=secret)
+                for key, value, description, secret in tenant.variables.values_list(*SENT_COLUMNS)
+            ],
+        )
 
     def unmark(tenant: Tenant) -> None:
         tenant.first_sent_at, tenant.last_sent_at = before
         lifecycle.set_state(tenant, State.CREATING if tenant.may_exist else State.QUEUED)
 
     try:
-        with recorded_call(run, ASKED_AGAIN if before[0] else SENT, mark=mark, unmark=unmark) as tenant:
-            remote, outcome = platform.client().create(
-                name=tenant.name,
-                external_id=str(tenant.external_id),
-                domain=tenant.domain,
-                template=tenant.template_ref,
-                agent_token=tenant.shared_agent.token if tenant.shared_agent else None,
-                variables=[
-                    horusbi.Variable(key=row.key, value=row.value, description=row.description, is_secret=row.secret)
-                    for row in tenant.variables.all()
-                ],
-            )
+        with recorded_call(run, ASKED_AGAIN if before[0] else SENT, mark=mark, unmark=unmark):
+            remote, outcome = platform.client().create(**request)
     except horusbi.Refusal as refusal:
         with lock_tenant_for_job(run) as tenant:
             if refusal.created_nothing:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 
 from django.db import transaction
 from django.utils.translation import gettext_lazy as _
@@ -13,13 +14,24 @@ from portal.jobs.runner import JobRun
 
 
 @contextmanager
-def lock_tenant(tenant_id: int) -> Iterator[Tenant]:
-    """Lock the row, yield it as it is now, and save it with its derived fields up to date."""
-    with transaction.atomic():
+def lock_tenant(tenant_id: int, *, savepoint: bool = True) -> Iterator[Tenant]:
+    """Lock the row, yield it as it is now, and save it with its derived fields up to date.
+
+    A caller whose own transaction fails with this one needs no `savepoint`, which costs two statements.
+    """
+    with transaction.atomic(savepoint=savepoint):
         tenant = Tenant.objects.select_for_update().get(pk=tenant_id)
+        before = {
+            name: deepcopy(value) if isinstance(value, dict | list) else value for name, value in _columns(tenant)
+        }
         yield tenant
         update_derived_fields(tenant)
-        tenant.save()
+        # Writing every column would rewrite every index, while other writers wait.
+        tenant.save(update_fields=["updated_at", *(name for name, value in _columns(tenant) if value != before[name])])
+
+
+def _columns(tenant: Tenant) -> Iterator[tuple[str, object]]:
+    return ((field.attname, getattr(tenant, field.attname)) for field in Tenant._meta.fields)
 
 
 @contextmanager
@@ -40,7 +52,7 @@ def require_idle(tenant: Tenant) -> None:
 @contextmanager
 def lock_tenant_for_job(run: JobRun) -> Iterator[Tenant]:
     """`lock_tenant`, for a job that still holds its lease."""
-    with run.atomic() as job, lock_tenant(job.subject_id) as tenant:
+    with run.atomic() as job, lock_tenant(job.subject_id, savepoint=False) as tenant:
         yield tenant
 
 

@@ -8,17 +8,20 @@ runs as soon as a thread ends its job and there is room.
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
 from django.conf import settings
 from django.db import close_old_connections
 from django.db.models import Q
+from django.utils import timezone
 
 from portal.jobs.models import Job
 from portal.jobs.types import Queue
 
 # These carry unlike work, so there one type of job may not take all the threads either.
 SHARED_BY_TYPE = (Queue.TENANTS, Queue.HOUSEKEEPING)
+MAX_OVERTAKING = timedelta(seconds=1)
 
 
 class Ticket(NamedTuple):
@@ -45,6 +48,14 @@ class Pool:
                 return True
             self._lines.setdefault(ticket[1:], {})[ticket.job_id] = None
             return False
+
+    def join_empty_line(self, ticket: Ticket) -> bool:
+        """Take a place in line, if no other job waits there."""
+        with self._lock:
+            if self._lines:
+                return False
+            self._lines[ticket[1:]] = {ticket.job_id: None}
+            return True
 
     def leave(self, ticket: Ticket) -> Ticket | None:
         """Give the thread back, or pass it to the next in line, which is returned."""
@@ -86,6 +97,14 @@ class Pool:
         self._types += Counter({ticket.job_type: step})
 
 
+class _Thread(threading.local):
+    job_id: int | None = None
+    # That job's queue, once the job has ended and until another is kept for this thread.
+    freed: str | None = None
+    kept: Ticket | None = None
+
+
+_thread = _Thread()
 # The queues that this process serves.
 pools: dict[str, Pool] = {}
 
@@ -112,6 +131,25 @@ def take_turns(job_id: int) -> Iterator[int]:
     pool, first = pools[found[0]], Ticket(job_id, *found[1:])
     ticket = first if pool.enter(first) else None
     while ticket:
+        _thread.job_id = ticket.job_id
         yield ticket.job_id
-        if ticket := pool.leave(ticket):
+        kept, _thread.job_id, _thread.freed, _thread.kept = _thread.kept, None, None, None
+        # The job that was kept for it keeps the connection too, or it would wait for one behind all other threads.
+        if (ticket := pool.leave(ticket)) and ticket != kept:
             close_old_connections()
+
+
+def note_end(job: Job) -> None:
+    """If this is the job that this thread runs, the thread is about to be free."""
+    if job.pk == _thread.job_id:
+        _thread.freed = job.queue
+
+
+def keep(job: Job) -> bool:
+    """Put a new job in line for this thread, if that is about to be free. It saves the way through the broker."""
+    if job.queue != _thread.freed:
+        return False
+    _thread.freed, _thread.kept = None, Ticket(job.pk, job.group, job.kind)
+    # Or a chain of jobs could hold the thread for hours, ahead of those whose messages wait for it.
+    overdue = Job.objects.active().filter(queue=job.queue, held=False, due_at__lt=timezone.now() - MAX_OVERTAKING)
+    return not overdue.exists() and pools[job.queue].join_empty_line(_thread.kept)

@@ -8,6 +8,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from portal.audit.models import Via
+from portal.audit.trail import Actor
 from portal.core.messages import Message
 from portal.crypto.fields import EncryptedField
 from portal.jobs.types import JOB_TYPES, Queue
@@ -104,6 +106,11 @@ class Job(models.Model):
     def requester_name(self) -> str:
         """The person or the API key that asked for it."""
         return str(self.requester or self.arguments.get("by_key", ""))
+
+    @property
+    def actor(self) -> Actor:
+        """The portal, acting for whoever asked for the job. Pass it to `enqueue` for a job that carries this one on."""
+        return Actor(Via.SYSTEM, self.requester, self.requester_name, rollout=self.rollout)
 
     @property
     def rollout(self) -> int | None:

@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from portal.audit.models import Via
 from portal.audit.trail import Actor
 from portal.core.messages import Message
-from portal.jobs import broker, counters, restore_guard
+from portal.jobs import broker, counters, fairness, restore_guard
 from portal.jobs.models import Job, subject_columns
 from portal.jobs.signals import job_ended
 from portal.jobs.types import JOB_TYPES, JobType, Queue
@@ -26,7 +26,7 @@ REPUBLISH_AFTER = timedelta(seconds=5)
 def enqueue(job_type: JobType, subject: Model | None, actor: Actor, *, secret: Any = None, **arguments: Any) -> Job:
     """Return the active job of this type and subject, making one if there is none."""
     same = Job.objects.active().about(subject).filter(kind=job_type.name)
-    if job := same.first():
+    if job := next(iter(same), None):
         return job
     if job_type.overwrites:
         arguments["agreed_in"] = restore_guard.stamp()
@@ -44,7 +44,7 @@ def enqueue(job_type: JobType, subject: Model | None, actor: Actor, *, secret: A
             job.save()
     except IntegrityError:
         return Job.objects.about(subject).filter(kind=job_type.name).latest("pk")
-    transaction.on_commit(lambda: broker.publish(job.queue, [job.pk]))
+    transaction.on_commit(lambda: fairness.keep(job) or broker.publish(job.queue, [job.pk]))
     return job
 
 
@@ -55,6 +55,7 @@ def close(job: Job, state: Job.State, error: Message | None = None, *, notify: b
     if error:
         job.add_step(error)
     job.save(update_fields=["state", "error", "finished_at", "lease", "secret", "held", "timeline", "progress"])
+    fairness.note_end(job)
     transaction.on_commit(lambda: counters.add(JOBS_ENDED, job.kind, state))
     if on_end := notify and job.kind in JOB_TYPES and JOB_TYPES[job.kind].on_end:
         on_end(job)

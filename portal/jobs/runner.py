@@ -20,7 +20,6 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from portal.audit.models import Via
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.logs import current_job
@@ -74,7 +73,7 @@ class JobRun:
 
     @property
     def actor(self) -> Actor:
-        return Actor(Via.SYSTEM, self.job.requester, self.job.requester_name, rollout=self.job.rollout)
+        return self.job.actor
 
     @contextmanager
     def atomic(self) -> Iterator[Job]:
@@ -158,11 +157,10 @@ def _claim(job_id: int) -> Job | None:
     lease, due = uuid.uuid4(), Job.objects.filter(pk=job_id, due_at__lte=timezone.now())
     taking = {"lease": lease, "due_at": leases.new_expiry(), "attempts": F("attempts") + 1}
     taking |= {"published_at": None, "held": False}
-    with transaction.atomic():
-        queued = due.filter(state=Job.State.QUEUED).update(state=Job.State.RUNNING, **taking)
-        orphaned = not queued and due.filter(state=Job.State.RUNNING).update(
-            consecutive_failures=F("consecutive_failures") + 1, **taking
-        )
+    queued = due.filter(state=Job.State.QUEUED).update(state=Job.State.RUNNING, **taking)
+    orphaned = not queued and due.filter(state=Job.State.RUNNING).update(
+        consecutive_failures=F("consecutive_failures") + 1, **taking
+    )
     job = next(iter(Job.objects.filter(pk=job_id, lease=lease)), None) if queued or orphaned else None
     if job and orphaned:
         job.add_step(Message("job_taken_over", _("The worker stopped answering; another has taken over.")))

@@ -1,11 +1,15 @@
 import random
 from collections import Counter
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from portal.jobs import fairness
 from portal.jobs.fairness import Pool, Ticket
 from portal.jobs.models import Job
+from portal.jobs.runner import run_job
+from tests.onboarding.batches.sheets import customers, start
 
 
 def admitted(pool, group, count, kind="upload"):
@@ -65,3 +69,22 @@ def test_every_job_runs_once_and_never_on_more_threads_than_there_are(seed):
         assert sum(ticket.group == 1 for ticket in busy) <= 3
 
     assert ran == Counter(range(200))
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("overdue", "run_by_one_message"), [(False, 5), (True, 1)])
+def test_a_thread_goes_on_to_the_job_that_its_last_one_queued_unless_another_has_waited(
+    monkeypatch, settings, sandbox, overdue, run_by_one_message
+):
+    settings.CREATE_CONCURRENCY = 2
+    monkeypatch.setattr(fairness, "pools", {"batches": Pool(1, by_type=False)})
+    start(customers(6))
+    first, second = Job.objects.filter(queue="batches").order_by("pk")
+    # Not due at all, so that a slow machine cannot make it overdue.
+    Job.objects.filter(pk=second.pk).update(due_at=timezone.now() + timedelta(minutes=-1 if overdue else 10))
+
+    for job_id in fairness.take_turns(first.pk):
+        run_job(job_id)
+
+    assert len(sandbox.tenants()) == run_by_one_message
+    assert fairness.pools["batches"].free == 1
