@@ -43,7 +43,7 @@ class TenantRequestForm(RecordFields):
         help_text=_("Unique across the whole platform, so it helps to include the customer's id."),
     )
     external_id = NameField(
-        label="external_id",
+        label=_("external_id"),
         required=False,
         help_text=_("The customer's id in your own system. Left blank, one is generated."),
     )

@@ -48,7 +48,7 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
         "max_note_length": MAX_LENGTHS["note"],
         "timeline": entries,
         "timeline_is_cut": len(entries) == timeline.MAX_ENTRIES,
-        "nothing_differs": tenant.state in (State.PROPOSED, State.ASKING, State.WAITING) or _got_what_was_asked(tenant),
+        "nothing_differs": _nothing_differs(tenant),
         "working": working,
         "withdrawable": working and working.held and tenant.under_way and not tenant.platform_id,
         "conflicting": None if tenant.platform_id else tenant.conflicting_tenant,
@@ -58,7 +58,10 @@ def show(request: HttpRequest, tenant: Tenant) -> HttpResponse:
     return render(request, "onboarding/tenant.html", context)
 
 
-def _got_what_was_asked(tenant: Tenant) -> bool:
+def _nothing_differs(tenant: Tenant) -> bool:
+    """Whether the platform has not answered yet, or has made what was asked."""
+    if tenant.state in (State.PROPOSED, State.ASKING, State.WAITING) or (tenant.under_way and not tenant.platform_id):
+        return True
     pairs = [(tenant.name, tenant.platform_name), (tenant.domain, tenant.platform_domain)]
     same = tenant.adopted or all(asked == got for asked, got in pairs if asked and got)
     return tenant.in_use and same and not (tenant.lacks_agent or tenant.offered_ids)

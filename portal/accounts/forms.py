@@ -45,7 +45,7 @@ class PersonForm(MaxLengthMixin, forms.ModelForm[User]):
     class Meta:
         model = User
         fields = ["first_name", "last_name", "email", "memberships", "is_active"]
-        labels = {"is_active": _("May sign in")}
+        labels = {"email": _("E-mail address"), "is_active": _("May sign in")}
         help_texts = {"is_active": _("Untick this when someone leaves. Their history stays.")}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -1,8 +1,9 @@
-"""Lets the apps above this one hand over the work of a person who is deactivated."""
+"""Lets the apps above this one follow changes of access, and hand over the work of a person who is deactivated."""
 
 from typing import Protocol
 
 from django.contrib.auth.models import User
+from django.dispatch import Signal
 
 from portal.audit.trail import Actor
 
@@ -17,3 +18,5 @@ class Work(Protocol):
 
 # An app adds its own when it is ready.
 registered: list[Work] = []
+# Sent in the transaction that may change a person's access, before the change.
+access_changing = Signal()

@@ -118,6 +118,7 @@ def save(
 ) -> None:
     """Add a person, or change their details and groups. If this deactivates them, their work goes to `heir`."""
     _lock_access(actor)
+    handover.access_changing.send(User)
     stored = User.objects.filter(pk=user.pk).first()
     with _refusing_invalid():
         user.clean_fields(exclude=["username", "password"] if stored else None)
@@ -251,6 +252,7 @@ def save_group(
 ) -> None:
     """Add or change a group. It also gets the permissions that the chosen ones need."""
     _lock_access(actor, groups.MANAGE_GROUPS)
+    handover.access_changing.send(Group)
     require(permissions <= groups.LABELS.keys())
     stored = _editable(group) if group.pk else None
     before = groups.held_by(stored) if stored else set()
@@ -273,6 +275,7 @@ def save_group(
 @transaction.atomic
 def delete_group(group: Group, actor: trail.Actor, *, version: str | None = None) -> None:
     _lock_access(actor, groups.MANAGE_GROUPS)
+    handover.access_changing.send(Group)
     group = _editable(group)
     _require_unchanged(version, group_version(group))
     trail.record(actor, AuditAction.GROUP_DELETED, target=group, members=member_names(group))

@@ -1,7 +1,8 @@
 """Where a customer stands, derived from the tenant. Their page and the staff's panel both read it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from enum import StrEnum
 
 from django.db import transaction
@@ -22,6 +23,17 @@ from portal.core.errors import require
 from portal.customer import entry
 from portal.customer.links import has_own_agent
 from portal.customer.models import SetupLink
+from portal.upstream import outages
+
+USUAL_WAIT = timedelta(minutes=10)
+# What a customer reads for a usual key, if the template gives it no label.
+USUAL_LABELS = {
+    "DB_HOST": _("Database server"),
+    "DB_PORT": _("Database port"),
+    "DB_NAME": _("Database name"),
+    "DB_USER": _("Database user"),
+    "DB_PASSWORD": _("Database password"),
+}
 
 
 class Stage(StrEnum):
@@ -80,6 +92,10 @@ class Step:
         return f"customer/steps/_{self.name}.html"
 
 
+def labelled(asked: asking.Asked) -> asking.Asked:
+    return replace(asked, label=str(USUAL_LABELS.get(asked.label.upper(), asked.label)))
+
+
 def _trimmed(text: str, secret: bool) -> str:
     line = text.strip("\n" if secret else None)
     return text if "\n" in line else line
@@ -106,6 +122,12 @@ class Checklist:
     def running(self) -> bool:
         return any(step.stage == Stage.RUNNING for step in self.steps)
 
+    @cached_property
+    def delayed(self) -> bool:
+        """Whether our work can no longer be promised within minutes."""
+        overdue = self.tenant.jobs().active().filter(created_at__lt=timezone.now() - USUAL_WAIT)
+        return self.running and (self.tenant.state == State.WAITING or bool(outages.current()) or overdue.exists())
+
     @property
     def finished(self) -> bool:
         return bool(self.steps) and all(step.stage == Stage.DONE for step in self.steps)
@@ -118,7 +140,7 @@ class Checklist:
 
     @cached_property
     def asked(self) -> list[asking.Asked]:
-        return asking.awaited(self.tenant) if self.may_give_values else []
+        return [labelled(each) for each in asking.awaited(self.tenant)] if self.may_give_values else []
 
     @property
     def still_needed(self) -> list[str]:

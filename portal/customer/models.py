@@ -3,13 +3,14 @@ from datetime import timedelta
 from typing import Self
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.db import models
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.models import Link
-from onboarding.models import Contact, State, Tenant
+from onboarding.models import Contact, Need, State, Tenant
 from portal.audit.models import Via
 from portal.audit.trail import Actor
 from portal.crypto.fields import EncryptedField
@@ -43,10 +44,33 @@ class SetupLinkQuerySet(models.QuerySet["SetupLink"]):
     def locked(self) -> Self:
         return self.unexpired().filter(wrong_codes__gte=MAX_WRONG_CODES)
 
+    def orphaned(self) -> Self:
+        """The links that stopped with their maker's access, while their customer still had a use for them."""
+        if not (lapsed := self._lapsed_makers()):
+            return self.none()
+        return self.unexpired().filter(
+            lapsed,
+            Q(asks_values=True, tenant__need_codes__contains=f" {Need.CUSTOMER_VALUES} ")
+            | Q(hands_over_agent=True, tenant__agent__installed_at=None)
+            | Q(max_files__gt=0)
+            | Q(pk__in=SetupLink.attachments.through.objects.values("setuplink")),
+        )
+
+    def _lapsed_makers(self) -> Q:
+        """Matches the links whose maker is deactivated, or lacks a permission that they take. Empty if none is."""
+        grants = self.unexpired().exclude(maker=None).order_by().values_list("maker", "permissions").distinct()
+        needed = {name for _maker, names in grants for name in names}
+        holders = {name: set(User.objects.with_perm(name).values_list("pk", flat=True)) for name in needed}
+        lapsed = Q()
+        for maker, names in grants:
+            if any(maker not in holders[name] for name in names):
+                lapsed |= Q(maker=maker, permissions=names)
+        return lapsed
+
     def inviting(self) -> Self:
-        """The links by which a customer can give values or take the agent, as far as one query can tell."""
+        """The links by which a customer can give values or take the agent."""
         working = self.unexpired().filter(restore_guard.stamped_here(), wrong_codes__lt=MAX_WRONG_CODES)
-        return working.exclude(maker__is_active=False).exclude(asks_values=False, hands_over_agent=False)
+        return working.exclude(self._lapsed_makers()).exclude(asks_values=False, hands_over_agent=False)
 
 
 class SetupLink(models.Model):

@@ -1,9 +1,9 @@
-"""This app's types of job, and its part in deactivating a person."""
+"""This app's types of job, and its part in changing who may do what."""
 
-from portal.accounts.handover import registered as kinds_of_work
+from portal.accounts.handover import access_changing
 from portal.dashboard import orphaned_links
 from portal.dashboard.closing import jobs
 from portal.jobs.types import register
 
 register(jobs.DELETE_FILES, jobs.SCRUB)
-kinds_of_work.append(orphaned_links)
+access_changing.connect(orphaned_links.watch)

@@ -4,22 +4,24 @@ from datetime import timedelta
 
 import pytest
 import time_machine
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 from django.utils import timezone, translation
 
 from onboarding.batches import controls
 from onboarding.batches.importing import importer
 from onboarding.batches.rollouts import previews
 from onboarding.models import Load, State, Tenant, TenantJob
-from onboarding.services import digest, mail
+from onboarding.services import digest, mail, tokens
 from onboarding.services.locks import lock_tenant
+from onboarding.services.permissions import ONBOARD
 from onboarding.services.record_changes import RecordChange
 from onboarding.services.records import change_record
-from portal.accounts import people
+from portal.accounts import groups, people
 from portal.audit.models import Event
 from portal.audit.trail import Actor
 from portal.core.messages import Message
 from portal.customer import links
+from portal.customer.models import SetupLink
 from tests.onboarding.batches import rollouts, sheets
 from tests.onboarding.test_record_pages import OVERDUE, needy
 from tests.onboarding.test_records import adopted
@@ -134,15 +136,36 @@ def test_an_heir_gets_the_batches_and_a_rollout_waits_for_their_consent(
     assert set(Event.objects.filter(action="tenant.load_requested").values_list("who", flat=True)) == {"admin"}
 
 
+LOSSES = {
+    "leaves": lambda person, group, admin: deactivate(person, admin, admin.user),
+    "leaves the group": lambda person, group, admin: people.save(person, [], admin),
+    "group loses one": lambda person, group, admin: people.save_group(group, "Suporte", {ONBOARD}, admin),
+    "group is deleted": lambda person, group, admin: people.delete_group(group, admin),
+}
+
+
 @pytest.mark.django_db(transaction=True)
-def test_owners_hear_once_of_the_set_up_links_that_died(sandbox, operator, colleague, mailoutbox, admin_client):
-    leaver = Actor("browser", colleague, "colega")
-    made = [links.make(onboard(f"Loja {n}", f"l{n}", actor=leaver), leaver).link for n in range(2)]
+@pytest.mark.parametrize("loss", LOSSES)
+def test_owners_hear_once_of_the_set_up_links_that_died(sandbox, operator, mailoutbox, admin_client, settings, loss):
+    person, group = User.objects.create_user("colega", is_staff=True), Group.objects.create(name="Suporte")
+    groups.grant(group, groups.OPERATOR)
+    person.groups.add(group)
+    tenants = [onboard(f"Loja {n}", f"l{n}", actor=operator) for n in range(4)]
+    made = [links.make(tenant, Actor("browser", person, "colega")).link for tenant in tenants[:3]]
+    others = links.make(tenants[3], Actor.command()).link
+    # Its customer has finished, so nobody need renew this one.
+    tokens.mark_installed(tenants[2], operator)
+    drain()
     mailoutbox.clear()
+    settings.SEND_MAIL = True
 
-    deactivate(colleague, operator, operator.user)
+    LOSSES[loss](person, group, operator)
+    people.save_group(Group(), "Unrelated", set(), operator)
+    drain()
 
+    assert list(SetupLink.objects.inviting()) == [others]
     assert [(each.to, "to renew or revoke: 2" in each.body) for each in mailoutbox] == [([operator.user.email], True)]
     links.renew(made[0], operator)
     assert admin_client.get("/admin/").context["orphaned_links"].get() == made[1]
-    assert "colega made it" in admin_client.get("/admin/", {"owner": "me"}).text
+    mine = admin_client.get("/admin/", {"owner": "me"}).text
+    assert ("colega made it" in mine, f"/{made[1].pk}/renew/" in mine) == (True, True)

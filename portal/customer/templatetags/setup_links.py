@@ -5,7 +5,7 @@ from typing import Any
 from django import template
 
 from onboarding.batches.models import Batch
-from onboarding.models import Tenant
+from onboarding.models import Need, Tenant
 from portal.audit.trail import Actor
 from portal.customer import entry, links, mail
 from portal.customer.checklist import Checklist
@@ -48,9 +48,14 @@ def setup_links(context: template.Context, tenant: Tenant) -> list[dict[str, Any
     return rows
 
 
-@register.filter
-def asks_for_values(rows: list[dict[str, Any]]) -> bool:
-    return any(row["asks"] for row in rows)
+@register.simple_tag
+def need_without_link(tenant: Tenant, rows: list[dict[str, Any]]) -> Need | None:
+    """The first need that the customer could meet, if only they had a link for it."""
+    has_link = {
+        Need.CUSTOMER_VALUES: any(row["asks"] for row in rows),
+        Need.INSTALL_AGENT: any(row["link"].hands_over_agent for row in rows),
+    }
+    return next((need for need in tenant.needs if has_link.get(need) is False), None)
 
 
 @register.simple_tag(takes_context=True)

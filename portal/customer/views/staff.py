@@ -10,10 +10,12 @@ from django.utils.translation import gettext as _
 
 from onboarding.batches.models import Batch
 from onboarding.models import Tenant
+from onboarding.services import asking
 from portal.accounts.groups import CHANGE_BRAND
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.customer import branding, credentials, entry, links
+from portal.customer.checklist import labelled
 from portal.customer.forms import BrandForm, LinkForm, RenewForm, TermsForm
 from portal.customer.models import Brand, SetupLink
 from portal.ui.views import confirm, reporting_errors, staff_view
@@ -44,6 +46,8 @@ def make(request: HttpRequest, pk: int) -> HttpResponse:
         except ServiceError as error:
             form.add_error(None, str(error))
     shown: dict[str, Any] = {"submit": _("Make the link"), "form": form, "others": len(links.live(tenant))}
+    asked = map(labelled, asking.awaited(tenant))
+    shown["bare_keys"] = [each.key for each in asked if each.label == each.key and not each.help]
     shown["nameless"] = actor.may(CHANGE_BRAND) and not Brand.load().name
     return confirm(request, _("Make a set-up link"), back=tenant, template="customer/staff/make.html", **shown)
 

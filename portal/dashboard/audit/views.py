@@ -58,7 +58,7 @@ def seen_by(request: HttpRequest, pk: int) -> HttpResponse:
     filters = EventFilterForm(request.GET, seen_by=person)
     counts = dict(filters.events(any_action=True).order_by().values_list("action").annotate(Count("pk")))
     title = _("What %(name)s saw or shared") % {"name": person.username}
-    tiles = [(ACTIONS[code], counts.get(code, 0)) for code in EXPOSING_CODES]
+    tiles = [(ACTIONS[code], counts[code]) for code in EXPOSING_CODES if code in counts]
     return _render_events(request, filters, title=title, person=person, tiles=tiles)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 from django.core import mail
+from django.urls import reverse
 
 from filesrepo import links as signed_links
 from filesrepo.mirror import refreshing
@@ -11,6 +12,7 @@ from onboarding.services import asking
 from portal.audit.models import Event
 from portal.customer import links
 from portal.sandbox import catalogue
+from portal.upstream import outages
 from tests.portal.customer.visitor import CNPJ, SECRET, Visitor, waiting_request
 from tests.support.editor import digest
 from tests.support.work import drain, onboard, reload
@@ -132,3 +134,28 @@ def test_files_go_within_their_limits_and_revoking_ends_an_unfinished_one(
     with django_capture_on_commit_callbacks(execute=True):
         links.revoke(made.link, ana)
     assert (visitor.patch(half, b"cd", 2).status_code, Upload.objects.get(name="half.csv").state) == (403, "cancelled")
+
+
+@pytest.mark.parametrize("cause", ["outage", "long wait"])
+def test_minutes_are_promised_only_while_they_are_likely(sandbox, waiting, ana, clock, cause):
+    visitor = Visitor().enter(links.make(waiting, ana))
+    assert "a few minutes" in visitor.give(API_KEY=SECRET, CNPJ_EMPRESA=CNPJ).text.partition("step-setup")[2]
+
+    if cause == "outage":
+        sandbox.outage()
+        assert outages.confirm()
+    else:
+        clock.advance(11 * 60)
+
+    step = visitor.get().text.partition("step-setup")[2]
+    assert ("a few minutes" in step, "longer than usual" in step) == (False, True)
+
+
+def test_a_key_without_a_label_is_put_into_words_or_pointed_out(sandbox, retail, ana, admin_client):
+    retail.variables.update(label="")
+    retail.variables.filter(key="CNPJ_EMPRESA").update(key="DB_HOST", kind="text")
+    tenant = waiting_request(retail, ana)
+
+    assert "only the key of API_KEY." in admin_client.get(reverse("customer:make", args=[tenant.pk])).text
+    page = Visitor().enter(links.make(tenant, ana)).get().text
+    assert ("<strong>Database server</strong>" in page, page.count("do not recognise this name")) == (True, 1)

@@ -228,3 +228,17 @@ def test_text_is_readable_in_any_colour():
         shades = branding.palette(colour)
         pairs = [(shades["on_solid"], colour), (shades["on_light"], "#f3f4f7"), (shades["on_dark"], "#1e2330")]
         assert all(branding.contrast(*pair) >= 4.5 for pair in pairs), colour
+
+
+def test_an_agent_to_install_offers_a_link_once_until_there_is_one(sandbox, admin_client, ana):
+    tenant = onboard()
+    address = reverse("customer:make", args=[tenant.pk])
+
+    def offers():
+        page = admin_client.get(tenant.get_absolute_url()).text
+        return page.count(address), address in page.partition('id="need-install_agent"')[2]
+
+    assert offers() == (1, True)
+    assert address in admin_client.get(reverse("onboarding:handover", args=[tenant.pk])).text
+    links.make(tenant, ana)
+    assert offers() == (1, False)

@@ -131,7 +131,7 @@ def test_markers_are_found_nowhere_after_closing(
     for line in ("Public files (1)", "Signed links (1)", "Set-up links (1)", "It is dedicated"):
         expect(page.locator("#what-is-live")).to_contain_text(line)
     with page.expect_download() as download:
-        page.get_by_role("button", name="Everything that we hold").click()
+        page.get_by_role("button", name="Export the customer's data").click()
     exported = Path(download.value.path()).read_text()
     assert [marker for marker in markers + secrets if marker not in exported] == ["zqdraftname", *secrets]
     page.get_by_label("Also delete").check()
