@@ -47,11 +47,13 @@ def _earlier(external_id: str, digest: str) -> Receipt | None:
     # Read first: whoever sees a tenant then also sees the receipt that was stored with it.
     state = Tenant.objects.filter(external_id=external_id).values_list("state", flat=True).first()
     receipt = Receipt.objects.filter(external_id=external_id).annotate(state=F("tenant__state")).first()
+    if (state or (receipt and receipt.state)) == State.CLOSED:
+        raise ApiError(409, CLOSED, "external_id")
     taken = state not in (None, State.DISCARDED)
     # Its request still stands for this id if a person has given it another.
     stands = receipt and receipt.state != State.DISCARDED
-    if receipt and constant_time_compare(receipt.digest, digest) and (stands or not taken):
+    if receipt and constant_time_compare(receipt.digest or "", digest) and (stands or not taken):
         return receipt
     if taken or stands:
-        raise ApiError(409, CLOSED if state == State.CLOSED else TAKEN, "external_id")
+        raise ApiError(409, TAKEN, "external_id")
     return None

@@ -94,7 +94,7 @@ class SetupLink(models.Model):
     made_by = models.CharField(max_length=150, blank=True)
     made_at = models.DateTimeField(default=timezone.now)
     days = models.PositiveSmallIntegerField(default=DEFAULT_DAYS)
-    expires_at = models.DateTimeField()
+    expires_at = models.DateTimeField(db_index=True)
     # `restore_guard.stamp()`: a restored database must not bring back a link that has been revoked since.
     stamp = models.CharField(max_length=100)
     # Recognises the chosen contact by address, since editing a record makes its contacts anew.

@@ -58,6 +58,11 @@ def _erase_rows(rows: Rows) -> None:
     rows.update(version="")
 
 
+def _erase_receipts(receipts: Rows) -> None:
+    """Their ids stay, or repeating a request whose id a person had changed would make a second tenant."""
+    receipts.update(digest=None, warnings=[])
+
+
 def _discard_uploads(uploads: Rows) -> None:
     for upload in uploads.filter(state__in=SPOOLED):
         transaction.on_commit(partial(spool.discard, upload))
@@ -90,7 +95,7 @@ class Holding(NamedTuple):
 HOLDINGS = [
     Holding("jobs", Job, erase_secrets, ("arguments", "progress", "lease"), jobs_of),
     Holding("setup_links", SetupLink, delete, ("key",)),
-    Holding("api_requests", Receipt, delete),
+    Holding("api_requests", Receipt, _erase_receipts),
     Holding("contacts", Contact, delete),
     Holding("notes", Note, delete),
     Holding("tags", Tenant.tags.through, _remove_tags),

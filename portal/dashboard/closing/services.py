@@ -15,6 +15,7 @@ from onboarding.models import State, Tenant
 from onboarding.services import creation, lifecycle
 from onboarding.services.locks import lock_tenant
 from onboarding.services.permissions import CLOSE_TENANT
+from portal.api.models import Receipt
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.errors import ServiceError
@@ -97,6 +98,7 @@ def close(tenant: Tenant, actor: trail.Actor, *, typed_name: str, shown: str, de
     if not tenant.may_exist:
         # There is no tenant to keep from being adopted again.
         Tenant.objects.filter(pk=tenant.pk).update(external_id=None)
+        Receipt.objects.filter(tenant=tenant).delete()
     if deleting:
         arguments = {"deleter": actor.remember(), "newest": inventory.files["newest"].isoformat()}
         closure.deletion = queueing.enqueue(jobs.DELETE_FILES, tenant, actor, secret=token, **arguments)

@@ -83,7 +83,7 @@ def test_a_repeat_never_undoes_what_a_person_decided(crm, operator):
     tenant = Tenant.objects.get(external_id="1042")
     closing.close(tenant, operator, typed_name=tenant.name, shown=closing.Inventory(tenant).version())
     assert refusal(crm.request()) == (409, "customer_closed", "external_id")
-    assert not Receipt.objects.exists()
+    assert not Receipt.objects.filter(digest__isnull=False).exists()
     assert (crm.tenant()["state"], refusal(crm.patch(notes="a"))[1]) == ("closed", "record_closed")
 
 
@@ -97,6 +97,20 @@ def test_a_repeat_finds_the_request_that_a_person_gave_another_id(crm, operator,
 
     assert (again.status_code, again.json()["external_id"], Tenant.objects.count()) == (200, "1042-b", 1)
     assert refusal(crm.request(tags=["changed"])) == (409, "external_id_conflict", "external_id")
+
+    drain()
+    tenant = Tenant.objects.get()
+    closing.close(tenant, operator, typed_name=tenant.name, shown=closing.Inventory(tenant).version())
+    assert (refusal(crm.request()), Tenant.objects.count()) == ((409, "customer_closed", "external_id"), 1)
+
+
+def test_closing_a_request_that_was_never_sent_frees_its_id(crm, operator):
+    crm.request(variables=[ASKED])
+    tenant = Tenant.objects.get()
+
+    closing.close(tenant, operator, typed_name=tenant.name, shown=closing.Inventory(tenant).version())
+
+    assert crm.request().status_code == 201
 
 
 def test_a_discarded_request_does_not_answer_for_the_tenant_that_has_its_id_now(crm, operator):
