@@ -29,6 +29,7 @@ from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.sandbox.catalogue import CLIENT_TOKEN
 from tests.portal.accounts.signing import code, is_in, key_on, link_on, sign_in_over_http, submit
+from tests.portal.ui.test_every_page import faults_in
 from tests.support.servers import free_port, succeeds, wait_for
 from tests.support.stack import ROOT
 
@@ -178,7 +179,7 @@ def come_back_with(stack, port, then="", **claims):
         return http.get(f"{stack.url}/admin/login/sso/done/", params={"code": "1", "state": state})
 
 
-def test_a_company_signs_in(stack, page, sandbox):
+def test_a_company_signs_in(stack, chromium, page, sandbox):
     """One journey, since starting the portal is the slow part. Outside the sandbox, so TOTP is required."""
     port = free_port()
     issuer = f"http://localhost:{port}"
@@ -196,6 +197,7 @@ def test_a_company_signs_in(stack, page, sandbox):
     stack.spawn("shell", "--no-imports", "--command", script)
     wait_for(lambda: succeeds(lambda: requests.get(f"{stack.url}/admin/login/")), 90, "the portal")
     boss, company = requests.Session(), page.get_by_role("button", name="Sign in with your company account")
+    kept = []
     # The mock's pages name a style sheet on the internet.
     page.route(re.compile("^https://"), lambda route: route.abort())
 
@@ -208,6 +210,11 @@ def test_a_company_signs_in(stack, page, sandbox):
         auditor = re.search(r'value="(\d+)"[^>]*>\s*<span><strong>Auditor', boss.get(adding).text)[1]
         shown = post("add", username=name, email=f"{name}@example.com", memberships=auditor)
         return re.search(r"/user/(\d+)/change/", shown)[1], link_on(shown)
+
+    def keep(path, get=page.request.get):
+        """Set a page aside for the checks of accessibility and width. Portuguese has the longer words."""
+        answer = get(f"{stack.url}/admin/{path}", headers={"Accept-Language": "pt-BR"})
+        kept.append(answer.text() if callable(answer.text) else answer.text)
 
     def arrive(name, sees, **claims):
         """From a page that has the company's button."""
@@ -233,11 +240,16 @@ def test_a_company_signs_in(stack, page, sandbox):
     with oidc_provider_mock.run_server_in_thread(port):
         page.goto(f"{stack.url}/admin/audit/")
         arrive("stranger", "Nobody in the portal has the address")
+        kept += [page.content(), begin(stack)[1].text]
+        keep("login/")
         arrive("ana", "did not confirm your e-mail address", email_verified=False)
         arrive("ana", "Linked their company sign-in")
         expect(page.get_by_role("cell").get_by_text("Was refused at the company sign-in")).to_have_count(6)
         assert [each["expires"] for each in page.context.cookies() if each["name"] == "sessionid"] == [-1]
         assert "Your company manages" in page.request.get(f"{stack.url}/admin/account/password/").text()
+        keep("account/")
+        for path in ("", f"{ana}/change/", f"{ana}/unlink/"):
+            keep(f"auth/user/{path}", boss.get)
 
         assert "The changes are saved" in post(f"{ana}/change", email="ana@example.com")
         page.reload()
@@ -245,6 +257,7 @@ def test_a_company_signs_in(stack, page, sandbox):
 
         page.goto(link)
         arrive("bia", "does not belong to example.com", hd="")
+        keep(f"invitation/accept/?person={bia}")
         # As from a tab that still shows another person's invitation.
         page.locator("[name=invited]").evaluate("(input, id) => input.value = id", ana)
         company.click()
@@ -261,6 +274,9 @@ def test_a_company_signs_in(stack, page, sandbox):
         company.click()
         page.get_by_role("button", name="Deny").click()
         expect(page.get_by_text("cancelled or denied")).to_be_visible()
+
+    assert all(re.search("company|empresa", each) for each in kept)
+    assert faults_in(chromium, stack.url, kept) == []
 
     # With a good token, Ana gets as far as being told that she is deactivated.
     assert "has been deactivated" in come_back_with(stack, port).text

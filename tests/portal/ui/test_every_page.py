@@ -1,5 +1,7 @@
 """Every page in Chromium is accessible, and no wider than a phone."""
 
+import re
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
@@ -29,13 +31,31 @@ SERIOUS_FINDINGS = """async (withSidebar) => {
 }"""
 
 
-@pytest.fixture
-def axe(portal_url, chromium, theme, axe_size):
-    """Finds the faults in a copy of a page. All copies share one window, since axe is slow to start in a new one."""
-    window = new_page(chromium, color_scheme=theme, reduced_motion="reduce", viewport=axe_size, bypass_csp=True)
+def axe_window(chromium, portal_url, theme, size):
+    window = new_page(chromium, color_scheme=theme, reduced_motion="reduce", viewport=size, bypass_csp=True)
     window.add_init_script(Axe().axe_script)
     # An address of the portal's that runs no script, which would outlive its page here.
     window.goto(f"{portal_url}/healthz")
+    return window
+
+
+def faults_in(chromium, portal_url, pages):
+    """The same checks, in both themes on a phone, for the markup of pages that the crawler cannot reach."""
+    window, found = axe_window(chromium, portal_url, "light", PHONE), []
+    with window.context:
+        for markup in pages:
+            window.set_content(re.sub(r"<script.*?</script>", "", markup, flags=re.DOTALL))
+            found += window.evaluate(OVERFLOWING)
+            for theme in ("light", "dark"):
+                window.emulate_media(color_scheme=theme)
+                found += window.evaluate(SERIOUS_FINDINGS, False)
+    return found
+
+
+@pytest.fixture
+def axe(portal_url, chromium, theme, axe_size):
+    """Finds the faults in a copy of a page. All copies share one window, since axe is slow to start in a new one."""
+    window = axe_window(chromium, portal_url, theme, axe_size)
 
     def findings(markup, with_sidebar=True):
         window.set_content(markup)
