@@ -75,7 +75,8 @@ def fetch_to_send_back(tenant: Tenant) -> RemoteVariables:
     if "external_id" in listed.tenant.unreadable:
         raise horusbi.UnknownOutcome("unexpected shape: Tenant external_id")
     renamed = (listed.tenant.name, listed.tenant.domain or "") != (tenant.platform_name, tenant.platform_domain)
-    if (renamed or differing(tenant, listed)) and _sent_back(fetch(tenant)) != _sent_back(listed):
+    unreadable = any(variable.unreadable for variable in listed.slots.values())
+    if (renamed or unreadable or differing(tenant, listed)) and _sent_back(fetch(tenant)) != _sent_back(listed):
         raise horusbi.UnknownOutcome("two listings disagree")
     return listed
 

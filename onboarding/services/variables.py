@@ -246,17 +246,17 @@ def _read_back(
     removed: set[Slot],
 ) -> None:
     """Check that what was sent is there, and that everything else is as it was."""
-    after = remote_variables.fetch(tenant, expected_name=before.tenant.name)
     others = {(key, agent) for key, agent in run.job.progress["sent_over"]} - sent.keys() - removed
+    # One odd answer must not call a good change a failure, so a difference is believed only when it is read again.
+    for _reading in range(2):
+        after = remote_variables.fetch(tenant, expected_name=before.tenant.name)
+        wrong = {slot for slot, value in sent.items() if not _agree(value, after.slots.get(slot))}
+        wrong |= {slot for slot in others if slot not in after.slots or after.shows(slot) != before.shows(slot)}
+        wrong |= removed & after.slots.keys()
+        if not (differing := {key for key, _agent in wrong} | _changed_fields(before.tenant, after.tenant)):
+            break
     if others - after.slots.keys():
         findings.forget(findings.PUT_MERGES)
-    wrong = {slot for slot, value in sent.items() if not _agree(value, after.slots.get(slot))}
-    wrong |= {slot for slot in others if slot not in after.slots or after.shows(slot) != before.shows(slot)}
-    wrong |= removed & after.slots.keys()
-    differing = {key for key, _agent in wrong}
-    for field, label in (("name", "nome"), ("domain", "dominio"), ("external_id", "external_id")):
-        if getattr(before.tenant, field) not in (None, getattr(after.tenant, field)):
-            differing.add(label)
     error = ServiceError(
         "variables_differ",
         _("Read back, these differ from what was sent: %(keys)s. Check them in HEC."),
@@ -274,6 +274,11 @@ def _read_back(
     if differing:
         raise error
     run.note("variables_match", _("Read them back, and they match. Secret values cannot be compared."))
+
+
+def _changed_fields(before: horusbi.Tenant, after: horusbi.Tenant) -> set[str]:
+    labels = {"name": "nome", "domain": "dominio", "external_id": "external_id"}
+    return {label for field, label in labels.items() if getattr(before, field) not in (None, getattr(after, field))}
 
 
 def _nest(values: dict[Slot, VariableInput], remote: horusbi.Tenant) -> list[horusbi.Variable]:

@@ -53,7 +53,7 @@ def test_the_external_id_survives_a_change(sandbox, tenant, change):
 
 
 def test_an_external_id_that_the_change_lost_is_reported(sandbox, tenant, change):
-    sandbox.fault(LIST, "edit", after=1, edits={"data.0.external_id": None})
+    sandbox.fault(LIST, "edit", after=1, times=2, edits={"data.0.external_id": None})
 
     assert "differ from what was sent: external_id" in change(tenant, plain("DB_HOST", "new"))
 
@@ -81,11 +81,18 @@ def test_nothing_is_sent_over_a_doubtful_record(sandbox, tenant, change, edits, 
     assert sandbox.calls(PUT) == []
 
 
+@pytest.mark.parametrize("after", [0, 1], ids=["before sending", "reading back"])
 @pytest.mark.parametrize(
-    "edits", [{"data.0.development_variables": []}, {f"{FIRST}.value": ""}, {"data.0.dominio": None}]
+    "edits",
+    [
+        {"data.0.development_variables": []},
+        {f"{FIRST}.value": ""},
+        {"data.0.dominio": None},
+        {f"{FIRST}.description": {}},
+    ],
 )
-def test_one_odd_listing_is_not_sent_back(sandbox, tenant, change, edits):
-    sandbox.fault(LIST, "edit", edits=edits)
+def test_one_odd_listing_is_not_believed(sandbox, tenant, change, edits, after):
+    sandbox.fault(LIST, "edit", edits=edits, after=after)
 
     assert change(tenant, plain("DB_USER", "new")) == ""
 
