@@ -1,8 +1,8 @@
 """Shares a worker's threads, so that nobody waits for somebody else's trouble.
 
-A tenant's jobs may take a third as many threads as are left free: 12 of 48 when it is alone, fewer when others are
-busy too. So even a dozen hanging tenants leave threads for the next. A job that is turned away stays queued, and
-runs as soon as a thread ends its job and there is room.
+A tenant's jobs may take a third as many threads as are left free: a quarter of them all when it is alone, fewer when
+others are busy too. So even a dozen hanging tenants leave threads for the next. A job that is turned away stays queued,
+and runs as soon as a thread ends its job and there is room.
 """
 
 import threading

@@ -37,7 +37,8 @@ def test_a_queue_takes_no_more_threads_than_its_own():
 
 
 @pytest.mark.parametrize(("limit", "threads"), [(500, [8, 48]), (14, [2, 12]), (1, [1, 1])])
-def test_queues_keep_their_proportions_within_a_limit(monkeypatch, limit, threads):
+def test_queues_keep_their_proportions_within_a_limit(monkeypatch, settings, limit, threads):
+    settings.WORKER_THREADS = {"batches": 8, "uploads": 48}
     monkeypatch.setattr(fairness, "pools", {})
 
     assert fairness.divide_threads(["batches", "uploads"], limit=limit) == sum(threads)

@@ -1,6 +1,7 @@
 """`celery -A portal`, started as Celery's own manual says."""
 
 import pytest
+from django.conf import settings
 
 from tests.support.servers import wait_for
 
@@ -23,7 +24,7 @@ def test_a_worker_serves_every_queue_retries_and_outlasts_an_outage(installed, s
     worker = installed.spawn("celery", "worker")
 
     wait_for(lambda: installed.evaluate("result = Job.objects.get().held"), 60, "the job to be held")
-    assert installed.evaluate(THREADS) == {"tenants": 32, "batches": 8, "uploads": 48, "housekeeping": 24}
+    assert installed.evaluate(THREADS) == settings.WORKER_THREADS
     sandbox.clear_faults()
     wait_for(lambda: installed.evaluate(PROVISIONED) == 1, 60, "the tenant")
 
