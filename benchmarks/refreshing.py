@@ -91,7 +91,7 @@ def refresh_many(rig):
 
 # Beat's own schedule, under a clock that jumps. A task that is due more often than each jump runs once in it.
 DAY = """
-import time_machine
+import logging, time_machine
 from datetime import timedelta
 from django.db.models import Min
 from django.utils import timezone
@@ -107,7 +107,7 @@ with time_machine.travel(start) as clock:
             if second % entry["schedule"] < JUMP:
                 app.tasks[entry["task"]]()
         while pk := Job.objects.due().values_list("pk", flat=True).first():
-            run_job(pk)
+            run_job(pk, logging.DEBUG)
         ages.append((timezone.now() - (before or timezone.now())).total_seconds())
 assert not Job.objects.exclude(state="succeeded").exists()
 result = TenantFileStats.objects.exclude(refreshed_at=None).count(), max(ages)

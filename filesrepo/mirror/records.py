@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from filesrepo.mirror import tombstones
 from filesrepo.models import File, Link, TenantFileStats, Tombstone
 from onboarding.models import State, Tenant
+from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import fold
@@ -149,7 +150,8 @@ def _write(answers: list[Answer], **local: Any) -> list[File]:
     if added and not local:
         closed = set(Tenant.objects.filter(pk__in=ids, state=State.CLOSED).values_list("pk", flat=True))
         added = [row for row in added if row.tenant_id not in closed]
-    for row in File.objects.bulk_create(added):
+    bulk_insert(added)
+    for row in added:
         _count(stats[row.tenant_id], row, 1)
         # What the first listing finds is new only to us.
         if local or stats[row.tenant_id].refreshed_at:

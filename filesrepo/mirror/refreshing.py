@@ -1,7 +1,6 @@
 """When the mirror is refreshed: one tenant on request, those that are due, or all of them."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import datetime, timedelta
 
 from django.db.models import BooleanField, ExpressionWrapper, F, Q
@@ -101,7 +100,7 @@ def _round(run: JobRun) -> None:
     # Never in the future, or after the clock has stepped back no tenant would count as tried.
     began = datetime.fromisoformat(progress["began"]) if "began" in progress else run.job.created_at
     progress["began"] = (began := min(began, timezone.now())).isoformat()
-    tally = readers.Tally(*(progress.get(name, 0) for name in ("read", "failed", "in_a_row")))
+    tally = readers.Tally(in_a_row=progress.get("in_a_row", 0))
 
     def tenants() -> Iterator[TenantFileStats]:
         for number, stats in enumerate(not_tried_since(began, only_due=only_due)):
@@ -113,22 +112,21 @@ def _round(run: JobRun) -> None:
             yield stats
 
     for reading in readers.read_many(tenants(), run.check, timeout=ROUND_TIMEOUT.seconds, tally=tally):
-        progress.update(asdict(tally))
+        progress["in_a_row"] = tally.in_a_row
         if reading.error is None:
             run.progressed()
-            continue
-        progress["problem"] = explain(reading.error)
-        if isinstance(reading.error, horusbi.UnknownOutcome) and timezone.now() - reading.began >= ROUND_TIMEOUT:
+        elif isinstance(reading.error, horusbi.UnknownOutcome) and timezone.now() - reading.began >= ROUND_TIMEOUT:
             request(reading.tenant, run.actor)
+
+    # From the rows, since a worker that died took its tally with it.
+    tried = TenantFileStats.objects.filter(tried_at__range=(min(began, now := timezone.now()), now))
+    problems = list(tried.filter(problem__isnull=False).values_list("problem", flat=True))
+    read = tried.count() - len(problems)
     # The few that are due say nothing about the rest. Each is listed with its own trouble.
-    if tally.failed and not tally.read and not only_due:
-        why = progress["problem"]
-        raise ServiceError("files_refresh_failed", _("No tenant's files could be read. %(why)s"), why=why)
+    if problems and not read and not only_due:
+        raise ServiceError("files_refresh_failed", _("No tenant's files could be read. %(why)s"), why=problems[-1])
     run.note(
-        "files_refreshed",
-        _("Tenants read: %(read)s. Could not be read: %(failed)s."),
-        read=tally.read,
-        failed=tally.failed,
+        "files_refreshed", _("Tenants read: %(read)s. Could not be read: %(failed)s."), read=read, failed=len(problems)
     )
 
 

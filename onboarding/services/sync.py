@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -28,6 +28,8 @@ from portal.upstream.jobs import PlatformJobType
 
 # Short transactions, so that a first sync of thousands never holds up a page.
 ROWS_PER_TRANSACTION = 50
+# A writer that waits for SQLite looks only ten times a second, and would never find the gap between two of them.
+WRITE_SECONDS, PAUSE_SECONDS = 0.5, 0.11
 SECONDS_FOR_TOKEN_CHECKS = 30
 MAX_NAMED_IN_REPORT = 10
 
@@ -57,8 +59,11 @@ def _sync(run: JobRun) -> None:
     _check_tokens(run, plan.pairs)
     work = [pair for pair in plan.pairs if sync_plan.needs_a_write(pair)]
 
-    counts = Counter[str]()
+    counts, paused_at = Counter[str](), time.monotonic()
     for start in range(0, len(work), ROWS_PER_TRANSACTION):
+        if connection.vendor == "sqlite" and time.monotonic() - paused_at > WRITE_SECONDS:
+            time.sleep(PAUSE_SECONDS)
+            paused_at = time.monotonic()
         with run.atomic():
             counts.update(_reconcile(run, pair, began) for pair in work[start : start + ROWS_PER_TRANSACTION])
     report = Message(

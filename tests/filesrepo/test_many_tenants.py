@@ -1,5 +1,6 @@
 """Many tenants are read at once, and quiet ones less often."""
 
+import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -117,6 +118,7 @@ def test_a_round_that_was_cut_short_reads_only_the_rest(sandbox, adopt, operator
     calls = Counter(str(call.tenant_id) for call in sandbox.calls(LIST))
     assert (reload(job).state, len(calls)) == ("succeeded", throttle.MAX_AT_ONCE * 2)
     assert {calls[each] for each in done} == {1}
+    assert reload(job).timeline[-1]["what"]["values"] == {"read": len(calls), "failed": 0}
 
 
 def test_a_reading_for_names_stops_early_but_asks_about_the_files_so_named(sandbox, adopt):
@@ -174,7 +176,7 @@ def test_opening_a_page_reads_only_what_is_due_and_the_button_reads_everyone(adm
     adopt(20)
     call_command("sync")
     clock.advance(HOUR)
-    assert "Oldest refresh" in admin_client.get(reverse("filesrepo:exposure")).text
+    assert re.search(r"Oldest refresh: <time[^>]*>60.min ago", admin_client.get(reverse("filesrepo:exposure")).text)
     drain()
     before = len(sandbox.calls(LIST))
     assert before < 20 + 10
