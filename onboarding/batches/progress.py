@@ -56,13 +56,14 @@ GROUPS = {
         "plain",
         (Stage.CANCELLED,),
         (State.DISCARDED, State.ADOPTED, State.CLOSED),
+        rare=True,
     ),
     "unchanged": Group(_("Nothing to change"), "plain", (Stage.UNCHANGED,), rare=True),
-    "other": Group(_("Skipped or left out"), "plain", (Stage.SKIPPED, Stage.HIDDEN, Stage.INVALID)),
+    "other": Group(_("Skipped or left out"), "plain", (Stage.SKIPPED, Stage.HIDDEN, Stage.INVALID), rare=True),
 }
 ROLLOUT_GROUPS = GROUPS | {
     "done": replace(GROUPS["done"], label=pgettext_lazy("rows", "Done")),
-    "discarded": replace(GROUPS["discarded"], label=pgettext_lazy("rows", "Cancelled"), rare=True),
+    "discarded": replace(GROUPS["discarded"], label=pgettext_lazy("rows", "Cancelled")),
     "other": replace(GROUPS["other"], label=pgettext_lazy("rows", "Skipped")),
 }
 

@@ -17,7 +17,6 @@ from onboarding.services.validation import InvalidInputError, Problem, name_erro
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Event
-from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import fold
@@ -37,13 +36,8 @@ class OvertakenError(InvalidInputError):
 
 def change_record(tenant: Tenant, change: RecordChange, actor: trail.Actor) -> bool:
     """Change a tenant's record, and say whether anything differed. The `tenant` object is not refreshed."""
-    return bool(change_records([(tenant.pk, change)], actor))
-
-
-def change_records(changes: Sequence[tuple[int, RecordChange]], actor: trail.Actor) -> int:
-    """Change the records of tenants, each given once by its id, and return how many differed. It is all or none."""
     actor.require(CHANGE_RECORD)
-    return write_records(changes, actor)
+    return bool(write_records([(tenant.pk, change)], actor))
 
 
 def edit_record(tenant: Tenant, change: RecordChange, shown: dict[str, str], actor: trail.Actor) -> None:
@@ -94,8 +88,9 @@ def _lock_open(tenant: Tenant) -> Tenant:
 
 
 def write_records(changes: Sequence[tuple[int, RecordChange]], actor: trail.Actor) -> int:
-    """`change_records` for a caller that has checked another permission, such as the one to request these tenants.
+    """Change the records of tenants, each given once by its id, and return how many differed. It is all or none.
 
+    The caller has checked a permission, such as the one to request these tenants.
     Only a template moves `updated_at`, so that a new tag does not void a confirmation that someone is reading.
     """
     if not (asked := {pk: change for pk, change in changes if change}):
@@ -132,9 +127,11 @@ def insert_related(changed: list[Changed], actor: trail.Actor) -> None:
     """Insert the tags, contacts, notes and audit events of records whose columns are saved."""
     _insert_tags({pk: new.tags for pk, new in _with_part(changed, "tags").items()})
     contacts = _with_part(changed, "contacts")
-    bulk_insert(Contact(tenant_id=pk, **each._asdict()) for pk, new in contacts.items() for each in new.contacts)
+    Contact.objects.bulk_create(
+        Contact(tenant_id=pk, **each._asdict()) for pk, new in contacts.items() for each in new.contacts
+    )
     notes = _with_part(changed, "note")
-    bulk_insert(Note(tenant_id=pk, author=actor.user, text=new.note) for pk, new in notes.items())
+    Note.objects.bulk_create(Note(tenant_id=pk, author=actor.user, text=new.note) for pk, new in notes.items())
     trail.record_many([event for each in changed for event in _events(each, actor)])
 
 
@@ -171,7 +168,8 @@ def _insert_tags(tags: dict[int, list[str]]) -> None:
     new = [Tag(name=name, search_text=keys[name]) for name in sorted(keys, key=keys.__getitem__)]
     Tag.objects.bulk_create(new, ignore_conflicts=True)
     ids = dict(Tag.objects.filter(search_text__in=keys.values()).values_list("search_text", "pk"))
-    bulk_insert(Tenant.tags.through(tenant_id=pk, tag_id=ids[keys[name]]) for pk in tags for name in tags[pk])
+    links = Tenant.tags.through
+    links.objects.bulk_create(links(tenant_id=pk, tag_id=ids[keys[name]]) for pk in tags for name in tags[pk])
 
 
 def _events(changed: Changed, actor: trail.Actor) -> list[Event]:

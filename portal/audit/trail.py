@@ -14,7 +14,6 @@ from django.utils.translation import gettext_lazy as _
 
 from portal.audit.actions import AuditAction
 from portal.audit.models import Event, Via
-from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.redaction import redact
 
@@ -93,5 +92,5 @@ def record(actor: Actor, action: AuditAction, **about: Any) -> None:
 
 def record_many(events: list[Event]) -> None:
     with transaction.atomic(savepoint=False):
-        bulk_insert(events)
+        Event.objects.bulk_create(events)
         recorded.send(Event, events=events)

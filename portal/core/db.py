@@ -25,6 +25,10 @@ def bulk_insert(new: Iterable[models.Model]) -> None:
     if not (rows := list(new)):
         return
     database, meta = connections[DEFAULT_DB_ALIAS], rows[0]._meta
+    if not database.features.can_return_rows_from_bulk_insert:
+        # SQLite 3.34, which gives no ids either way.
+        type(rows[0])._default_manager.bulk_create(rows)
+        return
     fields = [field for field in meta.concrete_fields if not field.primary_key]
     names = ", ".join(database.ops.quote_name(str(field.column)) for field in fields)
     marks, step = f"({', '.join(['%s'] * len(fields))})", VALUES_AT_ONCE // len(fields)

@@ -11,13 +11,14 @@ from rich.progress import Progress
 
 from onboarding.batches.models import Batch
 from portal.core.messages import render_message
+from portal.core.web import local_origin
 from portal.jobs.models import Worker
 from portal.jobs.types import Queue
 from portal.upstream import outages
 
 
 def _address(batch: Batch) -> str:
-    return f"{settings.PORTAL_URL or ''}{batch.get_absolute_url()}"
+    return f"{settings.PORTAL_URL or local_origin()}{batch.get_absolute_url()}"
 
 
 def queued(batch: Batch) -> str:

@@ -199,7 +199,7 @@ def test_query_counts_do_not_grow_with_rows(admin_client, operator):
             name = f"{size}-{number}"
             contact = BUYER._replace(email=f"{name}@cliente.example")
             change = RecordChange(owner="admin", due=OVERDUE, add_tags=[name], contact=contact, note=name)
-            records.change_records([(first.pk, change), (needy(name, "install_agent").pk, change)], operator)
+            records.write_records([(first.pk, change), (needy(name, "install_agent").pk, change)], operator)
         with CaptureQueriesContext(connection) as queries:
             assert all(admin_client.get(url).getvalue() for url in urls)
         counts.append(len(queries))

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from onboarding.models import State, Tag, Tenant
 from onboarding.services.record_changes import ContactInput, RecordChange, Records
-from onboarding.services.records import change_record, change_records
+from onboarding.services.records import change_record, write_records
 from onboarding.services.tenant_search import search
 from onboarding.services.validation import InvalidInputError
 from portal.audit.models import Event
@@ -166,6 +166,6 @@ def test_writing_many_records_takes_no_query_for_each(operator):
     for size in (2, 20):
         changes = [(adopted(f"Loja {size}-{number}").pk, FULL) for number in range(size)]
         with CaptureQueriesContext(connection) as queries:
-            assert change_records(changes, operator) == size
+            assert write_records(changes, operator) == size
         counts.append(len(queries))
     assert counts[0] == counts[1]

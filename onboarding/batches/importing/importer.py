@@ -11,6 +11,7 @@ import zlib
 from functools import cache
 from typing import Any
 
+from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.utils import translation
 from django.utils.translation import gettext_lazy as _
@@ -36,7 +37,6 @@ from onboarding.services.validation import InvalidInputError, VariableInput
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core import redaction
-from portal.core.db import bulk_insert
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import tidy
@@ -49,6 +49,7 @@ from portal.jobs.types import JobType, Queue
 
 ROWS_AT_ONCE = 100
 SECONDS_AT_ONCE = 0.1
+HEAD_START_SECONDS = 0.4
 NOTHING_NEW = Message(
     "sheet_nothing_new", _("No row asks for a new tenant or changes a record, so there is nothing to do.")
 )
@@ -155,7 +156,10 @@ def _prepare(run: JobRun) -> None:
         raise ServiceError("row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview."))
     while run.job.active:
         run.check()
-        chunk = [(line, unpack(line) if "ref" in line else None) for line in lines[stored : stored + ROWS_AT_ONCE]]
+        # A long sheet begins with enough rows to fill the slots, and lets them start before it goes on.
+        opening = not stored and len(lines) > ROWS_AT_ONCE
+        size = min(ROWS_AT_ONCE, 2 * settings.CREATE_CONCURRENCY) if opening else ROWS_AT_ONCE
+        chunk = [(line, unpack(line) if "ref" in line else None) for line in lines[stored : stored + size]]
         started, before = time.monotonic(), stored
         try:
             with run.atomic() as job, lock_batch(job.subject_id) as batch:
@@ -176,7 +180,8 @@ def _prepare(run: JobRun) -> None:
             raise Retry(TAKEN) from None
         # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
         worked = time.monotonic() - started if stored > before else SECONDS_AT_ONCE
-        time.sleep(min(worked, SECONDS_AT_ONCE) / 2 if run.job.active else 0)
+        if run.job.active:
+            time.sleep(HEAD_START_SECONDS if opening else min(worked, SECONDS_AT_ONCE) / 2)
 
 
 def _store(
@@ -222,11 +227,7 @@ def _store(
             break
     inserted = new.insert()
     records.write_records(changes, actor)
-    for row in rows:
-        if row.tenant_id is None and row.tenant:
-            # It had no id when it was assigned.
-            row.tenant_id = row.tenant.pk
-    bulk_insert(rows)
+    Row.objects.bulk_create(rows)
     tenants_written.send(Tenant, before=dict.fromkeys(inserted))
     return len(rows)
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from onboarding.models import State, Tenant
+from onboarding.models import State, Tenant, Variable
 from onboarding.services import records
 from onboarding.services.record_changes import Records
 from onboarding.services.tenant_requests import TenantRequest
 from onboarding.services.validation import require_valid
 from portal.audit import trail
-from portal.core.db import bulk_insert
 
 # `mail.languages`, cached by the caller, since it reads every tenant.
 Languages = Callable[[], Mapping[int | None, str]]
@@ -35,8 +34,11 @@ class NewTenants:
 
     def insert(self) -> list[int]:
         """Save them all, and return their ids."""
-        bulk_insert(tenant for tenant, _request in self._requests)
-        bulk_insert(row for tenant, request in self._requests for row in request.variable_rows(tenant))
+        tenants = Tenant.objects.bulk_create(tenant for tenant, _request in self._requests)
+        # SQLite returns the ids only from 3.35 on.
+        for tenant in (each for each in tenants if each.pk is None):
+            tenant.pk = Tenant.objects.values_list("pk", flat=True).get(external_id=tenant.external_id)
+        Variable.objects.bulk_create(row for tenant, request in self._requests for row in request.variable_rows(tenant))
         trail.record_many([request.audit_event(tenant, self._actor) for tenant, request in self._requests])
         records.insert_related(self._changed, self._actor)
-        return [tenant.pk for tenant, _request in self._requests]
+        return [tenant.pk for tenant in tenants]

@@ -241,22 +241,26 @@ def flag_repeated_tenants(lines: list[Line], sheet: Sheet) -> None:
 
 def _flag_shared_cnpjs(lines: list[Line], title: str) -> None:
     """Warn of each new CNPJ that another tenant or row has too. One company may well have two tenants."""
-    given = [(line.records[1].cnpj, line) for line in lines if line.records and line.verdict != Verdict.INVALID]
-    if not (given := [(cnpj, line) for cnpj, line in given if line.records and cnpj != line.records[0].cnpj]):
-        return
-    changing = {line.known.pk for _cnpj, line in given if line.known}
-    others = Tenant.objects.exclude(cnpj="").exclude(state__in=[State.DISCARDED, State.CLOSED]).order_by("-pk")
-    names = {cnpj: name for pk, cnpj, name in others.values_list("pk", "cnpj", "name") if pk not in changing}
     groups = defaultdict(list)
-    for cnpj, line in given:
-        groups[cnpj].append(line)
-    for cnpj, line in given:
-        if cnpj in names:
+    for line in lines:
+        if line.records and line.verdict != Verdict.INVALID and line.records[0].cnpj != line.records[1].cnpj:
+            groups[line.records[1].cnpj].append(line)
+    changing = {line.known.pk for group in groups.values() for line in group if line.known}
+    others = Tenant.objects.exclude(cnpj="").exclude(state__in=[State.DISCARDED, State.CLOSED])
+    holders = others.values_list("pk", "cnpj", "name") if groups else []
+    names = {cnpj: name for pk, cnpj, name in holders if pk not in changing}
+    for cnpj, group in groups.items():
+        for line in group if cnpj in names else []:
             text = _("Also the CNPJ of “%(name)s”. Check that this is not the same customer.")
             line.remarks.append(Remark(title, Message("cnpj_shared", text, name=names[cnpj]), blocking=False))
-        elif cnpj and (other := next((each for each in groups[cnpj] if each is not line), None)):
+        for line, other in _with_another(group if cnpj and cnpj not in names else []):
             text = _("Also the CNPJ of row %(row)s. Check that this is not the same customer.")
-            line.remarks.append(Remark(title, Message("cnpj_repeated", text, row=other.number), blocking=False))
+            line.remarks.append(Remark(title, Message("cnpj_repeated", text, row=other), blocking=False))
+
+
+def _with_another(group: list[Line]) -> list[tuple[Line, int]]:
+    """Each line of a group of several, with the number of another."""
+    return [(line, group[line is group[0]].number) for line in group] if len(group) > 1 else []
 
 
 def _flag_repeats(lines: list[Line], title: str, key: Callable[[Line], str], *, only_new: bool = False) -> None:
@@ -265,10 +269,7 @@ def _flag_repeats(lines: list[Line], title: str, key: Callable[[Line], str], *, 
     for line in lines:
         groups[key(line)].append(line)
     for text, group in groups.items():
-        for line in group if text and len(group) > 1 else []:
-            other = group[1] if line is group[0] else group[0]
-            message = Message(
-                "row_repeated", _("Row %(row)s has the same value. Each row needs its own."), row=other.number
-            )
+        for line, other in _with_another(group if text else []):
+            message = Message("row_repeated", _("Row %(row)s has the same value. Each row needs its own."), row=other)
             if line.creates or not only_new:
                 line.remarks.append(Remark(title, message))

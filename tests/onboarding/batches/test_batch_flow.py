@@ -1,7 +1,7 @@
 from collections import Counter
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 
 from onboarding.batches import controls, scheduling
 from onboarding.batches.importing import importer
@@ -231,7 +231,9 @@ def test_a_row_whose_owner_left_after_the_preview_is_left_out_alone(django_user_
     assert "deactivated" in batch.rows.get(stage=Row.Stage.INVALID).error_text
 
 
-def test_a_row_is_stored_just_as_a_single_request_is(operator, django_user_model):
+@pytest.mark.parametrize("returns_ids", [True, False])
+def test_a_row_is_stored_just_as_a_single_request_is(monkeypatch, operator, django_user_model, returns_ids):
+    monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", returns_ids)
     django_user_model.objects.create(username="vendas")
     titles = ["secret:SENHA", "cnpj", "owner", "contact_name", "tags", "due", "notes"]
     row = [*customers(1)[0], "segredo", "12ABC34501DE35", "vendas", "Compras", "vip, Sul", "20/03/2030", "Nota"]

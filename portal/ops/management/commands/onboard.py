@@ -87,11 +87,13 @@ class Command(PortalCommand):
 
     def queue(self, plan: Plan, name: str) -> set[int]:
         batch, job = importer.queue(plan, name, Actor.command())
+        # From here on a worker would finish it, so say so before the wait.
+        self.stdout.write(progress.queued(batch))
+        self.stdout.flush()
         run_in_process(job)
         batch.refresh_from_db()
         if batch.state == Batch.State.CANCELLED:
             raise CommandError(render_message(batch.reason))
-        self.stdout.write(progress.queued(batch))
         lost = list(batch.rows.filter(stage=Row.Stage.INVALID))
         if updates := {line.number for line in plan.lines if line.verdict == Verdict.UPDATES}:
             self.stdout.write(_("Records changed: %(count)s.") % {"count": len(updates - {row.number for row in lost})})
