@@ -7,16 +7,15 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.client import HTTPException
-from http.cookiejar import DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
+from requests.utils import default_headers
 from urllib3.connection import HTTPConnection
 
 from .errors import NotSent, UnknownOutcome
@@ -76,26 +75,18 @@ class _Adapter(HTTPAdapter):
         return pool
 
 
-@contextlib.contextmanager
-def _session(fresh: bool) -> Iterator[requests.Session]:
-    session = None if fresh else getattr(_thread, "session", None)
-    if session is None:
-        session = requests.Session()
-        # `_environment` reads the proxy and certificate variables once, not on every call; .netrc is never read.
-        session.trust_env = False
-        session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
-        session.mount("https://", _Adapter())
-        session.mount("http://", _Adapter())
+def _adapter(fresh: bool) -> contextlib.AbstractContextManager[_Adapter]:
+    """This thread's connections, or a new one. With no `Session`, there are no cookies, redirects or .netrc."""
     if fresh:
-        with session:
-            yield session
-    else:
-        _thread.session = session
-        yield session
+        return contextlib.closing(_Adapter())
+    if not hasattr(_thread, "adapter"):
+        _thread.adapter = _Adapter()
+    return contextlib.nullcontext(_thread.adapter)
 
 
 @functools.lru_cache
 def _environment(scheme: str, host: str) -> dict[str, Any]:
+    """The proxy and certificate variables, as options for sending."""
     return dict(requests.Session().merge_environment_settings(f"{scheme}://{host}/", {}, True, None, None))
 
 
@@ -120,11 +111,11 @@ def exchange(
     **content: Any,
 ) -> Answer:
     """Send one request. `fresh` opens a new connection: on a reused one, a close looks like a lost answer."""
-    headers = (headers or {}) | ({"Authorization": f"Bearer {token}"} if token else {})
-    options = {"headers": headers, "timeout": (send_timeout, timeout), "allow_redirects": False}
-    options |= _environment(*urlsplit(url)[:2])
+    headers = {**default_headers(), **(headers or {}), **({"Authorization": f"Bearer {token}"} if token else {})}
+    options = {"timeout": (send_timeout, timeout), **_environment(*urlsplit(url)[:2])}
     try:
-        with _session(fresh) as session, session.request(method, url, **options, **content) as response:  # type: ignore[arg-type]
+        request = requests.Request(method, url, headers, **content).prepare()
+        with _adapter(fresh) as adapter, adapter.send(request, **options) as response:
             body = _read(response, time.monotonic() + timeout)
             return Answer(response.status_code, body, _retry_after(response), response.headers.get("Date"))
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
