@@ -27,6 +27,7 @@ from gunicorn.glogging import Logger
 from portal.core.files import allow_many_open_files
 from portal.horusbi.transport import KEEPALIVE
 from portal.jobs import worker
+from portal.ops.request_body import read_directly
 
 log = logging.getLogger(__name__)
 Program = Callable[[], None]
@@ -81,6 +82,7 @@ class WebServer(BaseApplication):
             "worker_connections": 2000,
             "keepalive": 30,
             "graceful_timeout": 20,
+            "pre_request": read_directly,
             "logger_class": PropagatingLogger,
             "loglevel": "warning",
             "control_socket_disable": True,
