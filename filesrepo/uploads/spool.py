@@ -91,7 +91,7 @@ def append(
             offset += out.write(block)
             out.flush()
             fcntl.flock(out, fcntl.LOCK_UN)
-            if offset - written >= WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+            if (offset - written >= WRITE_BEHIND or offset == upload.size) and hasattr(os, "posix_fadvise"):
                 # Linux starts writing these pages, and since they are dirty it keeps them cached for the worker.
                 os.posix_fadvise(descriptor, written, offset - written, os.POSIX_FADV_DONTNEED)
                 written = offset

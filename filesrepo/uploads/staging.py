@@ -18,7 +18,7 @@ from django.utils.translation import gettext_lazy as _
 
 from filesrepo import permissions
 from filesrepo.models import SPOOLED, StagedFile, Upload, UploadState
-from filesrepo.uploads import receiving, spool
+from filesrepo.uploads import local_files, receiving, spool
 from filesrepo.uploads.inboxes import Inbox
 from filesrepo.uploads.receiving import UploadRequest
 from onboarding.batches.models import PREVIEWS, Batch
@@ -100,50 +100,19 @@ def describe(file: StagedFile) -> dict[str, Any]:
 
 def stage_paths(paths: list[Path], actor: Actor, *, copy: bool = True) -> list[dict[str, Any]]:
     """Copy local files into the spool, all or none, and describe them. A dry run needs no `copy`."""
-    tray, requests = Tray.of(actor), {path: _request_for(path) for path in paths}
+    tray, requests = Tray.of(actor), {path: local_files.request_for(path) for path in paths}
     try:
         tray.create(list(requests.values()))
         for path, request in requests.items():
             if request.error:
                 raise ServiceError("path_refused", _("%(path)s: %(why)s"), path=str(path), why=request.error.message)
         for path, request in requests.items() if copy else ():
-            _copy(path, request, tray)
+            local_files.copy(path, request, tray)
+            tray.finish([request.upload])
     except BaseException:
         release([each.key for each in tray.uploads()])
         raise
     return [describe(each) for each in tray.uploads().order_by("pk")]
-
-
-def _copy(path: Path, request: UploadRequest, tray: Tray) -> None:
-    try:
-        with path.open("rb") as source:
-            received = tray.receive(request.upload, 0, source.read)
-        if received != request.size or _request_for(path).fingerprint != request.fingerprint:
-            raise OSError(0, _("the file changed while it was being read"))
-        tray.finish([request.upload])
-    except OSError as error:
-        raise _unreadable(path, error) from None
-
-
-def _request_for(path: Path) -> UploadRequest:
-    try:
-        if path.exists() and not path.is_file():
-            raise ServiceError(
-                "path_not_a_file", _("%(path)s is not a file. Name the files one by one."), path=str(path)
-            )
-        path.open("rb").close()
-        return UploadRequest(path.name, path.stat().st_size, version=f"{path.resolve()} {path.stat().st_mtime_ns}")
-    except OSError as error:
-        raise _unreadable(path, error) from None
-
-
-def _unreadable(path: Path, error: OSError) -> ServiceError:
-    return ServiceError(
-        "upload_copy_failed",
-        _("%(path)s: %(cause)s. Run the command again."),
-        path=str(path),
-        cause=str(error.strerror),
-    )
 
 
 def _rollouts() -> QuerySet[Batch]:

@@ -10,6 +10,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import translation
 from django.utils.translation import gettext, gettext_lazy
 
+from filesrepo.uploads.local_files import unreadable
 from onboarding.batches.sheets.reading import MAX_BYTES
 from onboarding.models import Tenant
 from portal import horusbi
@@ -49,15 +50,6 @@ def find_tenant(reference: str) -> Tenant:
         )
     # A tenant that was adopted with an external_id like platform:42 keeps it.
     return max(found, key=lambda tenant: tenant.external_id == reference)
-
-
-def unreadable(path: Path, error: OSError) -> ServiceError:
-    return ServiceError(
-        "path_unreadable",
-        gettext_lazy("%(path)s cannot be read (%(why)s). Check the path."),
-        path=str(path),
-        why=error.strerror,
-    )
 
 
 def bytes_of_sheet(path: Path) -> bytes:

@@ -14,12 +14,12 @@ from filesrepo import deletion, tasks
 from filesrepo.mirror import refreshing
 from filesrepo.models import File, TenantFileStats, Upload, UploadState
 from filesrepo.uploads import actions, receiving, spool
+from filesrepo.uploads.local_files import version
 from filesrepo.uploads.receiving import Choice
 from portal.audit.models import Event
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.jobs.models import Job
-from portal.ops.management.commands.upload import version
 from tests.support.work import drain, onboard, reload, step
 
 pytestmark = pytest.mark.database

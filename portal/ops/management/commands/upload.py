@@ -8,26 +8,23 @@ from django.core.management.base import CommandError
 from django.db import transaction
 from django.db.models import Sum
 from django.utils.translation import gettext as _
-from rich import progress
-from rich.console import Console
 
 from filesrepo.mirror import listing
 from filesrepo.models import UNDER_WAY, Upload, UploadState
-from filesrepo.uploads import actions, receiving, spool
+from filesrepo.uploads import actions, local_files, receiving, spool
+from filesrepo.uploads.inboxes import Inbox
 from filesrepo.uploads.receiving import Choice, UploadRequest
 from onboarding.models import State
 from portal.audit.trail import Actor
-from portal.core.messages import Message, render_message
+from portal.core.errors import ServiceError
+from portal.core.messages import render_message
 from portal.horusbi.files import Files
 from portal.jobs.models import Worker
 from portal.jobs.types import Queue
-from portal.ops.commands import TENANT_HELP, PortalCommand, find_tenant, unreadable
+from portal.ops.commands import TENANT_HELP, PortalCommand, find_tenant
 
-QUEUE_EVERY_SECONDS = 0.05
-
-
-def version(path: Path) -> str:
-    return f"{path.resolve()} {path.stat().st_mtime_ns}"
+# Files are queued after so many or so long, so that the first are on their way while the rest are written to disk.
+QUEUE_EVERY_FILES, QUEUE_EVERY_SECONDS = 30, 0.05
 
 
 class Command(PortalCommand):
@@ -52,9 +49,8 @@ class Command(PortalCommand):
             text = _("No tenant on the platform has the external_id “%(id)s”. Check it, or run sync.")
             raise CommandError(text % {"id": external_id})
         actor = Actor.command()
-        requests = {
-            path: self.request_for(path, Choice.REPLACE if options["replace"] else Choice.ASK) for path in paths
-        }
+        choice = Choice.REPLACE if options["replace"] else Choice.ASK
+        requests = {path: local_files.request_for(path, choice) for path in paths}
         receiving.check_names(Files(tenant.api()), tenant, list(requests.values()))
         with transaction.atomic():
             receiving.create_uploads(tenant, list(requests.values()), actor)
@@ -75,15 +71,6 @@ class Command(PortalCommand):
             self.wait(
                 {upload.pk for request in requests.values() if (upload := request.upload or request.conflict.upload)}
             )
-
-    def request_for(self, path: Path, choice: Choice) -> UploadRequest:
-        try:
-            if path.exists() and not path.is_file():
-                raise CommandError(_("%(path)s is not a file. Name the files one by one.") % {"path": path})
-            path.open("rb").close()
-            return UploadRequest(path.name, path.stat().st_size, version=version(path), choice=choice)
-        except OSError as error:
-            raise unreadable(path, error) from None
 
     def problem(self, request: UploadRequest, skip: bool) -> str:
         if request.error:
@@ -112,41 +99,30 @@ class Command(PortalCommand):
                 for warning in request.conflict.warnings() if request.upload.replaces else []:
                     self.stderr.write(f"{request.name}: {render_message(warning)}", style_func=str)
                 if request.upload.state == UploadState.RECEIVING:
-                    self.copy(path, request, request.upload, actor)
+                    self.copy(path, request, actor)
                     copied.append(request.upload)
-                if time.monotonic() > due:
+                if len(copied) == QUEUE_EVERY_FILES or time.monotonic() > due:
                     receiving.queue_received(copied, actor)
                     copied, due = [], time.monotonic() + QUEUE_EVERY_SECONDS
         finally:
             receiving.queue_received(copied, actor)
 
-    def copy(self, path: Path, request: UploadRequest, upload: Upload, actor: Actor) -> None:
-        """Copy a file into the spool, so that it may change or go once the command has returned."""
+    def copy(self, path: Path, request: UploadRequest, actor: Actor) -> None:
         try:
-            with path.open("rb") as source:
-
-                def read(size: int) -> bytes:
-                    block = source.read(size)
-                    if (not block or source.tell() == upload.size) and version(path) != request.version:
-                        raise OSError(0, _("the file changed while it was being read"))
-                    return block
-
-                receiving.receive(upload, source.seek(spool.received(upload)), read, actor)
+            local_files.copy(path, request, Inbox(actor=actor))
         except spool.OffsetMismatch:
             self.stderr.write(
                 _("%(name)s: another command has taken it over.") % {"name": request.name}, style_func=str
             )
-        except OSError as error:
-            why = Message(
-                "upload_copy_failed",
-                _("%(path)s: %(cause)s. Run the command again."),
-                path=str(path),
-                cause=error.strerror,
-            )
-            actions.cancel(upload, actor, why)
-            raise CommandError(render_message(why)) from None
+        except ServiceError as error:
+            actions.cancel(request.upload, actor, error.message)
+            raise
 
     def wait(self, ids: set[int]) -> None:
+        # Here, since loading them would delay the first file of every other run.
+        from rich import progress
+        from rich.console import Console
+
         rows = Upload.objects.filter(pk__in=ids)
         columns = [progress.BarColumn(), progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()]
         console = Console(file=sys.stderr)
