@@ -4,6 +4,7 @@ A job for each small file would cost more than sending it. A shared job makes on
 only had to wait. Whatever that leaves unfinished goes on in a job of its own, from what was stored.
 """
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +17,15 @@ from django.utils.translation import gettext_lazy as _
 
 from filesrepo.models import UNDER_WAY, Upload, UploadState
 from filesrepo.uploads import spool
-from filesrepo.uploads.transfer import CHANGED, NAME_TAKEN, SIZE_BEFORE, UploadTransfer, finish_uploads
+from filesrepo.uploads.names import MirroredNames
+from filesrepo.uploads.transfer import (
+    CHANGED,
+    NAME_TAKEN,
+    SIZE_BEFORE,
+    UploadTransfer,
+    finish_uploads,
+    record_reservations,
+)
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
@@ -56,7 +65,7 @@ _early_starts = threading.Semaphore(max(settings.WORKER_THREADS[Queue.UPLOADS] /
 
 
 def queue_uploads(uploads: list[Upload], actor: Actor) -> None:
-    """Queue jobs for the uploads. Small ones share jobs, but never so few that a thread stays idle."""
+    """Queue jobs for the uploads. Small ones share jobs, which shrink towards the end so that no thread ends late."""
     by_sender = defaultdict(list)
     for upload in uploads:
         if upload.size > MAX_SHARED_SIZE or upload.replaces:
@@ -65,10 +74,12 @@ def queue_uploads(uploads: list[Upload], actor: Actor) -> None:
             by_sender[upload.tenant_id, upload.sender["name"]].append(upload)
     threads = fairness.share(Queue.UPLOADS)
     for (tenant_id, _sender), small in by_sender.items():
-        backlog = Upload.objects.filter(tenant_id=tenant_id, state__in=UNDER_WAY)[: MAX_FILES * threads]
-        size = max(backlog.count() // threads, 1) if len(small) > 1 else 1
-        for start in range(0, len(small), size):
-            _enqueue_together(small[start : start + size], actor)
+        arriving = Upload.objects.filter(tenant_id=tenant_id, state=UploadState.RECEIVING)[: MAX_FILES * threads]
+        still_to_come = arriving.count() if len(small) > 1 else 0
+        while small:
+            size = min(math.ceil((len(small) + still_to_come) / threads), MAX_FILES)
+            _enqueue_together(small[:size], actor)
+            del small[:size]
 
 
 def _enqueue_together(uploads: list[Upload], actor: Actor) -> None:
@@ -157,31 +168,31 @@ def _upload_together(run: JobRun) -> None:
     uploads = _load(shared_job=run.job, state=UploadState.SENDING)
     reserved: dict[UploadTransfer, str] = {}
     confirmed: dict[Upload, files_api.File] = {}
+    mirrored = MirroredNames(uploads)
     # What has been done is stored even when the attempt is cut short, so that it is not done again.
     try:
         for upload in uploads:
             with _for_one_file():
-                each = UploadTransfer(run, upload)
+                each = UploadTransfer(run, upload, mirrored)
                 each.check_name(since)
                 reserved[each] = each.put()
     finally:
-        with run.atomic():
-            recorded = [each for each, file_id in reserved.items() if each.record_reservation(file_id)]
+        recorded = record_reservations(run, reserved)
+    cut_short = True
     try:
         for each in recorded:
             with _for_one_file():
                 each.check_name(since)
                 if remote := each.confirm():
                     confirmed[each.upload] = remote
+        cut_short = False
     finally:
+        stored = _("Files stored together: %(stored)s of %(count)s.")
+        run.note("uploads_stored", stored, stored=len(confirmed), count=len(uploads))
         with run.atomic():
             finish_uploads(confirmed, AuditAction.FILE_UPLOADED)
-            run.note(
-                "uploads_stored",
-                _("Files stored together: %(stored)s of %(count)s."),
-                stored=len(confirmed),
-                count=len(uploads),
-            )
+            if not cut_short:
+                run.end()
 
 
 def _requeue_unfinished(job: Job) -> None:

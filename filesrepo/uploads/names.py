@@ -7,6 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from django.db.models import Count
 from django.utils.translation import gettext_lazy as _
@@ -137,17 +138,25 @@ def _spellings(names: Iterable[str]) -> set[str]:
     return {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
 
 
-def unreadable_names(tenant: Tenant) -> set[str]:
-    """The names of listed files that the mirror could not take in."""
-    noted = TenantFileStats.objects.filter(pk=tenant.pk).values_list("unreadable", flat=True).first() or []
-    return {unicodedata.normalize("NFC", name) for name in noted}
+class MirroredNames:
+    """What the mirror has under the names of one tenant's uploads. It is asked once for each reading of the listing."""
+
+    def __init__(self, uploads: list[Upload]) -> None:
+        self._uploads = uploads
+        self._listed_at: datetime | None = None
+
+    def holders(self, upload: Upload, listed_at: datetime) -> NameConflict:
+        if listed_at != self._listed_at:
+            self._found = _on_platform([upload.tenant_id], [each.name for each in self._uploads])[upload.tenant_id]
+            self._listed_at = listed_at
+        return self._found[upload.name]
 
 
 def conflicts(tenant: Tenant, names: Collection[str]) -> defaultdict[str, NameConflict]:
     return conflicts_by_tenant([tenant.pk], names)[tenant.pk]
 
 
-def conflicts_by_tenant(ids: list[int], names: Collection[str]) -> defaultdict[int, defaultdict[str, NameConflict]]:
+def _on_platform(ids: list[int], names: Collection[str]) -> defaultdict[int, defaultdict[str, NameConflict]]:
     found = defaultdict[int, defaultdict[str, NameConflict]](lambda: defaultdict(NameConflict))
     files = File.objects.filter(tenant__in=ids, name__in=_spellings(names))
     links = (
@@ -162,6 +171,11 @@ def conflicts_by_tenant(ids: list[int], names: Collection[str]) -> defaultdict[i
     for pk, noted in TenantFileStats.objects.filter(pk__in=ids).values_list("pk", "unreadable"):
         for name in {unicodedata.normalize("NFC", name) for name in noted}.intersection(names):
             found[pk][name].unreadable = not found[pk][name].files
+    return found
+
+
+def conflicts_by_tenant(ids: list[int], names: Collection[str]) -> defaultdict[int, defaultdict[str, NameConflict]]:
+    found = _on_platform(ids, names)
     for upload in Upload.objects.filter(tenant__in=ids, name__in=names, state__in=UNDER_WAY):
         found[upload.tenant_id][upload.name].upload = upload
     return found

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Case, F, Value, When
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -62,9 +63,10 @@ IN_DOUBT = Message(
 class UploadTransfer:
     """One attempt at storing one upload. It raises `spool.Stalled` if the bytes do not arrive."""
 
-    def __init__(self, run: JobRun, upload: Upload) -> None:
+    def __init__(self, run: JobRun, upload: Upload, mirrored: names.MirroredNames | None = None) -> None:
         self.run, self.upload, self.tenant, self.began = run, upload, upload.tenant, timezone.now()
         self.files = files_api.Files(self.tenant.api())
+        self.mirrored = mirrored or names.MirroredNames([upload])
         self.began_monotonic = time.monotonic()
         self.next_report = self.began_monotonic + 0.5
         self.has_put = False
@@ -87,16 +89,16 @@ class UploadTransfer:
         """Refuse a name that someone else has. Return the file to replace, just reread, if it is still there."""
         upload, since = self.upload, max(since, timezone.now() - LISTING_MAX_AGE)
         try:
-            listing.read_new_names(self.files, self.tenant, since, self.run.check)
+            listed_at = listing.read_new_names(self.files, self.tenant, since, self.run.check)
         except listing.Busy:
             # The thread that is reading has a time-out, and each job counts its own failures: so this is bounded.
             raise Wait(LISTING_BUSY, LISTING_BUSY_SECONDS) from None
-        named = names.files_named(self.tenant, [upload.name])
-        if not named and upload.name in names.unreadable_names(self.tenant):
+        holders = self.mirrored.holders(upload, listed_at)
+        if holders.unreadable:
             raise self.conflict()
         others = [
             current
-            for file in named
+            for file in holders.files
             if (upload.replaces or file.platform_id != upload.platform_id)
             and (current := records.reread_row(self.files, self.tenant, file.platform_id))
         ]
@@ -135,10 +137,8 @@ class UploadTransfer:
 
     def create(self) -> files_api.File:
         """Store the upload as a new file: reserve, send, record the id, confirm."""
-        platform_id = self.put()
-        with self.run.atomic():
-            if not self.record_reservation(platform_id):
-                raise ServiceError.because(CANCELLED)
+        if not record_reservations(self.run, {self: self.put()}):
+            raise ServiceError.because(CANCELLED)
         # After the id is recorded, so that the bytes need not be sent again if this check has to wait.
         if self.is_slow:
             self.check_name(self.began)
@@ -159,9 +159,6 @@ class UploadTransfer:
         )
         self.has_put = True
         return reservation.id
-
-    def record_reservation(self, platform_id: str) -> bool:
-        return self.change(state=UploadState.COMMITTING, platform_id=platform_id, replaces="", sent=self.upload.size)
 
     def resume(self) -> files_api.File | None:
         """The file that an earlier attempt's reservation has become, or can still be made into."""
@@ -285,6 +282,24 @@ class UploadTransfer:
         return self.files.get(target.platform_id)
 
 
+def _each(values: dict[int, Any]) -> Case:
+    """A value for each upload's id, so that one statement writes them all: other writers wait meanwhile."""
+    return Case(*(When(pk=pk, then=Value(value)) for pk, value in values.items()))
+
+
+def record_reservations(run: JobRun, reserved: dict[UploadTransfer, str]) -> list[UploadTransfer]:
+    """Store the ids of reservations that have their bytes. Returns those to confirm: all that were not cancelled."""
+    ids = {each.upload.pk: platform_id for each, platform_id in reserved.items()}
+    rows = Upload.objects.filter(pk__in=ids, state__in=UNDER_WAY)
+    changes = {"state": UploadState.COMMITTING, "replaces": ""}
+    with run.atomic():
+        if rows.update(platform_id=_each(ids), sent=F("size"), **changes) < len(ids):
+            ids = dict(rows.values_list("pk", "platform_id"))
+    for each, platform_id in reserved.items():
+        vars(each.upload).update(changes, platform_id=platform_id)
+    return [each for each in reserved if each.upload.pk in ids]
+
+
 def _record_stored(stored: dict[Upload, files_api.File], action: AuditAction) -> dict[str, File]:
     """Audit and mirror what one sender has put into one tenant."""
     events = []
@@ -298,10 +313,13 @@ def _record_stored(stored: dict[Upload, files_api.File], action: AuditAction) ->
 
 def finish_uploads(stored: dict[Upload, files_api.File], action: AuditAction) -> None:
     """Inside `run.atomic`: record the uploads, end them, and free their place in the spool."""
-    files = _record_stored(stored, action) if stored else {}
+    if not stored:
+        return
+    files = _record_stored(stored, action)
+    file_ids = _each({upload.pk: files[remote.id].pk for upload, remote in stored.items() if remote.id in files})
+    done = {"state": UploadState.DONE, "sent": F("size"), "problem": None, "ended_at": timezone.now()}
+    Upload.objects.filter(pk__in=[upload.pk for upload in stored]).update(file=file_ids, **done)
     for upload, remote in stored.items():
-        done = {"file": files.get(remote.id), "sent": upload.size, "problem": None, "ended_at": timezone.now()}
-        Upload.objects.filter(pk=upload.pk).update(state=UploadState.DONE, **done)
         transaction.on_commit(partial(spool.discard, upload))
         # In a restored database, the file may have been made public and then private again since.
         publishing = upload.make_public and not restore_guard.lapsed(upload.requested_in_database)

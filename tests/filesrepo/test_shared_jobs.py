@@ -7,6 +7,7 @@ from hashlib import sha256
 import pytest
 from django.core.management import call_command
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from filesrepo.models import TenantFileStats, Upload
 from filesrepo.uploads import actions, jobs, progress, spool, transfer
@@ -43,10 +44,22 @@ def test_one_job_stores_mirrors_audits_and_clears_them_all(drop, on_platform, dj
     assert not any(spool.folder().iterdir())
 
 
-@pytest.mark.parametrize(("files", "threads", "jobs"), [(5, 12, 5), (12, 4, 4), (13, 4, 5), (45, 2, 5)])
-def test_files_share_a_job_only_when_every_thread_has_work(drop, files, threads, jobs):
+@pytest.mark.parametrize(
+    ("files", "threads", "sizes"), [(5, 12, [1] * 5), (12, 4, [3, 3, 2, 1, 1, 1, 1]), (45, 2, [10, 10, 10, 8, 4, 2, 1])]
+)
+def test_shared_jobs_shrink_so_that_every_thread_has_work_until_the_end(drop, files, threads, sizes):
     drop({f"{number}.txt": b"x" for number in range(files)}, threads)
-    assert len(queued()) == jobs
+    assert [Upload.objects.filter(shared_job=job).count() or 1 for job in Job.objects.active().order_by("pk")] == sizes
+
+
+def test_files_that_share_a_job_share_their_queries_on_uploads_and_names(drop):
+    def queries(names):
+        drop(dict.fromkeys(names, b"x"))
+        with CaptureQueriesContext(connection) as seen:
+            step()
+        return sum('"filesrepo_upload"' in each["sql"] or '"name" IN' in each["sql"] for each in seen)
+
+    assert queries("abcdefghij") == queries("yz")
 
 
 def test_large_files_and_replacements_travel_alone(sandbox, tenant, drop, on_platform):
