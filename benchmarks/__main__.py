@@ -7,11 +7,12 @@ import argparse
 import sys
 from collections import defaultdict
 
-from benchmarks import pages, refreshing, rollouts, tenants, transfers
+from benchmarks import crowds, pages, refreshing, rollouts, tenants, transfers
 from benchmarks.rig import Rig, hardware
 
 BENCHMARKS = {
-    each.__name__: each for each in [*tenants.ALL, *transfers.ALL, *refreshing.ALL, *rollouts.ALL, *pages.ALL]
+    each.__name__: each
+    for each in [*tenants.ALL, *transfers.ALL, *crowds.ALL, *refreshing.ALL, *rollouts.ALL, *pages.ALL]
 }
 
 

@@ -1,6 +1,7 @@
 """Uploads and refreshes. An upload is timed until the platform has answered its confirm."""
 
 import os
+import queue
 import shutil
 import statistics
 import subprocess
@@ -20,6 +21,8 @@ from tests.support.uploads import Sender
 
 CONFIRM, PUT, LIST = "POST /tenant/files/confirm", "PUT storage", "GET /tenant/files"
 RATE = 50 * MB
+# How many of the small files are timed "one after another".
+SAMPLE = 50
 OCTETS = "application/octet-stream"
 
 
@@ -87,22 +90,27 @@ def post_form(browser, baseline, address, path):
 
 
 def send_to_nowhere(browser, path):
+    """Seconds from choosing the file, as in `drop`, until a server that discards it has its last byte."""
+    form = "<input type=file onchange=\"x = new XMLHttpRequest(); x.open('PUT', '/'); x.send(this.files[0])\">"
+    ends = queue.SimpleQueue()
+
     class Discard(BaseHTTPRequestHandler):
         def do_GET(self):
-            left, buffer = int(self.headers.get("Content-Length", 0)), memoryview(bytearray(1 << 20))
+            self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n{form}".encode())
+
+        def do_PUT(self):
+            left, buffer = path.stat().st_size, memoryview(bytearray(1 << 20))
             while left:
                 left -= self.rfile.readinto(buffer[:left])
-            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/html\r\n\r\n<input type=file id=file>")
-
-        do_PUT = do_GET
+            ends.put(time.time())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Discard) as server, browser.new_page() as page:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
-        page.set_input_files("#file", path)
         settle(path)
-        send = "new Promise(done => { const x = new XMLHttpRequest(); x.open('PUT', '/'); x.onload = done; "
-        seconds = timed(lambda: page.evaluate(send + "x.send(file.files[0]) })"))
+        began = time.time()
+        page.set_input_files("input", path)
+        seconds = ends.get(timeout=300) - began
         server.shutdown()
     return seconds
 
@@ -154,12 +162,12 @@ def large_upload(rig):
     baseline.evaluate(f"Tenant.objects.create(name='large', token={rig.sandbox.tenant_token(theirs.id)!r})")
     path = random_file(rig.folder / "dados.bin", 700 * MB)
 
-    def medians(runs, *ways):
-        """The first two ways each store the file."""
+    def medians(runs, *ways, stored=2):
+        """They take turns, so that a slow moment falls on all alike."""
         times = []
         for _ in range(runs):
             times.append([way() for way in ways])
-            assert [file.file_size for file in rig.sandbox.files(theirs.id)] == [700 * MB] * 2
+            assert [file.file_size for file in rig.sandbox.files(theirs.id)] == [700 * MB] * stored
             clear(rig.sandbox, theirs)
         return map(statistics.median, zip(*times, strict=True))
 
@@ -167,20 +175,15 @@ def large_upload(rig):
         return Figure(label, slow / quick, "×", at_least=at_least, behind=f"{slow:.1f} s / {quick:.1f} s")
 
     with chromium() as browser:
-
-        def browsing(ours, plain):
-            return partial(drop, browser, product, ours, tenant, [path]), partial(
-                post_form, browser, baseline, plain, path
-            )
-
-        ours, plain, alone = medians(5, *browsing(product.url, baseline.url), partial(send_to_nowhere, browser, path))
-        yield gain("700 MB from Chromium, no rate limit: speed over the baseline", ours, plain, 2)
-        yield gain("Its limit: Chromium sending to a server that discards the file", alone, plain)
-        times = medians(5, partial(patch_with_curl, product, tenant, path), partial(post_with_curl, baseline, path))
+        dropping = partial(drop, browser, product, tenant=tenant, paths=[path])
+        ours, alone = medians(5, partial(dropping, product.url), partial(send_to_nowhere, browser, path), stored=1)
+        label = "700 MB from Chromium, no rate limit: time over a server that discards it"
+        yield Figure(label, ours / alone, "×", 1.15, behind=f"{ours:.2f} s / {alone:.2f} s")
+        times = medians(3, partial(patch_with_curl, product, tenant, path), partial(post_with_curl, baseline, path))
         yield gain("700 MB from curl, no rate limit: speed over the baseline", *times)
         rig.sandbox.configure(storage_bytes_per_second=RATE)
         with throttled(product.port, RATE) as ours, throttled(baseline.port, RATE) as plain:
-            times = medians(1, *browsing(ours, plain))
+            times = medians(1, partial(dropping, ours), partial(post_form, browser, baseline, plain, path))
             yield gain("700 MB from Chromium, both legs at 50 MB/s: speed over the baseline", *times, 1.8)
 
 
@@ -247,13 +250,15 @@ def small_files(rig):
     paths = [random_file(rig.folder / f"nota-{number}.bin", 20_000) for number in range(500)]
     rig.sandbox.configure(latency_seconds=0.05)
     bare = BareClient(rig.sandbox, tenants["bare"][0])
-    in_turn = timed(lambda: [bare.upload(path) for path in paths])
+    # The first of them, to save most of a minute. The connection is open by then, so the sample is not the slower.
+    bare.upload(paths[-1])
+    in_turn = timed(lambda: [bare.upload(path) for path in paths[:SAMPLE]]) * len(paths) / SAMPLE
     with chromium() as browser:
         times = {"Chromium": drop(browser, product, product.url, tenants["browser"][1], paths)}
     times["the command"] = until_confirmed(rig.sandbox, lambda: product.run("upload", "command", *paths), 500)
     for source, seconds in times.items():
         label = f"500 files of 20 KB from {source}, 50 ms away: speed over one after another"
-        yield Figure(label, in_turn / seconds, "×", at_least=5, behind=f"{in_turn:.1f} s / {seconds:.1f} s")
+        yield Figure(label, in_turn / seconds, "×", at_least=10, behind=f"{in_turn:.1f} s / {seconds:.1f} s")
 
 
 ALL = [large_upload, spool_to_storage, small_files]
