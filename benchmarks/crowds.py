@@ -71,7 +71,8 @@ def crowded(rig):
     def measure(browser):
         """Milliseconds for each load of each page, and for each file."""
         times = dict(zip(pages, sample(*((product, path) for path in pages.values())), strict=True))
-        page = open_page(browser, product, product.url + pages["A tenant's page"])
+        page = open_page(browser, product, product.url, pages["A tenant's page"])
+        page.wait_for_selector("#upload-input", state="attached")
         files = [random_file(rig.folder / next(names), 20_000) for _ in range(DROPS)]
         drops = [until_confirmed(rig.sandbox, partial(page.set_input_files, "#upload-input", each)) for each in files]
         page.context.close()

@@ -56,10 +56,10 @@ def until_confirmed(sandbox, begin, count=1):
     return max(ends) - began
 
 
-def open_page(browser, stack, url):
+def open_page(browser, stack, address, path):
     page = new_page(browser)
-    page.context.add_cookies([{"name": name, "value": value, "url": url} for name, value in stack.cookies.items()])
-    page.goto(url)
+    page.context.add_cookies([{"name": name, "value": value, "url": address} for name, value in stack.cookies.items()])
+    page.goto(address + path)
     return page
 
 
@@ -70,8 +70,8 @@ def settle(path):
 
 
 def drop(browser, product, address, tenant, paths):
-    page = open_page(browser, product, address)
-    page.goto(f"{address}/admin/onboarding/tenant/{tenant}/change/")
+    page = open_page(browser, product, address, f"/admin/onboarding/tenant/{tenant}/change/")
+    page.wait_for_selector("#upload-input", state="attached")
     settle(paths[0])
     seconds = until_confirmed(product.sandbox, lambda: page.set_input_files("#upload-input", paths), len(paths))
     page.context.close()
@@ -79,8 +79,7 @@ def drop(browser, product, address, tenant, paths):
 
 
 def post_form(browser, baseline, address, path):
-    page = open_page(browser, baseline, address)
-    page.goto(f"{address}/admin/baseline/upload/add/")
+    page = open_page(browser, baseline, address, "/admin/baseline/upload/add/")
     page.select_option("#id_tenant", index=1)
     page.set_input_files("#id_file", path)
     settle(path)
