@@ -149,7 +149,7 @@ def read_names(batch: Batch, rows: list[Row], run: JobRun) -> None:
     readable = Tenant.objects.on_platform().filter(batch_rows__batch=batch, token_fingerprint__isnull=False)
     # An attempt that was cut short has read some already.
     stale = readable.exclude(file_stats__refreshed_at__gte=run.job.created_at) if run.job.attempts > 1 else readable
-    spellings = names._spellings(wanted)
+    spellings = names.spellings(wanted)
     readings = readers.read_many(readers.load(stale), run.check, timeout=records.PAGE_TIMEOUT, names=spellings)
     unread = {reading.tenant.pk for reading in readings if reading.error}
 

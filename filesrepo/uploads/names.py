@@ -130,10 +130,10 @@ class NameConflict:
 
 
 def files_named(tenant: Tenant, names: Iterable[str]) -> list[File]:
-    return list(File.objects.filter(tenant=tenant, name__in=_spellings(names)))
+    return list(File.objects.filter(tenant=tenant, name__in=spellings(names)))
 
 
-def _spellings(names: Iterable[str]) -> set[str]:
+def spellings(names: Iterable[str]) -> set[str]:
     """Names made elsewhere may have decomposed accents, and still look the same."""
     return {unicodedata.normalize(form, name) for name in names for form in ("NFC", "NFD")}
 
@@ -158,7 +158,7 @@ def conflicts(tenant: Tenant, names: Collection[str]) -> defaultdict[str, NameCo
 
 def _on_platform(ids: list[int], names: Collection[str]) -> defaultdict[int, defaultdict[str, NameConflict]]:
     found = defaultdict[int, defaultdict[str, NameConflict]](lambda: defaultdict(NameConflict))
-    files = File.objects.filter(tenant__in=ids, name__in=_spellings(names))
+    files = File.objects.filter(tenant__in=ids, name__in=spellings(names))
     links = (
         dict(Link.objects.live().filter(file__in=files.all()).values_list("file").annotate(Count("pk")))
         if files
