@@ -69,7 +69,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 REDIS_URL = env.read("REDIS_URL", env.redis_address, f"like redis://:password@host:6379/0, {ENCODED}")
 CREATE_CONCURRENCY = env.number("PORTAL_CREATE_CONCURRENCY", 8, 1, 64)
-WORKER_THREADS = {"tenants": 32, "batches": CREATE_CONCURRENCY, "uploads": 48, "housekeeping": 24}
+WORKER_THREADS = {"tenants": 32, "batches": CREATE_CONCURRENCY, "uploads": 64, "housekeeping": 24}
 JOB_LEASE_SECONDS = 15
 
 # The web
