@@ -3,7 +3,9 @@
 import { request } from "./tus.js";
 import { attach } from "./uploader.js";
 
-export const changed = () => document.body.dispatchEvent(new Event("live:refresh", { bubbles: true }));
+// On a tenant's page only the files panel shows uploads, and drawing the rest again would slow them.
+const watcher = () => document.querySelector("#files #file-status") ?? document.body;
+export const changed = () => watcher().dispatchEvent(new Event("live:refresh", { bubbles: true }));
 
 // The drop zone may arrive with a live update.
 let box;
