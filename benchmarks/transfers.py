@@ -106,6 +106,7 @@ def send_to_nowhere(browser, path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Discard) as server, browser.new_page() as page:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
+        page.wait_for_selector("input")
         settle(path)
         began = time.time()
         page.set_input_files("input", path)

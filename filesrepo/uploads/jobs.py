@@ -134,7 +134,7 @@ def _record_outcome(job: Job) -> None:
         upload.sent = 0
     elif upload.under_way and job.state == Job.State.SUCCEEDED:
         # The last byte came just now, and found this job still active.
-        enqueue(UPLOAD_FILE, upload, Actor.system(job.requester, job.rollout))
+        enqueue(UPLOAD_FILE, upload, job.actor)
     elif upload.under_way:
         upload.state = UploadState.NAME_CONFLICT if job.progress.get("clashed") else UploadState.FAILED
         upload.problem, upload.ended_at = job.error, timezone.now()
@@ -197,7 +197,7 @@ def _upload_together(run: JobRun) -> None:
 
 def _requeue_unfinished(job: Job) -> None:
     for upload in Upload.objects.filter(shared_job=job, state__in=UNDER_WAY):
-        enqueue(UPLOAD_FILE, upload, Actor.system(job.requester, job.rollout))
+        enqueue(UPLOAD_FILE, upload, job.actor)
 
 
 UPLOAD_FILE = PlatformJobType("upload", _("Upload a file"), Queue.UPLOADS, _upload_file, _record_outcome)
