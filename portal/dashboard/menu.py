@@ -79,7 +79,7 @@ def _other_models() -> list[Page]:
 def for_request(request: HttpRequest) -> dict[str, Any]:
     """The entries that this person may open, and the entry that the page falls under.
 
-    An entry's own pages show its `tabs`. A page below one of them starts its breadcrumbs with the entry, the `crumb`.
+    An entry's own pages show its `tabs`. A page below one of them has it as its `parent`, for the breadcrumbs.
     """
     home, entries = reverse("admin:index"), []
     above: dict[str, dict[str, Any]] = {}
@@ -94,9 +94,6 @@ def for_request(request: HttpRequest) -> dict[str, Any]:
     if not above:
         return {"entries": entries}
     current = above[url := max(above, key=len)]
-    return {
-        "entries": entries,
-        "current": current,
-        "tabs": current["tabs"] if url == request.path and len(current["tabs"]) > 1 else {},
-        "crumb": url != request.path and current["tabs"][url] != current["label"],
-    }
+    if url != request.path:
+        return {"entries": entries, "current": current, "parent": {"url": url, "label": current["tabs"][url]}}
+    return {"entries": entries, "current": current, "tabs": current["tabs"] if len(current["tabs"]) > 1 else {}}

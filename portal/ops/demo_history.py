@@ -18,6 +18,7 @@ from django.contrib.auth.models import Group, User
 from django.utils import timezone
 
 from filesrepo import links as file_links
+from filesrepo.mirror import refreshing
 from filesrepo.models import File
 from filesrepo.uploads import receiving
 from onboarding.batches.importing import importer, planning
@@ -123,29 +124,30 @@ class History:
         branding.save("Sua Empresa", "#1f5f8b", None, manager)
         retail, erp, *_others = examples = demo.add_catalogue(manager)
         for number, (name, ago) in enumerate(CUSTOMERS.items()):
-            request = replace(erp if number % 2 else retail, name=name, external_id=str(2001 + number))
-            owner = ["implantacao", "suporte", "estagio" if ago > 60 else "implantacao"][number % 3]
+            request = replace(retail if number % 3 == 2 else erp, name=name, external_id=str(2001 + number))
+            owner = "suporte" if number % 2 else "estagio" if ago > 90 else "implantacao"
             self.agenda[ago].append(self.by_link(request, owner))
         for request, ago in zip(examples, [84, 13, 7, 2, 1, 24], strict=True):
             self.agenda[ago].append(self.example(request))
         self.agenda[4].append(self.by_link(replace(erp, name="Hotel Mar Aberto", external_id="2015"), "suporte", 9))
         self.agenda[61].append(self.chain())
         self.agenda[40].append(self.departures())
-        self.agenda[20].append(self.integration(replace(retail, name="Academia Corpo Leve", external_id="2016")))
+        self.agenda[20].append(self.integration(replace(erp, name="Academia Corpo Leve", external_id="2016")))
         yield from ()
 
     def submit(self, request: TenantRequest, owner: str, due_in: int) -> Tenant:
-        """Request a tenant with a whole record. Its CNPJ is valid, but of letters that no company has."""
-        root = f"DEMO{Tenant.objects.count() + 1:04}0001"
+        """Request a tenant with a whole record."""
+        number = _cnpj(Tenant.objects.count() + 1)
+        variables = [replace(each, value=number) if each.key == "CNPJ_EMPRESA" else each for each in request.variables]
         record = RecordChange(
-            cnpj=next(each for digits in range(100) if cnpj.is_valid(each := f"{root}{digits:02}")),
+            cnpj=number,
             due=(timezone.localdate() + timedelta(due_in)).isoformat(),
             tags=["varejo" if request.shared_agent else "erp", self.random.choice(["sul", "sudeste", "nordeste"])],
             contacts=[
                 ContactInput(role, f"{role.lower()}.{request.external_id}@example.com") for role in ("TI", "Financeiro")
             ],
         )
-        return tenant_requests.submit(replace(request, record=record), _staff(owner))
+        return tenant_requests.submit(replace(request, record=record, variables=variables), _staff(owner))
 
     def by_link(self, request: TenantRequest, owner: str, silence: int = 0) -> Story:
         """The customer gives the secrets and, if the agent is their own, installs it."""
@@ -166,7 +168,7 @@ class History:
             loads.confirm_data(_tenant(request.external_id), _staff(owner))
 
     def example(self, request: TenantRequest) -> Story:
-        """One of the manual's tenants. The last needs nothing more, which keeps the worklist short."""
+        """One of the manual's tenants. Two are left to their schedule, which keeps the worklist short."""
         actor = _staff("implantacao")
         tenant = self.submit(request, actor.name, due_in=12)
         yield 2
@@ -183,10 +185,10 @@ class History:
         """A chain's shops come in a sheet, and later get a load in one rollout."""
         lines = ["nome;external_id;template;agente;first_load;etiquetas;secret:API_KEY;var:CNPJ_EMPRESA"]
         lines += [
-            f"Lojas Girassol {town};{3001 + number};Varejo (API);Nuvem;sim;varejo, girassol;exemplo;12ABC34501DE35"
-            for number, town in enumerate(BRANCHES)
+            f"Lojas Girassol {town};{3000 + number};Varejo (API);Nuvem;sim;varejo, girassol;exemplo;{_cnpj(99, number)}"
+            for number, town in enumerate(BRANCHES, 1)
         ]
-        actor = _staff("implantacao")
+        actor = _staff("coordenacao")
         importer.queue(planning.plan(reading.read("\n".join(lines).encode())), "Lojas Girassol.csv", actor)
         yield 52
         shops = Tenant.objects.filter(tags__name="girassol").values_list("pk", flat=True)
@@ -200,7 +202,7 @@ class History:
         leaver.is_active = False
         people.save(leaver, list(leaver.groups.all()), manager, heir=_staff("suporte").user)
         yield 12
-        tenant = _tenant("2003")
+        refreshing.refresh(tenant := _tenant("2003"))
         closing.close(tenant, manager, typed_name=tenant.name, shown=closing.Inventory(tenant).version())
 
     def integration(self, request: TenantRequest) -> Story:
@@ -210,6 +212,7 @@ class History:
         events: list[str] = [*webhooks.EVENT_TYPES]
         webhooks.save_endpoint(None, manager, name="CRM", url=self.sandbox.url, event_types=events, enabled=False)
         yield 19
+        ApiKey.objects.update(last_used_at=timezone.now())
         proposals.propose(request, keys.actor_of(ApiKey.objects.get(), ADDRESS))
 
     def today(self) -> None:
@@ -222,6 +225,11 @@ class History:
             self.sandbox.fault(route, "error_before", status=400)
         demo.run_jobs()
         self.sandbox.clear_faults()
+
+
+def _cnpj(company: int, branch: int = 1) -> str:
+    """Valid, but spelt so that nobody takes it for a real company's."""
+    return next(filter(cnpj.is_valid, (f"DEMO{company:04}{branch:04}{digits:02}" for digits in range(100))))
 
 
 def _staff(username: str) -> Actor:
