@@ -112,7 +112,8 @@ def read_new_names(files: Files, tenant: Tenant, since: datetime, check: Check) 
                     records.update_from_listings([step])
                 else:
                     check()
-            reading.save()
+            if not reading.repeats_the_last:
+                reading.save()
     assert checks.finished
     return checks.finished.began
 
@@ -190,6 +191,13 @@ class Reading:
             except UnreadableAnswer:
                 if name not in unreadable:
                     unreadable.append(name)
+
+    @property
+    def repeats_the_last(self) -> bool:
+        """Whether saving it would only move the time by seconds, which is not worth a write for each upload."""
+        last = self.stats
+        recent = last.refreshed_at and 0 <= (self.began - last.refreshed_at).total_seconds() < 60
+        return bool(recent and not last.problem and self.unreadable == last.unreadable)
 
     def save(self) -> None:
         """Note how the reading ended, for the pages and for the pace. One that stopped early leaves no trace."""
