@@ -1,0 +1,1 @@
+"""A stock Django REST framework API with the fields of ours. Its own tables slow no other baseline."""
