@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib.auth.models import Group, Permission
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.db.models.signals import m2m_changed, post_delete
 from django.dispatch import receiver
 from django.utils import timezone
@@ -17,6 +17,7 @@ from onboarding.services.proposals import PROPOSE
 from onboarding.services.validation import name_error
 from portal.accounts import groups
 from portal.api.models import ApiKey, KeyStatus
+from portal.api.prepared import prepared
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Via
@@ -94,16 +95,29 @@ def reinstate(key: ApiKey, actor: trail.Actor) -> None:
     trail.record(actor, AuditAction.API_KEY_REINSTATED, target=key.name)
 
 
+@prepared
+def _with_digest(digest: Any) -> Any:
+    return ApiKey.objects.filter(digest=digest).values_list()
+
+
+@prepared
+def _granted_to(group: Any) -> Any:
+    return Permission.objects.filter(group=group).order_by().values_list("content_type__app_label", "codename")
+
+
 def find(secret: str) -> ApiKey | None:
-    return ApiKey.objects.with_status().filter(digest=fingerprint(secret)).first()
+    if not (rows := _with_digest(fingerprint(secret))):
+        return None
+    key = ApiKey.from_db(connection.alias, (), rows[0])
+    key.restored = key.stamp.partition("@")[0] != restore_guard.stamp().partition("@")[0]
+    return key
 
 
 def permissions(key: ApiKey) -> frozenset[str]:
     """What its group may do now, but never what only administrators may: no key can raise anyone's privileges."""
     if key.group_id is None:
         return frozenset()
-    rows = Permission.objects.filter(group=key.group_id).order_by().values_list("content_type__app_label", "codename")
-    held = {".".join(row) for row in rows} & groups.LABELS.keys()
+    held = {".".join(row) for row in _granted_to(key.group_id)} & groups.LABELS.keys()
     if key.proposes:
         return frozenset({VIEW_TENANT, PROPOSE} if ONBOARD in held else {VIEW_TENANT} & held)
     return frozenset(held)

@@ -7,7 +7,6 @@ from django.utils.translation import gettext_lazy as _
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from onboarding.models import State, Tenant
-from onboarding.models.tenant import TenantQuerySet
 from onboarding.services.validation import MAX_VALUE_LENGTH
 from portal.api.problems import UNKNOWN_FIELD, ApiError
 from portal.core.messages import Message
@@ -71,8 +70,8 @@ class Paging(Parameters):
         return found[: self.limit], str(found[-2].pk) if len(found) > self.limit else None
 
 
-def find_tenant(reference: str, field: str = "tenant", tenants: TenantQuerySet | None = None) -> Tenant:
-    if not (found := list((Tenant.objects.all() if tenants is None else tenants).referenced(reference))):
+def find_tenant(reference: str, field: str = "tenant") -> Tenant:
+    if not (found := list(Tenant.objects.referenced(reference))):
         raise ApiError(404, NO_TENANT, field)
     # A tenant that was adopted with an external_id like platform:42 keeps it.
     return max(found, key=lambda tenant: tenant.external_id == reference)

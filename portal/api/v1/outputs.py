@@ -1,21 +1,29 @@
 """A tenant as the API shows it. Only the columns named here are read, and none of them holds a token."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any
 
+from django.db import connection
+from django.db.models import BigIntegerField, ExpressionWrapper, F, QuerySet
 from pydantic import BaseModel, Field
 
 from onboarding import models
-from onboarding.models.tenant import TenantQuerySet
 from onboarding.services import needs, stages
 from onboarding.services.tenant_requests import TemplateChoice
+from portal.api.prepared import prepared
 from portal.api.v1.common import NextCursor, Remark
 from portal.api.v1.inputs import Contact
 
-COLUMNS = ["name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"]
-COLUMNS += ["platform_template", "platform_group", "template__name", "agent__name", "shared_agent__name", "closed_at"]
-COLUMNS += ["load", "cnpj", "due", "owner__username", *stages.FIELDS]
+SHOWN = {"id", "name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"}
+SHOWN |= {"platform_template", "platform_group", "closed_at", "load", "cnpj", "due", *stages.FIELDS}
+FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables", "updated_at"}
+RELATED = ["template__name", "owner__username", "shared_agent__name"]
+RELATED += ["agent__name", "agent__dedicated", "agent__installed_at"]
+# In the model's order, as `from_db` wants them.
+COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN]
+DETAIL_COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN | FOR_STEPS]
 
 
 class Dates(BaseModel):
@@ -77,40 +85,66 @@ class RequestedTenant(TenantDetail):
     warnings: list[Remark] = Field(description="Such as a name that resembles another tenant's.")
 
 
-def readable(tenants: TenantQuerySet, *more: str) -> TenantQuerySet:
-    return tenants.select_related("template", "agent", "shared_agent", "owner").only(*COLUMNS, *more)
+@prepared
+def _tenants(*pks: Any) -> Any:
+    return models.Tenant.objects.filter(pk__in=pks).order_by("pk").values_list(*COLUMNS, *RELATED)
 
 
-def summaries(tenants: list[models.Tenant]) -> list[dict[str, Any]]:
+@prepared
+def _tenant(pk: Any) -> Any:
+    return models.Tenant.objects.filter(pk=pk).values_list(*DETAIL_COLUMNS, *RELATED)
+
+
+@prepared
+def _tags(*pks: Any) -> Any:
+    # As a plain number, since a foreign key's `in` takes no stand-ins.
+    links = models.Tenant.tags.through.objects.alias(key=ExpressionWrapper(F("tenant"), BigIntegerField()))
+    return links.filter(key__in=pks).order_by("tag__search_text").values_list("tenant", "tag__name")
+
+
+def _part(rows: QuerySet[Any], shape: type[BaseModel]) -> Callable[[int], list[dict[str, Any]]]:
+    """Reads a tenant's rows of another table."""
+    names = list(shape.model_fields)
+    read = prepared(lambda pk: rows.filter(tenant=pk).values_list(*names))
+    return lambda pk: [dict(zip(names, row, strict=True)) for row in read(pk)]
+
+
+_variables = _part(models.Variable.objects.filter(agent=""), Variable)
+_contacts, _notes = _part(models.Contact.objects.all(), Contact), _part(models.Note.objects.all(), Note)
+
+
+def summaries(pks: list[int]) -> list[dict[str, Any]]:
+    if not pks:
+        return []
     tags = defaultdict(list)
-    links = models.Tenant.tags.through.objects.filter(tenant__in=[each.pk for each in tenants])
-    for pk, name in links.order_by("tag__search_text").values_list("tenant", "tag__name"):
+    for pk, name in _tags(*pks):
         tags[pk].append(name)
-    return [_summary(tenant) | {"tags": tags[tenant.pk]} for tenant in tenants]
+    return [_summary(COLUMNS, row)[1] | {"tags": tags[row[0]]} for row in _tenants(*pks)]
 
 
-def _summary(tenant: models.Tenant) -> dict[str, Any]:
+def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[str, Any]]:
+    *own, template, owner, shared_agent, agent, dedicated, installed_at = row
+    tenant = models.Tenant.from_db(connection.alias, columns, own)
+    tenant.agent = None if agent is None else models.Agent(dedicated=dedicated, installed_at=installed_at)
+    template = template or TemplateChoice(tenant.template_ref).code
+    if dedicated or (agent is None and shared_agent is None and not tenant.on_platform):
+        agent = "dedicated"
     same = ("reference", "external_id", "platform_id", "name", "first_load", "state", "needs", "load", "cnpj", "due")
-    template = tenant.template.name if tenant.template else TemplateChoice(tenant.template_ref).code
-    agent = tenant.agent or tenant.shared_agent
-    shared = agent and (agent is tenant.shared_agent or not agent.dedicated)
-    return {name: getattr(tenant, name) for name in same} | {
+    return tenant, {name: getattr(tenant, name) for name in same} | {
         "domain": tenant.platform_domain or tenant.domain,
         "template": None if tenant.adopted and template == "default" else template,
-        "agent": agent.name if agent and shared else "dedicated" if agent or not tenant.on_platform else None,
-        "owner": tenant.owner and tenant.owner.username,
-        "dates": {stage.value: at for stage, at in stages.dates(tenant).items()} | {"closed": tenant.closed_at},
+        "agent": shared_agent if agent is None else agent,
+        "owner": owner,
+        "dates": {**stages.dates(tenant), "closed": tenant.closed_at},
     }
 
 
 def detail(pk: int) -> dict[str, Any]:
-    for_steps = ("problem", "failures", "missing_required", "empty_variables", "updated_at")
-    tenant = readable(models.Tenant.objects.all(), *for_steps).get(pk=pk)
-    return summaries([tenant])[0] | {
+    tenant, summary = _summary(DETAIL_COLUMNS, *_tenant(pk))
+    return summary | {
+        "tags": [name for _pk, name in _tags(pk)],
         "next_steps": [{"code": step.need.value, "detail": step.text, "field": None} for step in needs.steps(tenant)],
-        "variables": [
-            vars(row) | {"value": None if row.secret else row.value} for row in tenant.variables.filter(agent="")
-        ],
-        "contacts": list(tenant.contacts.values("name", "email", "phone")),
-        "notes": list(tenant.notes.values("text", "written_at")),
+        "variables": [row | {"value": None} if row["secret"] else row for row in _variables(pk)],
+        "contacts": _contacts(pk),
+        "notes": _notes(pk),
     }

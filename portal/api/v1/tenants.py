@@ -12,6 +12,7 @@ from onboarding.services.proposals import PROPOSE
 from onboarding.services.validation import Problem
 from portal.api import receipts
 from portal.api.middleware import ApiRequest
+from portal.api.prepared import prepared
 from portal.api.problems import ApiError, describe
 from portal.api.v1 import outputs
 from portal.api.v1.common import NextCursor, Paging, find_tenant
@@ -80,8 +81,8 @@ class TenantQuery(Paging):
 def list_tenants(request: ApiRequest, query: Query[TenantQuery]) -> TenantPage:
     """Tenants and requests, oldest first."""
     request.actor.require(VIEW_TENANT)
-    tenants, cursor = query.cut(outputs.readable(query.tenants()))
-    return TenantPage.model_validate({"items": outputs.summaries(tenants), "next_cursor": cursor})
+    page, cursor = query.cut(query.tenants().values_list("pk", named=True))
+    return TenantPage.model_validate({"items": outputs.summaries([row.pk for row in page]), "next_cursor": cursor})
 
 
 # The id is always the end of an address, so it may hold anything, a slash included.
@@ -89,20 +90,22 @@ def list_tenants(request: ApiRequest, query: Query[TenantQuery]) -> TenantPage:
 def get_tenant(request: ApiRequest, external_id: str) -> TenantDetail:
     """A tenant without an external_id is named by its HorusBI id, as in `platform:42`."""
     request.actor.require(VIEW_TENANT)
-    return TenantDetail(**outputs.detail(_named(external_id).pk))
+    [(pk,)] = _with_external_id(external_id) or [(find_tenant(external_id, "external_id").pk,)]
+    return TenantDetail(**outputs.detail(pk))
 
 
 @router.patch("/tenants/{path:external_id}", response=TenantDetail)
 def change_record(request: ApiRequest, external_id: str, body: RecordPatch) -> TenantDetail:
     """Changes what the portal keeps about the customer. Nothing is sent to the platform."""
     request.actor.require(CHANGE_RECORD)
-    tenant = _named(external_id)
+    tenant = find_tenant(external_id, "external_id")
     records.change_record(tenant, body.change(), request.actor)
     return TenantDetail(**outputs.detail(tenant.pk))
 
 
-def _named(external_id: str) -> models.Tenant:
-    return find_tenant(external_id, "external_id", models.Tenant.objects.all().only("external_id"))
+@prepared
+def _with_external_id(external_id: Any) -> Any:
+    return models.Tenant.objects.filter(external_id=external_id).values_list("pk")
 
 
 class ExpectedVariable(BaseModel):

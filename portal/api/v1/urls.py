@@ -31,6 +31,21 @@ Send a key as `Authorization: Bearer hp_…`. Every error is `application/proble
 `field` at fault. A JSON body may be 2.5 MB. Past a key's requests per minute, the answer is 429 with `Retry-After`.
 """
 NOT_JSON = Message("body_not_json", _("The body is not valid JSON. Send one JSON object, in UTF-8."))
+# Pydantic's own reasons are only in English.
+UNREADABLE = _("check it against the API's documentation")
+REASONS = {
+    "string_type": _("send text, in quotes"),
+    "list_type": _("send a list, in square brackets"),
+    **dict.fromkeys(["model_type", "model_attributes_type", "dict_type"], _("send an object, in curly brackets")),
+    **dict.fromkeys(["bool_type", "bool_parsing"], _("send true or false")),
+    **dict.fromkeys(["int_type", "int_parsing"], _("send a whole number")),
+    **dict.fromkeys(["enum", "literal_error"], _("send one of these: %(expected)s")),
+    "string_too_short": _("it is empty, so fill it in or leave the field out"),
+    "string_too_long": _("send at most %(max_length)s characters"),
+    "too_long": _("send at most %(max_length)s items"),
+    "greater_than_equal": _("send a number no smaller than %(ge)s"),
+    "less_than_equal": _("send a number no larger than %(le)s"),
+}
 
 
 class Renderer(BaseRenderer):
@@ -59,13 +74,15 @@ def _invalid(request: HttpRequest, error: Any) -> NoReturn:
 
 
 def _problem(error: dict[str, Any]) -> validation.Problem:
-    """Pydantic's `msg` says what was expected. What was sent is in `input`, which is left out."""
+    """Says what was expected. What was sent is in `input`, which is left out."""
     source, *place = error["loc"]
     # After the argument's name come the fields, and last the member of a union that was tried.
     parts = [str(part)[:100] for part in place[source == "body" :] if part not in ("bool", "str", "query")]
     if not parts:
         raise ApiError(400, NOT_JSON)
-    invalid = Message("field_invalid", _("This value is not accepted: %(why)s."), why=error["msg"])
+    limits = {name: str(value).replace(" or ", ", ") for name, value in error.get("ctx", {}).items()}
+    why = Message("field_reason", REASONS.get(error["type"], UNREADABLE), **limits)
+    invalid = Message("field_invalid", _("This value is not accepted: %(why)s."), why=why)
     known = {"missing": validation.REQUIRED, "extra_forbidden": UNKNOWN_FIELD}
     return validation.Problem(known.get(error["type"], invalid), ".".join(parts))
 

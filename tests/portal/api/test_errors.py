@@ -70,6 +70,16 @@ def test_whatever_goes_wrong_is_a_problem_in_json(crm):
     assert set(wrong["Allow"].split(", ")) == {"GET", "PATCH"}
 
 
+def test_the_reason_for_an_invalid_value_is_in_the_callers_language(crm):
+    def reason(**query):
+        answer = crm.client.get("/api/v1/tenants", query, headers={"Accept-Language": "pt-BR"})
+        return answer.json()["detail"].partition(": ")[2]
+
+    assert reason(limit=201) == "envie um número menor ou igual a 200."
+    assert reason(waiting_on="them") == "envie um destes valores: 'us', 'customer'."
+    assert reason(cursor="x") == "confira-o na documentação da API."
+
+
 def test_a_misspelt_or_blank_filter_does_not_list_everything(crm):
     for path in ("tenants", "templates"):
         assert refusal(crm.get(path, externalid="1042")) == (422, "field_unknown", "externalid")

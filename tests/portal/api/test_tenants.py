@@ -182,7 +182,7 @@ def test_lists_filter_and_page_in_a_flat_number_of_queries(crm, retail, shared_a
             assert len(ids(limit=limit)) == limit
         counts.append(sum("onboarding_" in query["sql"] for query in queries))
         assert not any('"token"' in query["sql"] for query in queries)
-    assert counts == [2, 2]
+    assert counts == [3, 3]
 
     first = crm.get("tenants", limit=3).json()
     assert ids(cursor=first["next_cursor"]) == ["3", "4"]
