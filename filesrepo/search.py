@@ -2,13 +2,13 @@
 
 from typing import TypeVar
 
-from django.db.models import Q, QuerySet, TextField, Value
-from django.db.models.functions import Concat
+from django.db.models import Q, QuerySet
 
 from filesrepo.models import File, Upload
 from filesrepo.search_index import FILE_INDEX
 from onboarding.models import Tenant
-from portal.core.trigrams import MAX_CANDIDATES
+from onboarding.services import tenant_search
+from portal.core.trigrams import MAX_CANDIDATES, too_short
 from portal.ui.admin import filter_by_words, search_words
 
 Row = TypeVar("Row", File, Upload)
@@ -26,11 +26,7 @@ def by_name_or_tenant(rows: QuerySet[Row], term: str) -> QuerySet[Row]:
 
 def _tenants_named(word: str) -> QuerySet[Tenant]:
     """The tenants that a word names. A short one must match whole, or "report 1" would find every tenant with a 1."""
-    tenants = Tenant.objects.filter(search_text__contains=word)
-    if len(word) >= 3:
-        return tenants
-    padded = Concat(Value(" "), "search_text", Value(" "), output_field=TextField())
-    return tenants.alias(words=padded).filter(words__contains=f" {word} ")
+    return tenant_search.having(Tenant.objects.all(), [{f" {word} " if too_short([word]) else word}])
 
 
 def _candidates(in_names: str, tenants: dict[str, QuerySet[Tenant]]) -> list[int] | None:

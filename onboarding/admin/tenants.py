@@ -19,6 +19,9 @@ from onboarding.views.tenant import show
 from portal.ui.admin import ReadOnlyAdmin
 from portal.ui.tags import badge, moment
 
+LISTED_FIELDS = ["name", "state", "remote_changes", "external_id", "attention", "need_codes", "requested_at", "due"]
+LISTED_FIELDS += ["adopted", "platform_template", "platform_group", "template", "owner__username"]
+
 
 def list_filter(definition: tenant_filters.Filter) -> type[admin.SimpleListFilter]:
     """A filter's menu. `TenantList` does the filtering, with all of them at once."""
@@ -44,6 +47,10 @@ class TenantList(ChangeList):
         tenants: Any = super().get_queryset(request)
         return tenant_filters.filter_tenants(request.GET, request.user, tenants)
 
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        self.result_list = self.result_list.defer(None).only(*LISTED_FIELDS).annotate(late=tenant_filters.late())
+
 
 @admin.register(Tenant)
 class TenantAdmin(ReadOnlyAdmin[Tenant]):
@@ -55,8 +62,7 @@ class TenantAdmin(ReadOnlyAdmin[Tenant]):
     empty_text = _("Onboard your first customer, or sync to adopt the tenants that the platform already has.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
-        tenants = super().get_queryset(request).select_related("template", "owner")
-        return tenants.defer(*SECRETS).annotate(late=tenant_filters.late())
+        return super().get_queryset(request).select_related("template", "owner").defer(*SECRETS)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return TenantList

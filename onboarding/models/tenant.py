@@ -38,6 +38,7 @@ UNDER_WAY = (State.QUEUED, State.CREATING)
 IN_USE = (State.PROVISIONED, State.ADOPTED)
 ON_PLATFORM = (*IN_USE, State.INCOMPLETE)
 UNDECIDED = (State.REJECTED, State.CONFLICT, State.STALLED)
+UNFINISHED = ~models.Q(attention="") | models.Q(state=State.WAITING.value)
 TONES = {
     **dict.fromkeys(UNDER_WAY, "busy"),
     **dict.fromkeys(UNDECIDED, "bad"),
@@ -200,6 +201,9 @@ class Tenant(models.Model):
             models.Index(fields=["need_codes", "attention_since"], name="tenant_by_needs"),
             models.Index(fields=["state", "-id"], name="tenant_by_state"),
             models.Index(fields=["name"], name="tenant_by_name"),
+            models.Index(fields=["cnpj"], name="tenant_by_cnpj"),
+            models.Index(fields=["due"], condition=UNFINISHED, name="tenant_unfinished"),
+            models.Index(fields=["id"], condition=~models.Q(remote_changes={}), name="tenant_changed_remotely"),
         ]
 
     def __str__(self) -> str:

@@ -1,13 +1,14 @@
 """The six stages of an onboarding: when a tenant reached each, and how long each took."""
 
 from datetime import datetime
-from itertools import pairwise
+from typing import Any, NamedTuple
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 
 from onboarding.models import Tenant
+from onboarding.models.tenant import TenantQuerySet
 
 
 class Stage(models.TextChoices):
@@ -19,6 +20,7 @@ class Stage(models.TextChoices):
     DATA = "data_confirmed", _("Data confirmed")
 
 
+TIMED = list(Stage)[1:]
 Dates = dict[Stage, datetime | None]
 # What this module reads, for `only()`. Use `select_related("agent")` with it.
 FIELDS = ["adopted", "requested_at", "credentials_at", "provisioned_at", "first_load_at", "data_confirmed_at"]
@@ -42,25 +44,60 @@ def dates(tenant: Tenant) -> Dates:
     }
 
 
-def days_by_stage(tenant: Tenant) -> dict[Stage, float]:
-    """The days that each stage took, counted from the one that was reached just before it. They add up to the whole."""
-    (_first, requested), *later = dates(tenant).items()
-    if requested is None:
-        return {}
-    if left := tenant.left_to_schedule_at:
-        later = [(stage, at) for stage, at in later if stage not in (Stage.LOAD, Stage.DATA) or (at and at < left)]
-    # After the clock has stepped back, a stage can seem older than the request.
-    reached = sorted(((max(at, requested), stage) for stage, at in later if at), key=lambda pair: pair[0])
-    steps = pairwise([(requested, Stage.REQUESTED), *reached])
-    return {stage: (at - before).total_seconds() / 86400 for (before, _stage), (at, stage) in steps}
-
-
 def is_finished(tenant: Tenant) -> bool:
-    """Whether the tenant has reached the last stage that applies to it. Only a dedicated agent's data is confirmed."""
-    if tenant.adopted or not tenant.provisioned_at:
-        return False
-    if tenant.data_confirmed_at:
-        return True
-    if tenant.left_to_schedule_at:
-        return not (tenant.agent and tenant.agent.awaits_installation)
-    return bool(tenant.first_load_at) and not (tenant.agent and tenant.agent.dedicated)
+    """Whether the tenant has reached the last stage that applies to it."""
+    dedicated = bool(tenant.agent and tenant.agent.dedicated)
+    reached = (at.timestamp() if at else None for at in (*dates(tenant).values(), tenant.left_to_schedule_at))
+    return Timing._make([*reached, dedicated, tenant.owner_id]).finished
+
+
+class Seconds(models.Func):
+    """A moment as a Unix time, to the millisecond. Making datetimes would be most of a report's work."""
+
+    template = "date_part('epoch', %(expressions)s)"
+    output_field = models.FloatField()
+
+    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
+        template = "ROUND((julianday(%(expressions)s) - 2440587.5) * 86400000) / 1000"
+        return self.as_sql(compiler, connection, template=template)
+
+
+class Timing(NamedTuple):
+    """An onboarding's `dates` as Unix times, and what else decides how long it took."""
+
+    requested: float
+    credentials: float | None
+    provisioned: float | None
+    installed: float | None
+    load: float | None
+    data: float | None
+    left_to_schedule: float | None
+    dedicated: bool | None
+    owner_id: int | None
+
+    @classmethod
+    def read(cls, tenants: TenantQuerySet) -> list["Timing"]:
+        installed = models.Case(models.When(agent__dedicated=True, then="agent__installed_at"))
+        moments = ["requested_at", "credentials_at", "provisioned_at", installed, "first_load_at", "data_confirmed_at"]
+        columns = [*map(Seconds, [*moments, "left_to_schedule_at"]), "agent__dedicated", "owner"]
+        return list(map(cls._make, tenants.filter(adopted=False).values_list(*columns)))
+
+    @property
+    def finished(self) -> bool:
+        """Only a dedicated agent's data is confirmed."""
+        if not self.provisioned or self.data:
+            return bool(self.provisioned)
+        if self.left_to_schedule:
+            return bool(self.installed or not self.dedicated)
+        return bool(self.load and not self.dedicated)
+
+    def days_by_stage(self) -> dict[Stage, float]:
+        """The days that each stage took, from the one that was reached just before it. They add up to the whole."""
+        times = list(self[1:6])
+        if left := self.left_to_schedule:
+            times[3:] = [at if at and at < left else None for at in (self.load, self.data)]
+        days, before = {}, self.requested
+        for at, place in sorted([(at, place) for place, at in enumerate(times) if at]):
+            # After the clock has stepped back, a stage can seem older than the request.
+            days[TIMED[place]], before = ((at - before) / 86400, at) if at > before else (0, before)
+        return days

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.auth.models import User
+from django.db import connection
 from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -13,7 +14,7 @@ from django_stubs_ext import StrOrPromise
 
 from onboarding.models import Attention, State, Tag, Template, Tenant
 from onboarding.models.needs import unpack
-from onboarding.models.tenant import TenantQuerySet
+from onboarding.models.tenant import UNFINISHED, TenantQuerySet
 from onboarding.services import tenant_search
 from onboarding.services.tenant_requests import TemplateChoice
 from onboarding.services.validation import UNSTORABLE
@@ -26,7 +27,7 @@ ALL = _("All")
 
 def late() -> Q:
     """A tenant is late once its due date has passed, in the portal's time zone, while work on it is still open."""
-    return Q(due__lt=timezone.localdate()) & (~Q(attention="") | Q(state=State.WAITING))
+    return Q(due__lt=timezone.localdate()) & UNFINISHED
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,15 @@ def filter_tenants(
     return tenant_search.search(tenants, params["q"]) if params.get("q") else tenants
 
 
-def _distinct(column: str) -> set[Any]:
-    return set(Tenant.objects.values_list(column, flat=True).distinct())
+def _distinct(column: str, table: str = Tenant._meta.db_table) -> set[Any]:
+    """The values of an indexed column. It hops from each to the next, where DISTINCT would read every row."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"WITH RECURSIVE found(value) AS (SELECT MIN({column}) FROM {table} UNION ALL "
+            f"SELECT (SELECT MIN({column}) FROM {table} WHERE {column} > value) FROM found WHERE value IS NOT NULL) "
+            f"SELECT value FROM found WHERE value IS NOT NULL OR EXISTS (SELECT 1 FROM {table} WHERE {column} IS NULL)"
+        )
+        return {value for (value,) in cursor.fetchall()}
 
 
 def _by_id(column: str) -> Callable[[TenantQuerySet, str], TenantQuerySet]:
@@ -77,19 +85,19 @@ def _by_id(column: str) -> Callable[[TenantQuerySet, str], TenantQuerySet]:
 
 
 def _owners() -> Choices:
-    if len(ids := _distinct("owner")) < 2:
+    if len(ids := _distinct("owner_id")) < 2:
         return []
     people = [(str(person.pk), person.username) for person in User.objects.filter(pk__in=ids).order_by("username")]
     return [(MINE, FIXED_LABELS[MINE]), *people, *([(NONE, _("Nobody"))] if None in ids else [])]
 
 
 def _tags() -> Choices:
-    used = Tag.objects.filter(pk__in=Tenant.tags.through.objects.values("tag"))
+    used = Tag.objects.filter(pk__in=_distinct("tag_id", Tenant.tags.through._meta.db_table))
     return list(used.values_list("search_text", "name"))
 
 
 def _templates() -> Choices:
-    if len(ids := _distinct("template")) < 2:
+    if len(ids := _distinct("template_id")) < 2:
         return []
     entries = [(str(entry.pk), entry.name) for entry in Template.objects.filter(pk__in=ids)]
     return [*entries, *([(NONE, _("None from the catalogue"))] if None in ids else [])]

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from django.db import connection
+
 from onboarding.models import Tenant
 from onboarding.models.tenant import BY_PLATFORM_ID, TenantQuerySet
 from onboarding.services.search_index import TENANT_INDEX
@@ -12,13 +14,14 @@ from portal.ui.admin import search_words
 
 PUNCTUATION = re.compile(r"[\W_]")
 DIGIT = re.compile(r"\d")
+BEFORE_A_WORD = " -"
 
 
 def search_text(tenant: Tenant) -> str:
-    """What a tenant's `search_text` should be. It makes no query."""
+    """What a tenant's `search_text` should be. It makes no query. Every word has a space on both sides."""
     names = [tenant.name, tenant.platform_name, tenant.platform_domain or tenant.domain]
     ids = [tenant.external_id or "", _bare(tenant.external_id or ""), tenant.platform_id or "", tenant.cnpj]
-    return " ".join(dict.fromkeys(filter(None, [*map(fold, names + ids), tenant.record_search_text])))
+    return " ".join(["", *dict.fromkeys(filter(None, [*map(fold, names + ids), tenant.record_search_text])), ""])
 
 
 def record_search_text(tags: Iterable[str], contacts: Iterable[tuple[str, str, str]]) -> str:
@@ -30,13 +33,22 @@ def search(tenants: TenantQuerySet, term: str) -> TenantQuerySet:
     """The tenants that match every word. A number, such as a CNPJ or a phone, matches in any punctuation."""
     if (term := tidy(term)).startswith(BY_PLATFORM_ID):
         return tenants.referenced(term)
-    if (words := spellings(term)) and (ids := TENANT_INDEX.candidates(Tenant.objects.all(), words)) is not None:
+    return having(tenants, spellings(term))
+
+
+def having(tenants: TenantQuerySet, words: trigrams.Words) -> TenantQuerySet:
+    # PostgreSQL chooses well by itself between its index and the newest rows.
+    indexed = words and connection.vendor == "sqlite"
+    if indexed and (ids := TENANT_INDEX.candidates(Tenant.objects.all(), words)) is not None:
         tenants = tenants.filter(pk__in=ids)
     return tenants.filter(trigrams.containing(words))
 
 
 def spellings(term: str) -> trigrams.Words:
-    return [{word, _bare(word)} for word in search_words(term)]
+    """The forms of each word. When all are too short for the index, two characters begin a word, and one is a word."""
+    if trigrams.too_short(words := search_words(term)):
+        return [{f"{before}{word} "[: trigrams.MIN_LENGTH] for before in BEFORE_A_WORD} for word in words]
+    return [{word, _bare(word)} for word in words]
 
 
 def _bare(text: str) -> str:

@@ -13,6 +13,10 @@ MIN_LENGTH = 3
 Words = list[set[str]]
 
 
+def too_short(words: list[str]) -> bool:
+    return all(len(word) < MIN_LENGTH for word in words)
+
+
 def containing(words: Words) -> Q:
     """The rows that have every word, in any of its forms."""
     return Q(*(Q(*(("search_text__contains", form) for form in sorted(word)), _connector=Q.OR) for word in words))

@@ -1,11 +1,13 @@
 """The Reports page: onboardings by month, and how long they take by stage and by owner."""
 
 import math
+from bisect import bisect
 from collections import Counter, defaultdict
-from datetime import date, datetime
+from datetime import datetime
 from statistics import median
 from typing import Any, NamedTuple
 
+from django.contrib.auth.models import User
 from django.db.models import Min, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -14,14 +16,12 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from onboarding.models import State, Tenant
-from onboarding.services import stages
 from onboarding.services.permissions import VIEW_TENANT
-from onboarding.services.stages import Stage
+from onboarding.services.stages import TIMED, Stage, Timing
 from portal.ui.views import staff_view
 
 # In pixels. Widths are percentages, so that a chart fits any screen and its text keeps its size.
 PLOT_TOP, PLOT_HEIGHT, ROW_HEIGHT = 20, 160, 46
-TIMED = list(Stage)[1:]
 
 
 class Median(NamedTuple):
@@ -55,29 +55,31 @@ def show(request: HttpRequest) -> HttpResponse:
     start = year * 12 if year else today.year * 12 + today.month - 12
     *months, end = [timezone.make_aware(datetime(n // 12, n % 12 + 1, 1)) for n in range(start, start + 13)]
     period = onboarded.filter(requested_at__gte=months[0], requested_at__lt=end)
-    tenants = list(period.select_related("agent", "owner").only(*stages.FIELDS, "owner__username"))
+    tenants = Timing.read(period)
     context: dict[str, Any] = {"title": _("Reports"), "years": years, "year": year}
     if tenants:
-        context |= _lead_times(tenants) | {"by_month": _columns([month.date() for month in months], tenants)}
+        context |= _lead_times(tenants) | {"by_month": _columns(months, tenants)}
     return render(request, "reports/reports.html", context)
 
 
-def _lead_times(tenants: list[Tenant]) -> dict[str, Any]:
+def _lead_times(tenants: list[Timing]) -> dict[str, Any]:
     # Owner -> a stage, or None for the whole -> the days that each tenant took.
-    samples: dict[str, dict[Stage | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+    samples: dict[int | None, dict[Stage | None, list[float]]] = defaultdict(lambda: defaultdict(list))
     for tenant in tenants:
-        owners, days = samples[str(tenant.owner or "")], stages.days_by_stage(tenant)
+        owners, days = samples[tenant.owner_id], tenant.days_by_stage()
         for stage, taken in days.items():
             owners[stage].append(taken)
-        if stages.is_finished(tenant):
+        if tenant.finished:
             owners[None].append(sum(days.values()))
 
     def overall(stage: Stage | None) -> Median:
         return Median.of(stage and stage.label, [taken for owners in samples.values() for taken in owners[stage]])
 
+    names = dict(User.objects.filter(pk__in=samples).values_list("pk", "username"))
+    named = [(names.get(owner or 0, ""), taken) for owner, taken in samples.items()]
     table = [
         (Median.of(owner or _("No owner"), taken[None]), [Median.of(stage.label, taken[stage]) for stage in TIMED])
-        for owner, taken in sorted(samples.items(), key=lambda pair: (not pair[0], pair[0].casefold()))
+        for owner, taken in sorted(named, key=lambda pair: (not pair[0], pair[0].casefold()))
     ]
     return {
         "requested": len(tenants),
@@ -111,10 +113,10 @@ def _bars(medians: list[Median]) -> dict[str, Any]:
     }
 
 
-def _columns(months: list[date], tenants: list[Tenant]) -> dict[str, Any]:
-    zone = timezone.get_current_timezone()
-    counts = Counter((tenant.requested_at.astimezone(zone).month, stages.is_finished(tenant)) for tenant in tenants)
-    totals = [counts[month.month, True] + counts[month.month, False] for month in months]
+def _columns(months: list[datetime], tenants: list[Timing]) -> dict[str, Any]:
+    ends = [month.timestamp() for month in months[1:]]
+    counts = Counter((bisect(ends, tenant.requested), tenant.finished) for tenant in tenants)
+    totals = [counts[place, True] + counts[place, False] for place in range(12)]
     ticks = _ticks(max(totals))
 
     def height(count: int) -> int:
@@ -122,8 +124,8 @@ def _columns(months: list[date], tenants: list[Tenant]) -> dict[str, Any]:
 
     bottom, columns = PLOT_TOP + PLOT_HEIGHT, []
     for place, (month, total) in enumerate(zip(months, totals, strict=True)):
-        finished = counts[month.month, True]
-        column = {"month": month, "total": total, "finished": finished, "top": bottom - height(total)}
+        finished = counts[place, True]
+        column = {"month": month.date(), "total": total, "finished": finished, "top": bottom - height(total)}
         column |= {"left": _percent((place + 0.2) / 12), "middle": _percent((place + 0.5) / 12)}
         parts = [("open", bottom - height(total), height(total)), ("done", bottom - height(finished), height(finished))]
         columns.append(column | {"parts": parts})

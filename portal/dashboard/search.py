@@ -19,7 +19,7 @@ from onboarding.services import cnpj, tenant_search
 from onboarding.services.permissions import VIEW_TENANT
 from portal.core import trigrams
 from portal.core.text import fold, tidy
-from portal.ui.admin import filter_by_words
+from portal.ui.admin import filter_by_words, search_words
 from portal.ui.views import staff_view
 
 MAX_LENGTH = 200
@@ -27,6 +27,7 @@ SHOWN = 10
 # The best are chosen among this many of the newest matches, and the exact ones.
 RANKED = 50
 TENANT_FIELDS = ["name", "state", "external_id", "platform_id", "platform_name", "domain", "platform_domain", "cnpj"]
+Fact = tuple[str, str]
 
 
 @staff_view(VIEW_TENANT)
@@ -40,52 +41,56 @@ def show(request: HttpRequest) -> HttpResponse:
 
 
 def _tenants(term: str) -> dict[str, Any]:
-    tenants, folded = Tenant.objects.only(*TENANT_FIELDS), fold(term)
+    tenants, folded = Tenant.objects.only(*TENANT_FIELDS, "record_search_text"), fold(term)
     exact = tenants.filter(Q(external_id=term) | Q(platform_id=term.removeprefix(BY_PLATFORM_ID)) | Q(name=term))
-    found = dict.fromkeys(exact[:SHOWN])
-    # An id such as 42 is part of a great many others, and too short for the index.
-    only_exact = bool(found) and len(folded) < trigrams.MIN_LENGTH
-    if not only_exact:
-        found |= dict.fromkeys(tenant_search.search(tenants, term).order_by("-pk")[:RANKED])
+    found = dict.fromkeys([*exact[:SHOWN], *tenant_search.search(tenants, term).order_by("-pk")[:RANKED]])
 
     def rank(tenant: Tenant) -> list[bool]:
         name = fold(tenant.name)
         return [tenant.external_id != term, name != folded, tenant.platform_id != term, not name.startswith(folded)]
 
     best = sorted(found, key=rank)[:SHOWN]
-    prefetch_related_objects(best, "contacts", "tags")
-    return {"rows": [(tenant, _matches(tenant, term)) for tenant in best], "more": only_exact or len(found) > SHOWN}
+    words = tenant_search.spellings(term.removeprefix(BY_PLATFORM_ID))
+    by_record = [tenant for tenant in best if any(_has(f" {tenant.record_search_text} ", word) for word in words)]
+    prefetch_related_objects(by_record, "contacts", "tags")
+    rows = [(tenant, _matches(_facts(tenant, with_record=tenant in by_record), words)) for tenant in best]
+    return {"rows": rows, "more": len(found) > SHOWN}
 
 
-def _matches(tenant: Tenant, term: str) -> list[tuple[str, str]]:
+def _has(text: str, word: set[str]) -> bool:
+    return any(form in text for form in word)
+
+
+def _matches(facts: Iterator[Fact], words: trigrams.Words) -> list[Fact]:
     """The fewest of a tenant's facts that account for every word, as labels and values."""
-    words, matches = tenant_search.spellings(term.removeprefix(BY_PLATFORM_ID)), []
-    facts = {
-        (label, value): tenant_search.record_search_text([], [(value, "", value)]) for label, value in _facts(tenant)
-    }
+    texts = {fact: f" {tenant_search.record_search_text([], [(fact[1], '', fact[1])])} " for fact in facts if fact[1]}
+    matches = []
 
-    def lacking(fact: tuple[str, str]) -> list[set[str]]:
-        return [word for word in words if not any(form in facts[fact] for form in word)]
+    def lacking(fact: Fact) -> trigrams.Words:
+        return [word for word in words if not _has(texts[fact], word)]
 
     # Of two facts that account for as many words, the shorter is the closer.
-    while len(lacking(best := min(facts, key=lambda fact: (len(lacking(fact)), len(fact[1]))))) < len(words):
-        words = lacking(best)
+    while words and (rest := lacking(best := min(texts, key=lambda fact: (len(lacking(fact)), len(fact[1]))))) != words:
+        words = rest
         matches.append((capfirst(best[0]), best[1]))
     return matches
 
 
-def _facts(tenant: Tenant) -> Iterator[tuple[str, str]]:
+def _facts(tenant: Tenant, *, with_record: bool) -> Iterator[Fact]:
     yield from [(_("name"), tenant.name), (_("Name on the platform"), tenant.platform_name)]
     yield from [(_("external id"), tenant.external_id or ""), (_("id on the platform"), tenant.platform_id or "")]
     yield from [("CNPJ", cnpj.formatted(tenant.cnpj)), (_("domain"), tenant.platform_domain or tenant.domain)]
-    yield from ((_("Tag"), tag.name) for tag in tenant.tags.all())
-    for contact in tenant.contacts.all():
-        yield _("Contact"), " · ".join(filter(None, [contact.name, contact.email, contact.phone]))
+    if with_record:
+        yield from ((_("Tag"), tag.name) for tag in tenant.tags.all())
+        for contact in tenant.contacts.all():
+            yield _("Contact"), " · ".join(filter(None, [contact.name, contact.email, contact.phone]))
 
 
 def _files(term: str) -> dict[str, Any]:
+    if trigrams.too_short(search_words(term)):
+        return {"too_short": True}
     files = filter_by_words(File.objects.only("tenant", "name", "size", "public", "unreadable"), term)
-    if len(term) >= trigrams.MIN_LENGTH and (ids := few_candidates(term)) is not None:
+    if (ids := few_candidates(term)) is not None:
         files = files.filter(pk__in=ids)
     rows = list(files.order_by(*NEWEST_FIRST).prefetch_related(tenant_names())[: SHOWN + 1])
     return {"rows": rows[:SHOWN], "more": len(rows) > SHOWN}

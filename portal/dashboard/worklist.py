@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Count
+from django.db.models import Count, Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.http import urlencode
@@ -30,6 +30,9 @@ ROWS_PER_SECTION = 6
 # Someone who has filtered the list means to go through it.
 ROWS_WHEN_FILTERED = 25
 COUNT_CAP = 999
+# What a row and its steps read. A tenant's other columns would double the time that it takes to load.
+SHOWN_FIELDS = ["name", "state", "attention", "attention_since", "requested_at", "due", "owner__username", "updated_at"]
+SHOWN_FIELDS += ["need_codes", "problem", "failures", "missing_required", "empty_variables", "credentials_at"]
 # Their tiles are shown only while they count something.
 RARE = ("late", Attention.FAILED, Attention.TOKEN, Attention.CUSTOMER)
 
@@ -58,9 +61,10 @@ def _cards(chosen: dict[str, str], actor: Actor) -> dict[str, Any]:
     chosen = {name: value for name, value in chosen.items() if name != WAITING.name}
     tenants = tenant_filters.filter_tenants(chosen, actor.user) if chosen else Tenant.objects.all()
     links = {"locked_links": SetupLink.objects.locked(), "orphaned_links": orphaned_links.listed()}
+    # Such links are few, so the filters are tried on their tenants alone.
+    fitting = [Exists(tenants.filter(pk=OuterRef("tenant")))] if chosen else []
     cards: dict[str, Any] = {
-        name: (rows.filter(tenant__in=tenants) if chosen else rows).select_related("tenant__owner")
-        for name, rows in links.items()
+        name: rows.filter(*fitting).select_related("tenant__owner") for name, rows in links.items()
     }
     unasked = tenants.filter(state=State.ASKING).select_related("owner").defer(*SECRETS).order_by("pk")
     for rows in (SetupLink.objects.inviting().filter(asks_values=True), *links.values()):
@@ -90,7 +94,7 @@ def _query(params: dict[str, str]) -> str:
 
 def _late_section(tenants: TenantQuerySet, chosen: dict[str, str]) -> dict[str, Any]:
     late = tenants.filter(tenant_filters.late())
-    section = _section(late, late.count(), "due", chosen, {DUE.name: "late"})
+    section = _section(late, _count(late), "due", chosen, {DUE.name: "late"})
     section["rows"] = [
         (tenant, due, [], tenant.needs_display or tenant.get_state_display()) for tenant, due in section["rows"]
     ]
@@ -100,12 +104,12 @@ def _late_section(tenants: TenantQuerySet, chosen: dict[str, str]) -> dict[str, 
 def _sections(tenants: TenantQuerySet, chosen: dict[str, str]) -> list[dict[str, Any]]:
     """A section for each kind of need. A tenant is in each one in which it has a need."""
     # Few combinations of needs occur, so tenants are counted by combination.
-    counts = dict(tenants.filter(need_codes__gt="").values_list("need_codes").annotate(Count("pk")).order_by())
+    counts = dict(tenants.filter(need_codes__gt="").values_list("need_codes").annotate(count=Count("*")).order_by())
     sections = []
     for attention in filter(lambda attention: _is_on_side(attention, chosen.get(WAITING.name)), Attention):
         if attention == Attention.RUNNING:
             listed = tenants.in_section(attention)
-            count = listed.values("pk")[: COUNT_CAP + 1].count()
+            count = _count(listed)
         else:
             lists = [codes for codes in counts if any(need.section == attention for need in unpack(codes))]
             listed, count = tenants.filter(need_codes__in=lists), sum(counts[codes] for codes in lists)
@@ -116,6 +120,10 @@ def _sections(tenants: TenantQuerySet, chosen: dict[str, str]) -> list[dict[str,
         ]
         sections.append(section | {"attention": attention, "label": attention.label, "tone": attention.tone})
     return sections
+
+
+def _count(tenants: TenantQuerySet) -> int:
+    return tenants.values("pk")[: COUNT_CAP + 1].count()
 
 
 def _is_on_side(attention: Attention, side: str | None) -> bool:
@@ -129,7 +137,7 @@ def _section(
     size = ROWS_WHEN_FILTERED if chosen else ROWS_PER_SECTION
     # The index alone picks the oldest, so only their rows are read.
     first = Tenant.objects.filter(pk__in=tenants.order_by(order).values("pk")[:size]).order_by(order)
-    rows = first.select_related("owner").defer(*SECRETS).annotate(late=tenant_filters.late()) if count else []
+    rows = first.select_related("owner").only(*SHOWN_FIELDS).annotate(late=tenant_filters.late()) if count else []
     return {
         "count": f"{COUNT_CAP}+" if count > COUNT_CAP else count,
         "more": count > size,

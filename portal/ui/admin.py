@@ -3,11 +3,15 @@
 from typing import Any, TypeVar
 
 from django.contrib import admin
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext
 from django_stubs_ext import StrOrPromise
 
 from portal.core.text import fold
@@ -43,6 +47,12 @@ class PortalAdmin(admin.ModelAdmin[M]):
         paginator = CappedPaginator(queryset, per_page)
         paginator.cap += page_number(request) // 10 * 10 * per_page
         return paginator
+
+    def action_checkbox(self, obj: M) -> SafeString:
+        """The stock tick box, without rendering a form widget for each row."""
+        label = f"{gettext('Select')} {obj}"
+        box = '<input type="checkbox" name="{}" value="{}" class="action-select" aria-label="{}">'
+        return format_html(box, ACTION_CHECKBOX_NAME, obj.pk, label)
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Allow only the declared filters. Django would let a query string probe any column."""

@@ -1,5 +1,7 @@
 """Template tags and filters that every template has without loading them."""
 
+import functools
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +23,7 @@ register.filter(changelist_page)
 
 
 @register.simple_tag
+@functools.cache
 def icon(name: str) -> SafeString:
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("portal/icons.svg"), name
@@ -33,12 +36,16 @@ def badge(label: Any, tone: str = "plain") -> SafeString:
     return format_html('<span class="badge {}">{}</span>', tone, label)
 
 
+def moment_writer(seconds: bool = False) -> Callable[[datetime], str]:
+    """`moment`, for many at once: finding the reader's language and zone takes longer than writing a date."""
+    day, zone = "%d/%m/%Y" if translation.get_language() == "pt-br" else "%Y-%m-%d", timezone.get_current_timezone()
+    pattern = f"{day} %H:%M:%S" if seconds else f"{day} %H:%M"
+    return lambda when: when.astimezone(zone).strftime(pattern)
+
+
 @register.filter
 def moment(when: datetime | None, seconds: bool = False) -> str:
-    if when is None:
-        return "—"
-    day = "%d/%m/%Y" if translation.get_language() == "pt-br" else "%Y-%m-%d"
-    return timezone.localtime(when).strftime(f"{day} %H:%M:%S" if seconds else f"{day} %H:%M")
+    return "—" if when is None else moment_writer(seconds)(when)
 
 
 @register.filter

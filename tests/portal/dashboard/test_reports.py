@@ -21,15 +21,21 @@ def make(*, dedicated=True, state=State.PROVISIONED, installed=None, days=(), **
     return Tenant.objects.create(name="Loja", state=state, agent=agent, requested_at=began, **dates, **fields)
 
 
+def days_by_stage(tenant):
+    [timing] = stages.Timing.read(Tenant.objects.filter(pk=tenant.pk))
+    assert timing.finished == stages.is_finished(tenant)
+    return {stage: round(days, 6) for stage, days in timing.days_by_stage().items()}
+
+
 def test_a_stage_is_timed_from_the_one_reached_before_it(db):
     tenant = make(installed=2, days={"provisioned": 1, "credentials": 5, "first_load": 6, "data_confirmed": 10})
     expected = {Stage.PROVISIONED: 1, Stage.AGENT: 1, Stage.CREDENTIALS: 3, Stage.LOAD: 1, Stage.DATA: 4}
-    assert stages.days_by_stage(tenant) == expected
+    assert days_by_stage(tenant) == expected
 
 
 def test_stages_that_do_not_apply_are_not_timed(db):
     shared = make(dedicated=False, installed=-300, days={"provisioned": 1, "first_load": 2})
-    assert (stages.days_by_stage(shared), stages.is_finished(shared)) == ({Stage.PROVISIONED: 1, Stage.LOAD: 1}, True)
+    assert (days_by_stage(shared), stages.is_finished(shared)) == ({Stage.PROVISIONED: 1, Stage.LOAD: 1}, True)
     adopted = make(adopted=True, installed=3, days={"first_load": 90})
     assert (set(stages.dates(adopted).values()), stages.is_finished(adopted)) == ({None}, False)
     assert not stages.is_finished(make(installed=2, days={"provisioned": 1, "first_load": 3}))
@@ -42,7 +48,7 @@ def test_a_load_after_it_was_left_to_the_schedule_is_dated_but_not_timed(db, san
     sandbox.install_agent(int(tenant.platform_agent_id))
     tokens.mark_installed(tenant, operator)
     loads.leave_to_schedule(tenant, operator)
-    lead_time = stages.days_by_stage(reload(tenant))
+    lead_time = days_by_stage(reload(tenant))
 
     clock.advance(90 * 86400)
     loads.request_load(tenant, operator)
@@ -50,7 +56,7 @@ def test_a_load_after_it_was_left_to_the_schedule_is_dated_but_not_timed(db, san
     assert stages.is_finished(reload(tenant))
     loads.confirm_data(tenant, operator)
 
-    assert stages.days_by_stage(reload(tenant)) == lead_time
+    assert days_by_stage(reload(tenant)) == lead_time
     assert stages.dates(reload(tenant))[Stage.LOAD]
 
 
@@ -59,7 +65,7 @@ def test_a_correction_does_not_restart_the_lead_time_but_a_discard_does(db, sand
     decisions.discard(discarded, operator)
     clock.advance(5 * 86400)
     tenants = onboard(correcting=corrected), onboard("Oficina Lua", "77", correcting=discarded)
-    assert [round(stages.days_by_stage(each)[Stage.PROVISIONED]) for each in tenants] == [5, 0]
+    assert [round(days_by_stage(each)[Stage.PROVISIONED]) for each in tenants] == [5, 0]
 
 
 def test_medians_count_only_real_onboardings_and_queries_do_not_grow(admin_client, person):

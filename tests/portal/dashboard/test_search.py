@@ -62,6 +62,14 @@ def test_each_fact_finds_its_tenant_and_is_named(admin_client, bakery):
         assert found(admin_client, term) == [], term
 
 
+def test_two_characters_begin_a_word_and_one_is_a_word(admin_client, bakery):
+    make("JB Peças", "loja-7", "1")
+    terms = {"jb": ["JB Peças"], "PE": ["JB Peças"], "7": ["JB Peças"], "77": [bakery.name], "no": ["Oficina Lua"]}
+    for term, names in (terms | {"sa jo": [bakery.name], "ao": [], "j": [], "padaria ao": [bakery.name]}).items():
+        assert [name for name, _matches in found(admin_client, term)] == names, term
+    assert "from three characters" in admin_client.get(URL, {"q": "ba"}).text
+
+
 def test_an_exact_id_comes_before_newer_tenants_and_queries_do_not_grow(admin_client):
     def search():
         with CaptureQueriesContext(connection) as queries:
