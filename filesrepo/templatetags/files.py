@@ -1,11 +1,9 @@
 """What the file repository adds to other apps' pages."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from django import template
-from django.urls import reverse
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
@@ -82,23 +80,6 @@ def last_seen(file: File) -> datetime:
     """When the platform last vouched for the row. A listing that finds no change leaves `as_of` alone."""
     listed_at = TenantFileStats.objects.filter(pk=file.tenant_id).values_list("refreshed_at", flat=True).first()
     return max(file.as_of, listed_at or file.as_of)
-
-
-@register.filter
-def with_labels(files: Iterable[File]) -> Iterable[File]:
-    """Give each row its tenant's name and last refresh, its origin's label and its links. Row by row is far slower."""
-    list_url = reverse("admin:filesrepo_file_changelist")
-    tenants = Tenant.objects.filter(pk__in={file.tenant_id for file in files})
-    of_tenant = {
-        pk: {"tenant_name": name, "refreshed_at": at, "tenant_url": f"{list_url}?tenant={pk}"}
-        for pk, name, at in tenants.values_list("pk", "name", "file_stats__refreshed_at")
-    }
-    examples = {(file.origin, file.sent_through_portal): file for file in files}
-    labels = {key: origin_label(file) for key, file in examples.items()}
-    for file in files:
-        vars(file).update(of_tenant[file.tenant_id], origin_label=labels[file.origin, file.sent_through_portal])
-        vars(file).update(page_url=f"{list_url}{file.pk}/change/")
-    return files
 
 
 @register.simple_tag

@@ -46,6 +46,9 @@ def show(request: HttpRequest) -> HttpResponse:
         sections = [_late_section(tenants, chosen), *_sections(tenants, chosen)]
         stopped = stopped_uploads() if request.user.has_perm(VIEW_FILES) and not chosen else {}
         cards = _cards(chosen, Actor.of(request))
+        for section in (each for each in sections if each["attention"] == Attention.CUSTOMER):
+            # Those without a link have a card of their own, which offers to make one.
+            section["rows"] = [row for row in section["rows"] if row[0] not in cards.get("unasked", ())]
         context |= cards
         busy = stopped or any(cards.values()) or any(section["count"] for section in sections)
         context |= {"sections": sections, "stopped": stopped, "rare": RARE, "busy": busy, "filtered": bool(chosen)}
