@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.signals import post_save, pre_save
 from django.dispatch import receiver
 from django.utils import translation
@@ -101,7 +101,11 @@ def _report(endpoints: list[Endpoint], before: dict[Tenant, Standing]) -> None:
     if changes and any(endpoint.service for endpoint in endpoints):
         # In a chat, a batch's end or pause speaks for its rows.
         working = (Batch.State.PREPARING, Batch.State.RUNNING)
-        rows = Row.objects.filter(tenant__in=before, batch__state__in=working, stage__in=[*OWN, Row.Stage.STARTED])
+        # A sheet goes on storing its rows while it is paused.
+        new = Q(tenant__in=[tenant for tenant, old in before.items() if old.state is None])
+        rows = Row.objects.filter(
+            Q(tenant__in=before, batch__state__in=working) | new, stage__in=[*OWN, Row.Stage.STARTED]
+        )
         in_batches = set(rows.values_list("tenant", flat=True))
         changes = [event._replace(quiet=True) if event.tenant_id in in_batches else event for event in changes]
     if changes:

@@ -7,10 +7,13 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
+from onboarding.batches.importing import importer
+from onboarding.batches.models import Batch
 from portal.api.webhooks import chat, services, transport
 from portal.api.webhooks.models import Delivery
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
+from portal.jobs.runner import run_in_process
 from tests.onboarding.batches import sheets
 from tests.portal.api.webhooks.hooks import add, deliver
 from tests.support.receiver import HANG
@@ -82,6 +85,15 @@ def test_a_sheet_is_one_line_whatever_events_were_chosen(sandbox, receiver):
     deliver()
     [line] = text_of(receiver.calls[0]).splitlines()
     assert line.startswith("clientes.\u200bcsv: Finished. Done: 6. Failed: 0. <http")
+
+
+def test_rows_that_are_stored_during_a_pause_get_no_line(receiver):
+    channel(types=["tenant.state_changed"])
+    batch, job = importer.queue(sheets.plan_of(sheets.customers(3)), "clientes.csv", Actor.system())
+    Batch.objects.update(state=Batch.State.PAUSED)
+    run_in_process(job)
+    deliver()
+    assert (batch.rows.count(), receiver.calls) == (3, [])
 
 
 def test_a_burst_is_one_short_message_and_the_next_waits(receiver, clock):
