@@ -50,6 +50,8 @@ def campaign(stack, redis, postgres, parts, *, seed, outage, rest=0, rounds=None
         # The sandbox runs apart from the portal, which may be restored.
         folder = Path(servers.enter_context(tempfile.TemporaryDirectory()))
         sandbox = servers.enter_context(running(folder, apply_seconds=0.5))
+        # So a tenant is looked for by its place in the listing, which shifts as the parts work.
+        sandbox.configure(list_paged=True)
         mail = servers.enter_context(MailServer())
         stack.env |= {"HORUSBI_API_URL": sandbox.url, "PORTAL_ENCRYPTION_KEYS": Fernet.generate_key().decode()}
         # Each customer comes from an address of their own, as through a proxy.
