@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from filesrepo.mirror import tombstones
 from filesrepo.models import File, Link, TenantFileStats, Tombstone
 from onboarding.models import State, Tenant
-from portal.core.db import bulk_insert
+from portal.core.db import bulk_insert, letting_others_write
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import fold
@@ -116,7 +116,8 @@ def update_from_listings(pages: list[Answer]) -> None:
         if files:
             changes.append(Answer(page.tenant_id, files, page.as_of))
     if changes:
-        _write(changes)
+        with letting_others_write():
+            _write(changes)
 
 
 def record(tenant: Tenant, read: Iterable[files_api.File], **local: Any) -> dict[str, File]:

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -18,6 +18,7 @@ from onboarding.services.sync_plan import Pair
 from portal import horusbi
 from portal.audit import trail
 from portal.audit.actions import AuditAction
+from portal.core.db import letting_others_write
 from portal.core.messages import Message
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -28,8 +29,6 @@ from portal.upstream.jobs import PlatformJobType
 
 # Short transactions, so that a first sync of thousands never holds up a page.
 ROWS_PER_TRANSACTION = 50
-# A writer that waits for SQLite looks only ten times a second, and would never find the gap between two of them.
-WRITE_SECONDS, PAUSE_SECONDS = 0.5, 0.11
 SECONDS_FOR_TOKEN_CHECKS = 30
 MAX_NAMED_IN_REPORT = 10
 
@@ -59,12 +58,9 @@ def _sync(run: JobRun) -> None:
     _check_tokens(run, plan.pairs)
     work = [pair for pair in plan.pairs if sync_plan.needs_a_write(pair)]
 
-    counts, paused_at = Counter[str](), time.monotonic()
+    counts = Counter[str]()
     for start in range(0, len(work), ROWS_PER_TRANSACTION):
-        if connection.vendor == "sqlite" and time.monotonic() - paused_at > WRITE_SECONDS:
-            time.sleep(PAUSE_SECONDS)
-            paused_at = time.monotonic()
-        with run.atomic():
+        with letting_others_write(), run.atomic():
             counts.update(_reconcile(run, pair, began) for pair in work[start : start + ROWS_PER_TRANSACTION])
     report = Message(
         "sync_report",
