@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from filesrepo.mirror import tombstones
 from filesrepo.models import File, Link, TenantFileStats, Tombstone
 from onboarding.models import State, Tenant
-from portal.core.db import bulk_insert, letting_others_write
+from portal.core.db import letting_others_write
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.core.text import fold
@@ -151,8 +151,7 @@ def _write(answers: list[Answer], **local: Any) -> list[File]:
     if added and not local:
         closed = set(Tenant.objects.filter(pk__in=ids, state=State.CLOSED).values_list("pk", flat=True))
         added = [row for row in added if row.tenant_id not in closed]
-    bulk_insert(added)
-    for row in added:
+    for row in File.objects.bulk_create(added):
         _count(stats[row.tenant_id], row, 1)
         # What the first listing finds is new only to us.
         if local or stats[row.tenant_id].refreshed_at:
