@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, connection, transaction
 from django.utils import translation
 from django.utils.translation import gettext_lazy as _
 
@@ -178,10 +178,10 @@ def _prepare(run: JobRun) -> None:
         except IntegrityError:
             # The next attempt sees the request that got there first.
             raise Retry(TAKEN) from None
-        # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
-        worked = time.monotonic() - started if stored > before else SECONDS_AT_ONCE
         if run.job.active:
-            time.sleep(HEAD_START_SECONDS if opening else min(worked, SECONDS_AT_ONCE) / 2)
+            # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
+            gap = min((time.monotonic() - started) / 2, 1) if connection.vendor == "sqlite" else 0
+            time.sleep(HEAD_START_SECONDS if opening else gap if stored > before else SECONDS_AT_ONCE)
 
 
 def _store(
