@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from onboarding.models import Attention, Need, Tenant
 from onboarding.services.lifecycle import update_derived_fields
 from onboarding.services.needs import Step, steps
+from portal.accounts.models import Preference
 from portal.audit.trail import Actor
 from portal.core.messages import Message, render_message
 from portal.jobs.mail import send_once
@@ -20,16 +21,21 @@ from portal.jobs.types import JobType, Queue
 
 
 def languages() -> dict[int | None, str]:
-    """The language to write to each owner in, which is that of their latest tenant.
+    """The language to write to each owner in, which is that of their last sign-in, or else of their latest tenant.
 
-    Someone who has none gets the language in use now or, if that is only the default, that of anyone's latest tenant.
+    Anyone else gets the language in use now or, if that is only the default, that of anyone's latest tenant.
     """
     used = Tenant.objects.exclude(mail_language="").values_list("owner", "mail_language")
     latest = list(used.annotate(at=Max("requested_at")).order_by("at"))
     usual = translation.get_language() or settings.LANGUAGE_CODE
     if latest and usual == settings.LANGUAGE_CODE:
         usual = latest[-1][1]
-    return defaultdict(lambda: usual, {owner: language for owner, language, _at in latest if owner})
+    by_tenant = {owner: language for owner, language, _at in latest if owner}
+    return defaultdict(lambda: usual, by_tenant | _sign_in_languages())
+
+
+def _sign_in_languages() -> dict[int | None, str]:
+    return dict(Preference.objects.values_list("user", "language"))
 
 
 def can_reach(owner: User | None) -> bool:
@@ -47,8 +53,8 @@ def notify_owner_of_new_needs(tenant: Tenant) -> None:
     # The person who imported a sheet hears of its rows in the batch's one mail.
     wanted = topics if tenant.mail_language or tenant.adopted else topics & {Need.SEND_FAILED}
     if tenant.attention != Attention.RUNNING:
-        if wanted - set(tenant.notified_sections):
-            enqueue(NOTIFY_OWNER, tenant, Actor.system(tenant.owner))
+        if new := wanted - set(tenant.notified_sections):
+            enqueue(NOTIFY_OWNER, tenant, Actor.system(tenant.owner), topics=sorted(new))
         tenant.notified_sections = sorted(wanted)
 
 
@@ -62,11 +68,15 @@ def _send(run: JobRun) -> None:
     tenant = Tenant.objects.get(pk=run.job.subject_id)
     if not (tenant.owner and can_reach(tenant.owner)):
         return
-    with translation.override(tenant.mail_language or languages()[tenant.owner_id]):
+    language = _sign_in_languages().get(tenant.owner_id) or tenant.mail_language or languages()[tenant.owner_id]
+    with translation.override(language):
         if text := render_message(run.job.arguments.get("news")):
             topic = text.partition(". ")[0].rstrip(".")
         elif todo := steps(tenant):
-            topic, text = str(todo[0].need.label), "\n\n".join(map(_paragraph, todo))
+            # The subject names what is new, not what they were told last time.
+            new = set(run.job.arguments.get("topics", ()))
+            first = next((step for step in todo if new & {step.need, step.need.section}), todo[0])
+            topic, text = str(first.need.label), "\n\n".join(map(_paragraph, todo))
         else:
             return
         send_once(run, to=tenant.owner.email, subject=f"{tenant}: {topic}", text=text, path=tenant.get_absolute_url())

@@ -42,3 +42,13 @@ class Identity(models.Model):
     class Meta:
         default_permissions = ()
         constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_person_per_subject")]
+
+
+class Preference(models.Model):
+    """The language in which a person last signed in, which is the one to write to them in."""
+
+    user = models.OneToOneField(User, models.CASCADE, related_name="+")
+    language = models.CharField(max_length=10)
+
+    class Meta:
+        default_permissions = ()

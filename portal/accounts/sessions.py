@@ -16,6 +16,7 @@ from django.dispatch import receiver
 from django.http import HttpRequest
 
 from portal.accounts import invitations, usernames
+from portal.accounts.models import Preference
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Via
@@ -106,6 +107,12 @@ def _record(request: HttpRequest, user: User | None, action: AuditAction) -> Non
 @receiver(signals.user_logged_in)
 def note_sign_in_time(request: HttpRequest, **kwargs: Any) -> None:
     request.session["signed_in_at"] = request.session["active_at"] = time.time()
+
+
+@receiver(signals.user_logged_in)
+def note_language(request: HttpRequest, user: User, **kwargs: Any) -> None:
+    if language := getattr(request, "LANGUAGE_CODE", None):
+        Preference.objects.update_or_create({"language": language}, user=user)
 
 
 @receiver(signals.user_login_failed)

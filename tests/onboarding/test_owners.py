@@ -58,6 +58,21 @@ def test_an_adopted_tenants_owner_hears_of_each_new_failure_in_their_language(op
     assert [message.subject for message in mailoutbox] == ["Padaria Sol: Agente offline"] * 2
 
 
+def test_an_owner_is_written_to_in_the_language_of_their_sign_in(client, colleague, mailoutbox):
+    colleague.set_password("a long passphrase")
+    colleague.save()
+    client.post("/admin/login/", {"login": "colega", "password": "a long passphrase"}, HTTP_ACCEPT_LANGUAGE="pt-BR")
+    translation.deactivate()
+    # As the API leaves it, when the calling program names no language.
+    tenant = adopted(owner=colleague, mail_language="en")
+
+    after_a_job(tenant, load=Load.OFFLINE)
+    after_a_job(tenant, variables_unconfirmed=True)
+
+    subjects = [message.subject.removeprefix("Padaria Sol: ") for message in mailoutbox]
+    assert (subjects, mail.languages()[colleague.pk]) == (["Agente offline", "Variáveis não confirmadas"], "pt-br")
+
+
 def test_who_imported_a_sheet_hears_only_of_what_the_customer_ran_into(colleague, mailoutbox):
     tenant = adopted(adopted=False, state=State.PROVISIONED, owner=colleague)
     after_a_job(tenant, load=Load.OFFLINE)
