@@ -91,7 +91,7 @@ class LinkForm(TermsForm):
         if tenant.on_platform and not findings.put_merges():
             fields["keys"].help_text = _("The customer is asked for every secret too, since a change may erase them.")
         fields["contact"].queryset = contacts
-        fields["contact"].label_from_instance = lambda contact: f"{contact.name} <{contact.email}>".strip()
+        fields["contact"].label_from_instance = lambda each: f"{each.name} · {each.email}".lstrip(" ·")
         signed = Link.objects.filter(tenant=tenant, for_download=False).for_display()
         fields["attachments"].queryset = signed
         may_ask = actor.may(asking.permission_for(tenant))
