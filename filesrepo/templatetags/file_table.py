@@ -20,7 +20,11 @@ register = template.Library()
 def table_rows(files: Iterable[File]) -> list[dict[str, Any]]:
     """Each file with its cells, escaped. What several rows share is worked out once."""
     list_url, moment = reverse("admin:filesrepo_file_changelist"), moment_writer()
-    names = dict(Tenant.objects.filter(pk__in={file.tenant_id for file in files}).values_list("pk", "name"))
+    shown = Tenant.objects.filter(pk__in={file.tenant_id for file in files})
+    tenants = {
+        pk: {"tenant": name, "tenant_url": f"{list_url}?tenant={pk}", "refreshed": moment(at) if at else ""}
+        for pk, name, at in shown.values_list("pk", "name", "file_stats__refreshed_at")
+    }
     examples = {(file.origin, file.sent_through_portal): file for file in files}
     origins = {key: origin_label(file) for key, file in examples.items()}
     rows = []
@@ -29,8 +33,7 @@ def table_rows(files: Iterable[File]) -> list[dict[str, Any]]:
             "id": str(file.pk),
             "name": file.name,
             "url": f"{list_url}{file.pk}/change/",
-            "tenant": names[file.tenant_id],
-            "tenant_url": f"{list_url}?tenant={file.tenant_id}",
+            **tenants[file.tenant_id],
             "origin": origins[file.origin, file.sent_through_portal],
             "sender": sender(file),
             "modified": moment(file.modified_at),

@@ -431,3 +431,10 @@ def test_the_upload_of_a_file_that_was_deleted_no_longer_says_stored(admin_clien
     confirm(admin_client, f"{url('delete')}?file={reload(upload).file_id}")
     drain()
     assert "Deleted since" in admin_client.get(upload.get_absolute_url()).text
+
+
+def test_a_list_of_every_tenants_files_says_when_each_was_read(admin_client, add):
+    add("prices.csv")
+    TenantFileStats.objects.update(refreshed_at=(read_at := timezone.now() - timedelta(hours=5)))
+
+    assert f"Last refresh: {moment(read_at)}" in admin_client.get(FILES).text.partition('id="result_list"')[2]
