@@ -3,7 +3,7 @@
 import { request } from "./tus.js";
 import { attach } from "./uploader.js";
 
-// On a tenant's page only the files panel shows uploads, and drawing the rest again would slow them.
+// Where there is a files panel, only it shows uploads, and drawing the rest of the page again would slow them.
 const watcher = () => document.querySelector("#files #file-status") ?? document.body;
 export const changed = () => watcher().dispatchEvent(new Event("live:refresh", { bubbles: true }));
 
