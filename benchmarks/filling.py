@@ -130,17 +130,16 @@ def _filling():
         _run("SET maintenance_work_mem = '512MB'")
         found = _run("SELECT 'index', indexname, indexdef FROM pg_indexes WHERE schemaname = 'public'")
     found = [(kind, name, sql) for kind, name, sql in found if "UNIQUE" not in sql]
+    # Outside the transaction, whose locks could deadlock with the running worker.
+    for kind, name, _sql in found:
+        _run(f'DROP {kind} "{name}"')
     with connection.constraint_checks_disabled(), transaction.atomic():
-        for kind, name, _sql in found:
-            _run(f'DROP {kind} "{name}"')
         yield
-        if connection.vendor == "postgresql":
-            _run("SET CONSTRAINTS ALL IMMEDIATE")
-        for _kind, _name, sql in found:
-            _run(sql)
-        if connection.vendor == "sqlite":
-            for (name,) in _run("SELECT name FROM sqlite_master WHERE sql LIKE '%USING fts5(%'"):
-                _run(f"INSERT INTO {name} ({name}) VALUES ('rebuild')")
+    for _kind, _name, sql in found:
+        _run(sql)
+    if connection.vendor == "sqlite":
+        for (name,) in _run("SELECT name FROM sqlite_master WHERE sql LIKE '%USING fts5(%'"):
+            _run(f"INSERT INTO {name} ({name}) VALUES ('rebuild')")
     # What autovacuum, or the next writer, would soon do by itself.
     _run("PRAGMA wal_checkpoint(TRUNCATE)" if connection.vendor == "sqlite" else "VACUUM ANALYZE")
 
@@ -224,8 +223,7 @@ def _history(tenants, blocks):
     done = {"kind": "create", "queue": "tenants", "state": "succeeded", "subject_type": "onboarding.tenant"}
     _create(Job, (done | {"subject_id": row.pk, "group": row.pk, "finished_at": row.requested_at} for row in tenants))
     _copy(Job, blocks, subject_id=_next("subject_id"), group=_next('"group"'))
-    # Or opening the file list would start refreshing these made-up tenants.
-    Job.objects.create(kind="refresh_all_files", state="succeeded", finished_at=now + timedelta(days=1))
+    Job.objects.create(kind="refresh_all_files", state="succeeded", finished_at=now)
 
     sent = {"endpoint": Endpoint.objects.create(name="CRM", enabled=False), "state": "delivered"}
     sent["body"] = '{"type": "tenant.state_changed", "data": {"tenant": {"name": "Loja", "state": "provisioned"}}}'

@@ -13,7 +13,7 @@ from onboarding import models
 from onboarding.services import needs, stages
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.api.prepared import prepared
-from portal.api.v1.common import NextCursor, Remark
+from portal.api.v1.common import NextCursor, Remark, find_tenant
 from portal.api.v1.inputs import Contact
 
 SHOWN = {"id", "name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"}
@@ -96,6 +96,11 @@ def _tenant(pk: Any) -> Any:
 
 
 @prepared
+def _with_external_id(external_id: Any) -> Any:
+    return models.Tenant.objects.filter(external_id=external_id).values_list(*DETAIL_COLUMNS, *RELATED)
+
+
+@prepared
 def _tags(*pks: Any) -> Any:
     # As a plain number, since a foreign key's `in` takes no stand-ins.
     links = models.Tenant.tags.through.objects.alias(key=ExpressionWrapper(F("tenant"), BigIntegerField()))
@@ -140,7 +145,16 @@ def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[st
 
 
 def detail(pk: int) -> dict[str, Any]:
-    tenant, summary = _summary(DETAIL_COLUMNS, *_tenant(pk))
+    return _detail(*_tenant(pk))
+
+
+def named(reference: str) -> dict[str, Any]:
+    return _detail(*_with_external_id(reference) or _tenant(find_tenant(reference, "external_id").pk))
+
+
+def _detail(columns: list[Any]) -> dict[str, Any]:
+    tenant, summary = _summary(DETAIL_COLUMNS, columns)
+    pk = tenant.pk
     return summary | {
         "tags": [name for _pk, name in _tags(pk)],
         "next_steps": [{"code": step.need.value, "detail": step.text, "field": None} for step in needs.steps(tenant)],

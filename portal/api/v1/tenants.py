@@ -12,7 +12,6 @@ from onboarding.services.proposals import PROPOSE
 from onboarding.services.validation import Problem
 from portal.api import receipts
 from portal.api.middleware import ApiRequest
-from portal.api.prepared import prepared
 from portal.api.problems import ApiError, describe
 from portal.api.v1 import outputs
 from portal.api.v1.common import NextCursor, Paging, find_tenant
@@ -90,8 +89,7 @@ def list_tenants(request: ApiRequest, query: Query[TenantQuery]) -> TenantPage:
 def get_tenant(request: ApiRequest, external_id: str) -> TenantDetail:
     """A tenant without an external_id is named by its HorusBI id, as in `platform:42`."""
     request.actor.require(VIEW_TENANT)
-    [(pk,)] = _with_external_id(external_id) or [(find_tenant(external_id, "external_id").pk,)]
-    return TenantDetail(**outputs.detail(pk))
+    return TenantDetail(**outputs.named(external_id))
 
 
 @router.patch("/tenants/{path:external_id}", response=TenantDetail)
@@ -101,11 +99,6 @@ def change_record(request: ApiRequest, external_id: str, body: RecordPatch) -> T
     tenant = find_tenant(external_id, "external_id")
     records.change_record(tenant, body.change(), request.actor)
     return TenantDetail(**outputs.detail(tenant.pk))
-
-
-@prepared
-def _with_external_id(external_id: Any) -> Any:
-    return models.Tenant.objects.filter(external_id=external_id).values_list("pk")
 
 
 class ExpectedVariable(BaseModel):
