@@ -1,9 +1,11 @@
+from typing import Any
+
 from django.db import migrations, models
 from django.db.models import Q, Value
 from django.db.models.functions import Concat
 
 
-def pad_search_text(apps, schema_editor):
+def pad_search_text(apps: Any, schema_editor: Any) -> None:
     padded = Concat(Value(" "), "search_text", Value(" "), output_field=models.TextField())
     apps.get_model("onboarding", "Tenant").objects.exclude(search_text__startswith=" ").update(search_text=padded)
 

@@ -57,7 +57,7 @@ class Seconds(models.Func):
     template = "date_part('epoch', %(expressions)s)"
     output_field = models.FloatField()
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
         template = "ROUND((julianday(%(expressions)s) - 2440587.5) * 86400000) / 1000"
         return self.as_sql(compiler, connection, template=template)
 
@@ -79,7 +79,7 @@ class Timing(NamedTuple):
     def read(cls, tenants: TenantQuerySet) -> list["Timing"]:
         installed = models.Case(models.When(agent__dedicated=True, then="agent__installed_at"))
         moments = ["requested_at", "credentials_at", "provisioned_at", installed, "first_load_at", "data_confirmed_at"]
-        columns = [*map(Seconds, [*moments, "left_to_schedule_at"]), "agent__dedicated", "owner"]
+        columns: list[Any] = [*map(Seconds, [*moments, "left_to_schedule_at"]), "agent__dedicated", "owner"]
         return list(map(cls._make, tenants.filter(adopted=False).values_list(*columns)))
 
     @property

@@ -75,7 +75,7 @@ def _lead_times(tenants: list[Timing]) -> dict[str, Any]:
     def overall(stage: Stage | None) -> Median:
         return Median.of(stage and stage.label, [taken for owners in samples.values() for taken in owners[stage]])
 
-    names = dict(User.objects.filter(pk__in=samples).values_list("pk", "username"))
+    names = dict(User.objects.filter(pk__in=filter(None, samples)).values_list("pk", "username"))
     named = [(names.get(owner or 0, ""), taken) for owner, taken in samples.items()]
     table = [
         (Median.of(owner or _("No owner"), taken[None]), [Median.of(stage.label, taken[stage]) for stage in TIMED])

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db import connection
 from django.db.models import BigIntegerField, ExpressionWrapper, F, QuerySet
+from django.db.models.lookups import In
 from pydantic import BaseModel, Field
 
 from onboarding import models
@@ -103,8 +104,9 @@ def _with_external_id(external_id: Any) -> Any:
 @prepared
 def _tags(*pks: Any) -> Any:
     # As a plain number, since a foreign key's `in` takes no stand-ins.
-    links = models.Tenant.tags.through.objects.alias(key=ExpressionWrapper(F("tenant"), BigIntegerField()))
-    return links.filter(key__in=pks).order_by("tag__search_text").values_list("tenant", "tag__name")
+    key = ExpressionWrapper(F("tenant"), BigIntegerField())
+    links = models.Tenant.tags.through.objects.filter(In(key, pks))
+    return links.order_by("tag__search_text").values_list("tenant", "tag__name")
 
 
 def _part(rows: QuerySet[Any], shape: type[BaseModel]) -> Callable[[int], list[dict[str, Any]]]:
@@ -140,7 +142,7 @@ def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[st
         "template": None if tenant.adopted and template == "default" else template,
         "agent": shared_agent if agent is None else agent,
         "owner": owner,
-        "dates": {**stages.dates(tenant), "closed": tenant.closed_at},
+        "dates": {stage.value: at for stage, at in stages.dates(tenant).items()} | {"closed": tenant.closed_at},
     }
 
 
