@@ -58,7 +58,9 @@ class SetupLinkQuerySet(models.QuerySet["SetupLink"]):
 
     def _lapsed_makers(self) -> Q:
         """Matches the links whose maker is deactivated, or lacks a permission that they take. Empty if none is."""
-        grants = self.unexpired().exclude(maker=None).order_by().values_list("maker", "permissions").distinct()
+        # Not `unexpired()`: its join is slow with many tenants, and a grant too many does no harm.
+        recent = self.filter(revoked_at=None, expires_at__gt=timezone.now()).exclude(maker=None)
+        grants = recent.order_by().values_list("maker", "permissions").distinct()
         needed = {name for _maker, names in grants for name in names}
         holders = {name: set(User.objects.with_perm(name).values_list("pk", flat=True)) for name in needed}
         lapsed = Q()
