@@ -437,4 +437,4 @@ def test_a_list_of_every_tenants_files_says_when_each_was_read(admin_client, add
     add("prices.csv")
     TenantFileStats.objects.update(refreshed_at=(read_at := timezone.now() - timedelta(hours=5)))
 
-    assert f"Last refresh: {moment(read_at)}" in admin_client.get(FILES).text.partition('id="result_list"')[2]
+    assert f"Last read {moment(read_at)}" in admin_client.get(FILES).text.partition('id="result_list"')[2]
