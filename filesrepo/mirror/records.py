@@ -132,7 +132,9 @@ def _write(answers: list[Answer], **local: Any) -> list[File]:
     about, ids = _about(answers), sorted(answer.tenant_id for answer in answers)
     mirrored, deleted = File.objects.filter(about), Tombstone.objects.filter(about).order_by("pk")
     stats = {each.pk: each for each in TenantFileStats.objects.select_for_update().filter(pk__in=ids).order_by("pk")}
-    stats |= {pk: lock(Tenant(pk=pk)) for pk in ids if pk not in stats}
+    # A listing that began before the customer was closed must bring back neither its files nor its totals.
+    closed = set() if local else set(Tenant.objects.filter(pk__in=ids, state=State.CLOSED).values_list("pk", flat=True))
+    stats |= {pk: lock(Tenant(pk=pk)) for pk in ids if pk not in stats and pk not in closed}
     rows, found_tombstones = {(row.tenant_id, row.platform_id): row for row in mirrored}, list(deleted)
     gone_at = {(each.tenant_id, each.platform_id): each.at for each in found_tombstones}
     added, changed = [], []
@@ -141,16 +143,13 @@ def _write(answers: list[Answer], **local: Any) -> list[File]:
             key, as_of = (answer.tenant_id, file_id), answer.as_of
             values = _values(remote) | {"as_of": as_of, **local}
             if (row := rows.get(key)) is None:
-                if not (key in gone_at and (local or is_at_or_after(gone_at[key], as_of))):
+                gone = key in gone_at and (local or is_at_or_after(gone_at[key], as_of))
+                if not gone and answer.tenant_id not in closed:
                     guesses = {"name": remote.likely_name or file_id, "size": 0, "created_at": as_of}
                     added.append(_derive(File(tenant_id=answer.tenant_id, platform_id=file_id, **guesses | values)))
             elif local or row.as_of == as_of or not is_at_or_after(row.as_of, as_of):
                 _update(row, values, stats[row.tenant_id])
                 changed.append(row)
-    # A listing that began before the customer was closed must not bring its files back.
-    if added and not local:
-        closed = set(Tenant.objects.filter(pk__in=ids, state=State.CLOSED).values_list("pk", flat=True))
-        added = [row for row in added if row.tenant_id not in closed]
     for row in File.objects.bulk_create(added):
         _count(stats[row.tenant_id], row, 1)
         # What the first listing finds is new only to us.
