@@ -207,7 +207,8 @@ class Reading:
             values = {"problem": None, "refreshed_at": self.began, "unreadable": self.unreadable}
         else:
             return
-        if pace.starts_over(self.stats, self.error):
+        values["failing_since"] = pace.failing_since(self.stats, self.error, self.began)
+        if pace.starts_over(self.stats):
             values["changed_at"] = self.began
         token = self.tenant.token_fingerprint or ""
         TenantFileStats.objects.filter(pk=self.stats.pk).update(tried_at=self.began, tried_with=token, **values)

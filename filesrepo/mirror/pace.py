@@ -19,7 +19,7 @@ GOLDEN_RATIO = 0.6180339887
 
 
 def is_due(
-    pk: int, tried_at: datetime | None, changed_at: datetime | None, edited_at: datetime, *, now: datetime
+    pk: int, tried_at: datetime | None, quiet_since: datetime | None, edited_at: datetime, *, now: datetime
 ) -> bool:
     """Whether a round should read this tenant. `edited_at` is when the portal last wrote the tenant's own row."""
     # A time in the future predates a step back of the clock.
@@ -27,10 +27,10 @@ def is_due(
         return True
     if _period(pk, tried_at) != _period(pk, now):
         return True
-    if changed_at is None:
+    if quiet_since is None:
         return False
     # The nearest round will do, or a pause of one round would always last two.
-    return now + ROUND_EVERY / 2 >= tried_at + max(BACK_OFF * (tried_at - changed_at), ROUND_EVERY)
+    return now + ROUND_EVERY / 2 >= tried_at + max(BACK_OFF * (tried_at - quiet_since), ROUND_EVERY)
 
 
 def _period(pk: int, moment: datetime) -> int:
@@ -38,12 +38,16 @@ def _period(pk: int, moment: datetime) -> int:
     return int(moment.timestamp() / SLOWEST.total_seconds() + pk * GOLDEN_RATIO % 1)
 
 
-def starts_over(before: TenantFileStats, error: Exception | None) -> bool:
+def failing_since(before: TenantFileStats, error: Exception | None, began: datetime) -> datetime | None:
+    """A failure may pass by itself, so it is soon tried again. A rejected token waits for someone's edit."""
+    if error is None or isinstance(error, horusbi.Unauthorized):
+        return None
+    return min(before.failing_since or began, began)
+
+
+def starts_over(before: TenantFileStats) -> bool:
     """Whether a reading puts its tenant back at the quickest pace, although no file has changed."""
     now, tenant = timezone.now(), before.tenant
-    # A new failure may soon pass. A rejected token does not, and entering another is an edit.
-    if error and not before.problem and not isinstance(error, horusbi.Unauthorized):
-        return True
     if before.changed_at and before.changed_at > now:
         return True
     return before.tried_at < tenant.updated_at <= now if before.tried_at else not tenant.adopted

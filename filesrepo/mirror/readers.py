@@ -141,9 +141,9 @@ def _settle(ended: list[Reading]) -> Iterator[Reading]:
         try:
             platform.confirm_outage(ROUTE, suspect)
         except platform.Unavailable as unavailable:
-            common.insert(0, unavailable)
+            suspect = unavailable
         if platform_is_down():
-            common += errors
+            common = [suspect, *errors]
     # In the order of their ids, so that two refreshes cannot deadlock.
     settled = sorted((each for each in ended if each.error not in common), key=lambda each: each.stats.pk)
     if settled:

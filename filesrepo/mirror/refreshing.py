@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from django.db.models import BooleanField, ExpressionWrapper, F, Q
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -31,6 +32,7 @@ SLOWED = Message("files_refresh_slowed", _("Several tenants in a row could not b
 # After this many in a row, it leaves the tenants that had failed before to the next time.
 STOP_AFTER_FAILURES = 10
 _FAILED_BEFORE = ExpressionWrapper(Q(file_stats__problem__isnull=False), BooleanField())
+_QUIET_SINCE = Coalesce("file_stats__failing_since", "file_stats__changed_at")
 
 
 def request(tenant: Tenant, actor: Actor) -> Job:
@@ -86,7 +88,7 @@ def not_tried_since(moment: datetime, *, only_due: bool = False) -> Iterator[Ten
     now, readable = timezone.now(), Tenant.objects.on_platform().filter(token_fingerprint__isnull=False)
     waiting = readable.exclude(file_stats__tried_at__range=(moment, now))
     order = (_FAILED_BEFORE, F("file_stats__tried_at").asc(nulls_first=True), "pk")
-    rows = waiting.order_by(*order).values_list("pk", "file_stats__tried_at", "file_stats__changed_at", "updated_at")
+    rows = waiting.order_by(*order).values_list("pk", "file_stats__tried_at", _QUIET_SINCE, "updated_at")
     return readers.load(readable, [row[0] for row in rows if not only_due or pace.is_due(*row, now=now)])
 
 
@@ -111,7 +113,7 @@ def _round(run: JobRun) -> None:
                 raise Wait(SLOWED, PAUSE_SECONDS)
             yield stats
 
-    for reading in readers.read_many(tenants(), run.check, timeout=ROUND_TIMEOUT.seconds, tally=tally):
+    for reading in readers.read_many(tenants(), run.check, timeout=ROUND_TIMEOUT.total_seconds(), tally=tally):
         progress["in_a_row"] = tally.in_a_row
         if reading.error is None:
             run.progressed()

@@ -32,6 +32,8 @@ class TenantFileStats(models.Model):
     problem = models.JSONField(null=True)
     # When the tenant or its files were last seen to change. It sets how soon they are read again.
     changed_at = models.DateTimeField(null=True)
+    # When the current run of failed readings began. While it lasts, this sets the pace instead.
+    failing_since = models.DateTimeField(null=True)
     # The fingerprint of the Tenant Token that the latest refresh was tried with.
     tried_with = models.CharField(max_length=64, blank=True)
     # The names of the listed records whose id could not be read. A name is empty if that could not be read either.

@@ -18,6 +18,7 @@ from onboarding.models import Tenant
 from onboarding.services import loads, sync
 from portal import horusbi
 from portal.audit.trail import Actor
+from portal.dashboard.closing import services as closing
 from portal.jobs.runner import LeaseLost
 from portal.sandbox.control import ALWAYS
 from tests.support.work import drain, onboard, reload, step
@@ -161,6 +162,32 @@ def test_our_own_upload_or_a_new_failure_brings_back_the_quick_pace(sandbox, ten
     Tenant.objects.update(updated_at=timezone.now() - timedelta(days=1))
     sandbox.fault(LIST, "error_before")
     assert (rounds(2), TenantFileStats.objects.get().problem) == ([1, 1], None)
+
+
+def test_a_quiet_tenant_that_is_too_slow_for_a_round_keeps_the_slow_pace(sandbox, adopt, rounds, monkeypatch):
+    adopt(1)
+    monkeypatch.setattr(refreshing, "ROUND_TIMEOUT", timedelta(seconds=0.2))
+    sandbox.fault(LIST, "delay", seconds=0.4, times=ALWAYS)
+    # Once by the round and once by its own job. Its next period may begin in one of the later rounds.
+    first, *later = rounds(3)
+    assert (first, TenantFileStats.objects.get().problem) == (2, None)
+    assert 0 in later
+
+
+def test_a_tenant_that_keeps_failing_is_tried_ever_less_often(sandbox, adopt, rounds):
+    adopt(1)
+    sandbox.fault(LIST, "error_before", times=ALWAYS)
+    calls = rounds(8)
+    assert (calls[:2], sum(calls) <= 4) == ([1, 1], True)
+
+
+def test_a_customer_closed_during_a_round_does_not_come_back_as_the_oldest_refresh(adopt, operator):
+    [tenant] = adopt(1, files=1)
+    loaded = list(readers.load(Tenant.objects.all()))
+    shown = closing.Inventory(tenant).version()
+    closing.close(tenant, operator, typed_name=tenant.name, shown=shown, delete_files=False)
+    list(readers.read_many(loaded))
+    assert (TenantFileStats.objects.count(), File.objects.count()) == (0, 0)
 
 
 def test_a_tenant_that_we_create_or_load_is_read_at_the_quick_pace(db, sandbox, operator, rounds):
