@@ -14,7 +14,8 @@ from portal.ui.admin import search_words
 
 PUNCTUATION = re.compile(r"[\W_]")
 DIGIT = re.compile(r"\d")
-BEFORE_A_WORD = " -"
+# As in "crm-42", "Campinas/SP" or "(SP)". Each one is another lookup in the index.
+BEFORE_A_WORD = " -_/("
 
 
 def search_text(tenant: Tenant) -> str:
@@ -45,9 +46,10 @@ def having(tenants: TenantQuerySet, words: trigrams.Words) -> TenantQuerySet:
 
 
 def spellings(term: str) -> trigrams.Words:
-    """The forms of each word. When all are too short for the index, two characters begin a word, and one is a word."""
+    """The forms in which each word may be stored."""
     if trigrams.too_short(words := search_words(term)):
-        return [{f"{before}{word} "[: trigrams.MIN_LENGTH] for before in BEFORE_A_WORD} for word in words]
+        # Their surroundings make them long enough for the index: two characters must begin a word, and one must be one.
+        return [{f"{before}{word}".ljust(trigrams.MIN_LENGTH) for before in BEFORE_A_WORD} for word in words]
     return [{word, _bare(word)} for word in words]
 
 

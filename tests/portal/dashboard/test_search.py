@@ -70,6 +70,13 @@ def test_two_characters_begin_a_word_and_one_is_a_word(admin_client, bakery):
     assert "from three characters" in admin_client.get(URL, {"q": "ba"}).text
 
 
+def test_a_short_word_may_follow_punctuation(admin_client):
+    names = ["Filial Campinas/SP", "Filial (SP)", "filial_sp"]
+    for number, name in enumerate([*names, "Hospital"]):
+        make(name, f"loja-{number}", str(number))
+    assert dict(found(admin_client, "sp")) == {name: {"Name": name} for name in names}
+
+
 def test_an_exact_id_comes_before_newer_tenants_and_queries_do_not_grow(admin_client):
     def search():
         with CaptureQueriesContext(connection) as queries:
