@@ -85,19 +85,23 @@ class Timing(NamedTuple):
     @property
     def finished(self) -> bool:
         """Only a dedicated agent's data is confirmed."""
-        if not self.provisioned or self.data:
-            return bool(self.provisioned)
+        if not self.provisioned:
+            return False
+        if self.data:
+            return True
         if self.left_to_schedule:
             return bool(self.installed or not self.dedicated)
         return bool(self.load and not self.dedicated)
 
     def days_by_stage(self) -> dict[Stage, float]:
         """The days that each stage took, from the one that was reached just before it. They add up to the whole."""
-        times = list(self[1:6])
+        load, data = self.load, self.data
         if left := self.left_to_schedule:
-            times[3:] = [at if at and at < left else None for at in (self.load, self.data)]
+            load, data = (at if at and at < left else None for at in (load, data))
+        times = (self.credentials, self.provisioned, self.installed, load, data)
         days, before = {}, self.requested
         for at, place in sorted([(at, place) for place, at in enumerate(times) if at]):
             # After the clock has stepped back, a stage can seem older than the request.
-            days[TIMED[place]], before = ((at - before) / 86400, at) if at > before else (0, before)
+            reached = max(at, before)
+            days[TIMED[place]], before = (reached - before) / 86400, reached
         return days

@@ -21,12 +21,12 @@ BEFORE_A_WORD = " -_/("
 def search_text(tenant: Tenant) -> str:
     """What a tenant's `search_text` should be. It makes no query. Every word has a space on both sides."""
     names = [tenant.name, tenant.platform_name, tenant.platform_domain or tenant.domain]
-    ids = [tenant.external_id or "", _bare(tenant.external_id or ""), tenant.platform_id or "", tenant.cnpj]
+    ids = [tenant.external_id or "", bare(tenant.external_id or ""), tenant.platform_id or "", tenant.cnpj]
     return " ".join(["", *dict.fromkeys(filter(None, [*map(fold, names + ids), tenant.record_search_text])), ""])
 
 
 def record_search_text(tags: Iterable[str], contacts: Iterable[tuple[str, str, str]]) -> str:
-    parts = [part for name, email, phone in contacts for part in (name, email, _bare(phone))]
+    parts = [part for name, email, phone in contacts for part in (name, email, bare(phone))]
     return fold(" ".join([*tags, *parts]))
 
 
@@ -50,9 +50,9 @@ def spellings(term: str) -> trigrams.Words:
     if trigrams.too_short(words := search_words(term)):
         # Their surroundings make them long enough for the index: two characters must begin a word, and one must be one.
         return [{f"{before}{word}".ljust(trigrams.MIN_LENGTH) for before in BEFORE_A_WORD} for word in words]
-    return [{word, _bare(word)} for word in words]
+    return [{word, bare(word)} for word in words]
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """A number without its punctuation. Other text stays as it is."""
     return PUNCTUATION.sub("", text) if DIGIT.search(text) else text

@@ -109,7 +109,7 @@ def find(secret: str) -> ApiKey | None:
     if not (rows := _with_digest(fingerprint(secret))):
         return None
     key = ApiKey.from_db(connection.alias, (), rows[0])
-    key.restored = key.stamp.partition("@")[0] != restore_guard.stamp().partition("@")[0]
+    key.restored = restore_guard.from_another_copy(key.stamp)
     return key
 
 

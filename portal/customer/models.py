@@ -143,7 +143,7 @@ class SetupLink(models.Model):
             return Status.EXPIRED
         if self.maker and not (self.maker.is_active and self.maker.has_perms(self.permissions)):
             return Status.ORPHANED
-        if restore_guard.lapsed(self.stamp) == restore_guard.RESTORED:
+        if restore_guard.from_another_copy(self.stamp):
             return Status.RESTORED
         return Status.LOCKED if self.wrong_codes >= MAX_WRONG_CODES else Status.LIVE
 

@@ -63,14 +63,17 @@ def _has(text: str, word: set[str]) -> bool:
 
 def _matches(facts: Iterator[Fact], words: trigrams.Words) -> list[Fact]:
     """The fewest of a tenant's facts that account for every word, as labels and values."""
-    texts = {fact: f" {tenant_search.record_search_text([], [(fact[1], '', fact[1])])} " for fact in facts if fact[1]}
+    texts = {fact: f" {fold(fact[1])} {fold(tenant_search.bare(fact[1]))} " for fact in facts if fact[1]}
     matches = []
 
     def lacking(fact: Fact) -> trigrams.Words:
         return [word for word in words if not _has(texts[fact], word)]
 
-    # Of two facts that account for as many words, the shorter is the closer.
-    while words and (rest := lacking(best := min(texts, key=lambda fact: (len(lacking(fact)), len(fact[1]))))) != words:
+    while words:
+        # Of two facts that account for as many words, the shorter is the closer.
+        best = min(texts, key=lambda fact: (len(lacking(fact)), len(fact[1])))
+        if (rest := lacking(best)) == words:
+            break
         words = rest
         matches.append((capfirst(best[0]), best[1]))
     return matches

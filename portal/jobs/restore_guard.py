@@ -41,12 +41,15 @@ def stamp() -> str:
 
 def lapsed(stored_stamp: str) -> Message | None:
     """Return why the request must not run, if another copy of the database may have carried it out."""
-    database_id, _at, given_at = stored_stamp.partition("@")
-    if database_id != _database_id():
+    if from_another_copy(stored_stamp):
         return RESTORED
-    returned_at = latest_return()
+    given_at, returned_at = stored_stamp.partition("@")[2], latest_return()
     # What was asked in the last hour of an absence is too recent to come from before it.
     return UNATTENDED if returned_at and int(given_at or 0) < (returned_at - LONG_ABSENCE).timestamp() else None
+
+
+def from_another_copy(stored_stamp: str) -> bool:
+    return stored_stamp.partition("@")[0] != _database_id()
 
 
 def stamped_here() -> Q:

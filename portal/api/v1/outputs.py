@@ -147,20 +147,21 @@ def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[st
 
 
 def detail(pk: int) -> dict[str, Any]:
-    return _detail(*_tenant(pk))
+    return _detail(_tenant(pk)[0])
 
 
 def named(reference: str) -> dict[str, Any]:
-    return _detail(*_with_external_id(reference) or _tenant(find_tenant(reference, "external_id").pk))
+    rows = _with_external_id(reference)
+    return _detail(rows[0]) if rows else detail(find_tenant(reference, "external_id").pk)
 
 
-def _detail(columns: list[Any]) -> dict[str, Any]:
-    tenant, summary = _summary(DETAIL_COLUMNS, columns)
+def _detail(row: list[Any]) -> dict[str, Any]:
+    tenant, summary = _summary(DETAIL_COLUMNS, row)
     pk = tenant.pk
     return summary | {
         "tags": [name for _pk, name in _tags(pk)],
         "next_steps": [{"code": step.need.value, "detail": step.text, "field": None} for step in needs.steps(tenant)],
-        "variables": [row | {"value": None} if row["secret"] else row for row in _variables(pk)],
+        "variables": [each | {"value": None} if each["secret"] else each for each in _variables(pk)],
         "contacts": _contacts(pk),
         "notes": _notes(pk),
     }
