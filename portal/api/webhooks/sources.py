@@ -160,9 +160,16 @@ def before_saving_batch(instance: Batch, raw: bool, **kwargs: Any) -> None:
             "name": name,
             "action": instance.action or None,
             "state": instance.state,
-            "rows": {COUNT_NAMES.get(tile, tile): count for tile, count in Progress(instance).counts.items()},
+            "rows": _row_counts(Progress(instance)),
         }
         store(endpoints, [Event(event_type, BATCH_PATH.format(instance.pk), {"batch": batch})])
+
+
+def _row_counts(progress: Progress) -> dict[str, int]:
+    counts = {COUNT_NAMES.get(tile, tile): count for tile, count in progress.counts.items()}
+    # A sheet may pause, or be cancelled, before all of its rows are stored.
+    counts["waiting" if progress.to_store else "cancelled"] += progress.unstored
+    return counts
 
 
 @receiver(outages.began_or_ended)

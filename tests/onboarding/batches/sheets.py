@@ -10,8 +10,10 @@ from openpyxl import Workbook
 
 from onboarding.batches.importing import importer, planning
 from onboarding.batches.sheets import reading
+from onboarding.services.signals import tenants_written
 from portal.audit.trail import Actor
-from portal.jobs.runner import run_in_process
+from portal.jobs import runner
+from portal.jobs.models import Job
 from tests.support.work import reload
 
 HEADER = ["name", "external_id", "template", "agent"]
@@ -110,5 +112,27 @@ def plan_of(rows, *more_titles, write=as_csv):
 def start(rows, *more_titles, actor=None, **options):
     """A batch whose rows are all stored, and whose first ones are released."""
     batch, job = importer.queue(plan_of(rows, *more_titles), "clientes.csv", actor or Actor.system(), **options)
-    run_in_process(job)
+    runner.run_in_process(job)
     return reload(batch)
+
+
+def half_stored(monkeypatch, actor, rows, *titles, **options):
+    """A batch whose storing job was told to stop after three rows."""
+    monkeypatch.setattr(importer, "ROWS_AT_ONCE", 3)
+    batch, job = importer.queue(plan_of(rows, *titles), "a.csv", actor, **options)
+
+    def stop(**kwargs):
+        runner.stopping.set()
+
+    tenants_written.connect(stop)
+    try:
+        runner.run_job(job.pk)
+    finally:
+        tenants_written.disconnect(stop)
+        runner.stopping.clear()
+    return reload(batch), job
+
+
+def run_rows():
+    while job := Job.objects.due().filter(queue="batches").first():
+        runner.run_job(job.pk)

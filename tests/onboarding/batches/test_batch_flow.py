@@ -9,17 +9,16 @@ from onboarding.batches.models import Batch, Row
 from onboarding.batches.progress import Progress
 from onboarding.models import State, Tenant, Variable
 from onboarding.services import decisions, tenant_requests
-from onboarding.services.signals import tenants_written
 from portal.audit.models import Event
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
 from portal.crypto.models import Draft
-from portal.jobs import queueing, runner
+from portal.jobs import queueing
 from portal.jobs.models import Job
 from portal.jobs.runner import run_in_process
 from portal.upstream import outages
-from tests.onboarding.batches.sheets import customers, plan_of, start
+from tests.onboarding.batches.sheets import customers, half_stored, plan_of, run_rows, start
 from tests.support.work import drain, onboard, reload, request_tenant, step
 
 pytestmark = [pytest.mark.django_db, pytest.mark.database]
@@ -138,28 +137,6 @@ def test_a_sheet_whose_agent_was_deleted_since_the_preview_sends_nothing(sandbox
     assert states() == {}
     assert "cancelled. Import the sheet again. A shared agent" in render_message(reload(batch).reason)
     assert sandbox.calls() == []
-
-
-def half_stored(monkeypatch, actor, rows, *titles, **options):
-    """A batch whose storing job was told to stop after three rows."""
-    monkeypatch.setattr(importer, "ROWS_AT_ONCE", 3)
-    batch, job = importer.queue(plan_of(rows, *titles), "a.csv", actor, **options)
-
-    def stop(**kwargs):
-        runner.stopping.set()
-
-    tenants_written.connect(stop)
-    try:
-        runner.run_job(job.pk)
-    finally:
-        tenants_written.disconnect(stop)
-        runner.stopping.clear()
-    return reload(batch), job
-
-
-def run_rows():
-    while job := Job.objects.due().filter(queue="batches").first():
-        runner.run_job(job.pk)
 
 
 def test_stored_rows_run_while_the_rest_are_to_be_stored_and_the_page_says_so(monkeypatch, admin_client, operator):

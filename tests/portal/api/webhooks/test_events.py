@@ -171,6 +171,16 @@ def test_a_customers_whole_life_is_told_in_the_documented_shapes_with_nothing_se
     assert {event["type"] for event in got} == set(EventType) - {EventType.TEST}
 
 
+def test_a_batch_event_counts_the_rows_that_are_not_stored_yet(monkeypatch, sandbox, receiver, operator):
+    add(receiver.url, [EventType.BATCH_PAUSED, EventType.BATCH_ENDED])
+    batch, _job = sheets.half_stored(monkeypatch, operator, sheets.customers(7), trial=True)
+    sheets.run_rows()
+    controls.cancel(batch, operator)
+
+    counts = [{name: count for name, count in each["data"]["batch"]["rows"].items() if count} for each in stored()]
+    assert counts == [{"done": 1, "waiting": 6}, {"done": 1, "cancelled": 6}]
+
+
 def test_an_endpoint_gets_only_what_it_chose_and_only_while_it_is_on(sandbox, receiver):
     add(receiver.url, [EventType.STAGE])
     add(receiver.url, enabled=False)
