@@ -282,7 +282,7 @@ class UploadTransfer:
         return self.files.get(target.platform_id)
 
 
-def _each(values: dict[int, Any]) -> Case:
+def _by_upload(values: dict[int, Any]) -> Case:
     """A value for each upload's id, so that one statement writes them all: other writers wait meanwhile."""
     return Case(*(When(pk=pk, then=Value(value)) for pk, value in values.items()))
 
@@ -293,7 +293,7 @@ def record_reservations(run: JobRun, reserved: dict[UploadTransfer, str]) -> lis
     rows = Upload.objects.filter(pk__in=ids, state__in=UNDER_WAY)
     changes = {"state": UploadState.COMMITTING, "replaces": ""}
     with run.atomic():
-        if rows.update(platform_id=_each(ids), sent=F("size"), **changes) < len(ids):
+        if rows.update(platform_id=_by_upload(ids), sent=F("size"), **changes) < len(ids):
             ids = dict(rows.values_list("pk", "platform_id"))
     for each, platform_id in reserved.items():
         vars(each.upload).update(changes, platform_id=platform_id)
@@ -316,7 +316,7 @@ def finish_uploads(stored: dict[Upload, files_api.File], action: AuditAction) ->
     if not stored:
         return
     files = _record_stored(stored, action)
-    file_ids = _each({upload.pk: files[remote.id].pk for upload, remote in stored.items() if remote.id in files})
+    file_ids = _by_upload({upload.pk: files[remote.id].pk for upload, remote in stored.items() if remote.id in files})
     done = {"state": UploadState.DONE, "sent": F("size"), "problem": None, "ended_at": timezone.now()}
     Upload.objects.filter(pk__in=[upload.pk for upload in stored]).update(file=file_ids, **done)
     for upload, remote in stored.items():

@@ -24,7 +24,7 @@ class Batch(models.Model):
         PLANNING = "planning", _("Reading the platform")
         PREVIEW = "preview", _("Preview")
         SCHEDULED = "scheduled", _("Scheduled")
-        # A sheet none of whose rows may start yet.
+        # A sheet whose first rows are still to be stored.
         PREPARING = "preparing", _("Preparing")
         RUNNING = "running", _("Running")
         PAUSED = "paused", _("Paused")

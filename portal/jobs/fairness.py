@@ -99,8 +99,8 @@ class Pool:
 
 class _Thread(threading.local):
     job_id: int | None = None
-    # That job's queue, once the job has ended and until another is kept for this thread.
-    freed: str | None = None
+    # That job's queue, from the job's end until this thread is offered its next job.
+    free_for: str | None = None
     kept: Ticket | None = None
 
 
@@ -133,7 +133,7 @@ def take_turns(job_id: int) -> Iterator[int]:
     while ticket:
         _thread.job_id = ticket.job_id
         yield ticket.job_id
-        kept, _thread.job_id, _thread.freed, _thread.kept = _thread.kept, None, None, None
+        kept, _thread.job_id, _thread.free_for, _thread.kept = _thread.kept, None, None, None
         # The job that was kept for it keeps the connection too, or it would wait for one behind all other threads.
         if (ticket := pool.leave(ticket)) and ticket != kept:
             close_old_connections()
@@ -142,14 +142,14 @@ def take_turns(job_id: int) -> Iterator[int]:
 def note_end(job: Job) -> None:
     """If this is the job that this thread runs, the thread is about to be free."""
     if job.pk == _thread.job_id:
-        _thread.freed = job.queue
+        _thread.free_for = job.queue
 
 
 def keep(job: Job) -> bool:
-    """Put a new job in line for this thread, if that is about to be free. It saves the way through the broker."""
-    if job.queue != _thread.freed:
+    """Put a new job in line for this thread, if the thread is about to be free. If not, it needs the broker."""
+    if job.queue != _thread.free_for:
         return False
-    _thread.freed, _thread.kept = None, Ticket(job.pk, job.group, job.kind)
+    _thread.free_for, _thread.kept = None, Ticket(job.pk, job.group, job.kind)
     # Or a chain of jobs could hold the thread for hours, ahead of those whose messages wait for it.
     overdue = Job.objects.active().filter(queue=job.queue, held=False, due_at__lt=timezone.now() - MAX_OVERTAKING)
     return not overdue.exists() and pools[job.queue].join_empty_line(_thread.kept)

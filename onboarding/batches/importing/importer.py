@@ -154,7 +154,7 @@ def _prepare(run: JobRun) -> None:
     stored = Row.objects.filter(batch=run.job.subject_id).count()
     if any(line.get("agent") and line["agent"] not in agents for line in lines[stored:]):
         raise ServiceError("row_agent_deleted", _("A shared agent that the sheet names was deleted after the preview."))
-    while run.job.active:
+    while True:
         run.check()
         # A long sheet begins with enough rows to fill the slots, and lets them start before it goes on.
         opening = not stored and len(lines) > ROWS_AT_ONCE
@@ -178,10 +178,16 @@ def _prepare(run: JobRun) -> None:
         except IntegrityError:
             # The next attempt sees the request that got there first.
             raise Retry(TAKEN) from None
-        if run.job.active:
+        if not run.job.active:
+            return
+        if opening:
+            time.sleep(HEAD_START_SECONDS)
+        elif stored == before:
+            # The next row's tenant is locked.
+            time.sleep(SECONDS_AT_ONCE)
+        elif connection.vendor == "sqlite":
             # SQLite has no queue for its write lock: other writers get in only if we leave gaps.
-            gap = min((time.monotonic() - started) / 2, 1) if connection.vendor == "sqlite" else 0
-            time.sleep(HEAD_START_SECONDS if opening else gap if stored > before else SECONDS_AT_ONCE)
+            time.sleep(min((time.monotonic() - started) / 2, 1))
 
 
 def _store(
