@@ -1,5 +1,6 @@
 """Every setting that an operator may change is listed in docs/settings.md."""
 
+import sqlite3
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -49,6 +50,9 @@ _database: dict[str, Any] = env.read(
 )
 _options: dict[str, Any]
 if "sqlite" in _database["ENGINE"]:
+    # An older one does not return the ids of rows that are inserted together.
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise ImproperlyConfigured("This Python's SQLite is older than 3.35. Install a newer one, or use PostgreSQL.")
     _database |= {"CONN_MAX_AGE": 300}
     _options = {
         "transaction_mode": "IMMEDIATE",

@@ -35,9 +35,6 @@ class NewTenants:
     def insert(self) -> list[int]:
         """Save them all, and return their ids."""
         tenants = Tenant.objects.bulk_create(tenant for tenant, _request in self._requests)
-        # SQLite returns the ids only from 3.35 on.
-        for tenant in (each for each in tenants if each.pk is None):
-            tenant.pk = Tenant.objects.values_list("pk", flat=True).get(external_id=tenant.external_id)
         Variable.objects.bulk_create(row for tenant, request in self._requests for row in request.variable_rows(tenant))
         trail.record_many([request.audit_event(tenant, self._actor) for tenant, request in self._requests])
         records.insert_related(self._changed, self._actor)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import runpy
+import sqlite3
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -49,6 +51,14 @@ def test_a_second_portal_on_the_host_inherits_nothing(host, name):
     environment.load_files()
 
     assert "DATABASE_URL" not in os.environ
+
+
+def test_an_old_sqlite_stops_the_command(host, monkeypatch):
+    os.environ["PORTAL_DATA_DIR"] = str(host / "var")
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+
+    with pytest.raises(ImproperlyConfigured, match=r"SQLite is older than 3\.35"):
+        runpy.run_path(environment.__file__.replace("environment.py", "settings.py"))
 
 
 def test_an_unreadable_file_stops_the_command(host):
