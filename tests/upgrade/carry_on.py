@@ -73,9 +73,9 @@ def broken_pages(language):
 
 
 def sentences(stored):
-    """The English text of every stored phrase in a JSON value."""
+    """Every stored message in a JSON value, with its values left out."""
     if isinstance(stored, dict) and stored.keys() >= {"text", "values"}:
-        yield stored["text"]
+        yield stored | {"values": dict.fromkeys(stored["values"], "")}
     if isinstance(stored, dict | list):
         for part in stored.values() if isinstance(stored, dict) else stored:
             yield from sentences(part)
@@ -84,8 +84,9 @@ def sentences(stored):
 def history_in_portuguese():
     columns = [(model, f.name) for model in apps.get_models() for f in model._meta.fields if isinstance(f, JSONField)]
     stored = [value for model, name in columns for value in model.objects.values_list(name, flat=True)]
+    english = {render_message(message): message for message in sentences(stored)}
     with translation.override("pt-br"):
-        return {text: translation.gettext(text) for text in sentences(stored)}
+        return {text: render_message(message) for text, message in english.items()}
 
 
 def secret(url):
