@@ -34,7 +34,7 @@ UNSENT = Q(first_sent_at=None, platform_id=None)
 def pause(batch: Batch, actor: trail.Actor) -> None:
     actor.require(RUN_BATCH)
     with lock_batch(batch.pk) as batch:
-        require(batch.state in (Batch.State.RUNNING, Batch.State.SCHEDULED))
+        require(batch.may_pause)
         batch.state = Batch.State.PAUSED
         batch.reason = Message("batch_paused_by", _("%(who)s paused it."), who=actor.name)
         trail.record(actor, AuditAction.BATCH_PAUSED, target=batch)

@@ -53,10 +53,11 @@ class Batch(models.Model):
     notified = models.BooleanField(default=False)
     created_at = models.DateTimeField(_("requested"), default=timezone.now)
     finished_at = models.DateTimeField(_("finished"), null=True)
+    # What a rollout's action was given. For a sheet, `requests`: how many of its rows ask for a tenant.
+    options = models.JSONField(default=dict)
 
     # Rollouts only
     action = models.CharField(max_length=30, blank=True)
-    options = models.JSONField(default=dict)
     title = models.JSONField(null=True)
     # The `Actor` who last confirmed, resumed or retried it, and in whose name the rows run.
     asker = models.JSONField(default=dict)
@@ -64,7 +65,7 @@ class Batch(models.Model):
     stamp = models.CharField(max_length=100, blank=True)
     starts_at = models.DateTimeField(null=True)
     max_failures = models.PositiveIntegerField(default=MAX_FAILURES)
-    # Each success lets one more row run at once.
+    # `Action.width` goes by this.
     succeeded = models.PositiveIntegerField(default=0)
     # The secrets or files that it was given have been erased.
     erased = models.BooleanField(default=False)
@@ -98,6 +99,11 @@ class Batch(models.Model):
     def storing(self) -> bool:
         """Whether a sheet has rows that its job is still to store. Those that are stored do not wait for them."""
         return not (self.action or self.over or self.was_cancelled) and self.rows.count() < self.size
+
+    @property
+    def may_pause(self) -> bool:
+        """Storing changes records, and only cancelling stops it."""
+        return self.state in (self.State.RUNNING, self.State.SCHEDULED) and not self.storing
 
     @property
     def tone(self) -> str:

@@ -86,8 +86,11 @@ class Progress:
         # A sheet's rows that are in no tile: they are still to be stored or, if it was cancelled, never will be.
         self.unstored = 0 if batch.action else batch.size - self.stored
         self.to_store = 0 if batch.over or batch.was_cancelled else self.unstored
-        self.total = self.stored + self.unstored - sum(self.counts[name] for name in ("other", "updated", "unchanged"))
-        self.left = self.counts["flying"] + self.counts["waiting"] + self.to_store
+        # Those of them that ask for a tenant. The others change a record, or are left out.
+        self.unstored_requests = min(self.unstored, batch.options.get("requests", batch.size) - self.own.total())
+        self.total = self.stored - sum(self.counts[name] for name in ("other", "updated", "unchanged"))
+        self.total += self.unstored_requests
+        self.left = self.counts["flying"] + self.counts["waiting"] + (self.unstored_requests if self.to_store else 0)
         self.ended = self.total - self.left
         self.left_elsewhere = sum(self.shared[state] for state in PENDING)
         self.discarded_elsewhere = self.shared[State.DISCARDED]

@@ -91,6 +91,7 @@ def queue(
     language = translation.get_language() or "en"
     with transaction.atomic():
         batch = Batch(name=tidy(name)[:255], size=size, owner=actor.user, trial=trial, mail_language=language)
+        batch.options = {"requests": sum(line.creates for line in plan.lines)}
         batch.save()
         trail.record(actor, AuditAction.BATCH_QUEUED, target=batch, **plan.counts)
         return batch, enqueue(PREPARE, batch, actor, secret=lines, asker=actor.remember(), stamp=restore_guard.stamp())

@@ -15,7 +15,7 @@ from django.utils import translation
 
 from onboarding.batches.models import OWN, Batch, Row
 from onboarding.batches.progress import Progress
-from onboarding.models import Agent, Tenant
+from onboarding.models import Agent, State, Tenant
 from onboarding.services import stages
 from onboarding.services.signals import tenants_written
 from portal.api.webhooks.events import BATCH_PATH, STATUS_PATH, TENANT_PATH, Event, listening, store
@@ -107,6 +107,8 @@ def _report(endpoints: list[Endpoint], before: dict[Tenant, Standing]) -> None:
             Q(tenant__in=before, batch__state__in=working) | new, stage__in=[*OWN, Row.Stage.STARTED]
         )
         in_batches = set(rows.values_list("tenant", flat=True))
+        # Only a batch puts a tenant in this state, and may do so before it has a row for it.
+        in_batches |= {tenant.pk for tenant, old in before.items() if State.WAITING in (old.state, tenant.state)}
         changes = [event._replace(quiet=True) if event.tenant_id in in_batches else event for event in changes]
     if changes:
         store(endpoints, changes)
@@ -168,7 +170,7 @@ def before_saving_batch(instance: Batch, raw: bool, **kwargs: Any) -> None:
 def _row_counts(progress: Progress) -> dict[str, int]:
     counts = {COUNT_NAMES.get(tile, tile): count for tile, count in progress.counts.items()}
     # A sheet may pause, or be cancelled, before all of its rows are stored.
-    counts["waiting" if progress.to_store else "cancelled"] += progress.unstored
+    counts["waiting" if progress.to_store else "cancelled"] += progress.unstored_requests
     return counts
 
 

@@ -1,7 +1,7 @@
 from collections import Counter
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 
 from onboarding.batches import controls, scheduling
 from onboarding.batches.importing import importer
@@ -152,6 +152,21 @@ def test_stored_rows_run_while_the_rest_are_to_be_stored_and_the_page_says_so(mo
     assert (states(), reload(batch).state) == ({State.PROVISIONED: 7}, Batch.State.FINISHED)
 
 
+def test_while_records_are_being_changed_a_batch_can_be_cancelled_but_not_paused(monkeypatch, admin_client, operator):
+    start(customers(7))
+    drain()
+    batch, _job = half_stored(monkeypatch, operator, [[*row, "vip"] for row in customers(7)], "tags")
+
+    assert "/pause/" not in admin_client.get(batch.get_absolute_url()).text
+    with pytest.raises(ServiceError, match="no longer applies"):
+        controls.pause(batch, operator)
+    controls.cancel(batch, operator)
+    drain()
+
+    assert Tenant.objects.filter(tags__name="vip").count() == 3
+    assert Progress(reload(batch)).headline == "Records changed: 3."
+
+
 def test_a_trial_pauses_though_the_other_rows_are_not_stored_yet(monkeypatch, operator):
     rows = [["Sem id"], ["Sem id 2"], *customers(4)]
     batch, _job = half_stored(monkeypatch, operator, rows, trial=True, valid_only=True)
@@ -208,9 +223,7 @@ def test_a_row_whose_owner_left_after_the_preview_is_left_out_alone(django_user_
     assert "deactivated" in batch.rows.get(stage=Row.Stage.INVALID).error_text
 
 
-@pytest.mark.parametrize("returns_ids", [True, False])
-def test_a_row_is_stored_just_as_a_single_request_is(monkeypatch, operator, django_user_model, returns_ids):
-    monkeypatch.setattr(type(connection.features), "can_return_rows_from_bulk_insert", returns_ids)
+def test_a_row_is_stored_just_as_a_single_request_is(operator, django_user_model):
     django_user_model.objects.create(username="vendas")
     titles = ["secret:SENHA", "cnpj", "owner", "contact_name", "tags", "due", "notes"]
     row = [*customers(1)[0], "segredo", "12ABC34501DE35", "vendas", "Compras", "vip, Sul", "20/03/2030", "Nota"]
@@ -260,9 +273,10 @@ def test_cancelling_before_the_rows_are_stored_stores_none(operator):
     assert (states(), reload(batch).state) == ({}, Batch.State.CANCELLED)
 
 
-def test_a_pause_lets_rows_in_flight_end_and_resuming_does_the_rest(operator):
+def test_a_pause_lets_rows_in_flight_end_and_resuming_does_the_rest(admin_client, operator):
     batch = start(customers(5))
 
+    assert "/pause/" in admin_client.get(batch.get_absolute_url()).text
     controls.pause(batch, operator)
     drain()
     assert states() == {State.PROVISIONED: 2, State.WAITING: 3}

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
+from onboarding.batches import controls
 from onboarding.batches.importing import importer
 from onboarding.batches.models import Batch
 from portal.api.webhooks import chat, services, transport
@@ -94,6 +95,17 @@ def test_rows_that_are_stored_during_a_pause_get_no_line(receiver):
     run_in_process(job)
     deliver()
     assert (batch.rows.count(), receiver.calls) == (3, [])
+
+
+def test_cancelling_a_paused_sheet_and_importing_it_again_gets_no_line_for_a_row(sandbox, receiver):
+    channel(types=["tenant.state_changed"])
+    batch = sheets.start(sheets.customers(5), trial=True)
+    drain()
+    controls.cancel(batch, Actor.system())
+    again = sheets.start(sheets.customers(5))
+    drain()
+    deliver()
+    assert (again.rows.filter(stage="released").count(), receiver.calls) == (4, [])
 
 
 def test_a_burst_is_one_short_message_and_the_next_waits(receiver, clock):
