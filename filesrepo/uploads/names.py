@@ -144,6 +144,7 @@ class MirroredNames:
     def __init__(self, uploads: list[Upload]) -> None:
         self._uploads = uploads
         self._listed_at: datetime | None = None
+        self._found: dict[str, NameConflict] = {}
 
     def holders(self, upload: Upload, listed_at: datetime) -> NameConflict:
         if listed_at != self._listed_at:

@@ -150,6 +150,6 @@ def keep(job: Job) -> bool:
     if job.queue != _thread.free_for:
         return False
     _thread.free_for, _thread.kept = None, Ticket(job.pk, job.group, job.kind)
-    # Or a chain of jobs could hold the thread for hours, ahead of those whose messages wait for it.
+    # Not if another job has waited long: a chain of jobs could hold the thread for hours.
     overdue = Job.objects.active().filter(queue=job.queue, held=False, due_at__lt=timezone.now() - MAX_OVERTAKING)
     return not overdue.exists() and pools[job.queue].join_empty_line(_thread.kept)

@@ -30,7 +30,7 @@ def enqueue(job_type: JobType, subject: Model | None, actor: Actor, *, secret: A
         return job
     if job_type.overwrites:
         arguments["agreed_in"] = restore_guard.stamp()
-    if actor.via == Via.API:
+    if actor.via in (Via.API, Via.SYSTEM) and actor.name and not actor.user:
         arguments["by_key"] = actor.name
     if actor.rollout:
         arguments["rollout"] = actor.rollout
@@ -44,7 +44,7 @@ def enqueue(job_type: JobType, subject: Model | None, actor: Actor, *, secret: A
             job.save()
     except IntegrityError:
         return Job.objects.about(subject).filter(kind=job_type.name).latest("pk")
-    transaction.on_commit(lambda: fairness.keep(job) or broker.publish(job.queue, [job.pk]))
+    transaction.on_commit(lambda: fairness.keep(job) or broker.publish(job.queue, [job.pk]), robust=True)
     return job
 
 

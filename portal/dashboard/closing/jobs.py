@@ -96,7 +96,7 @@ def _list_unseen(run: JobRun, tenant: Tenant) -> dict[str, Any]:
 
 
 def _deletion_ended(job: Job) -> None:
-    forget_files(Tenant.objects.get(pk=job.subject_id), Actor.system(job.requester), job.progress.get("unseen"))
+    forget_files(Tenant.objects.get(pk=job.subject_id), job.actor, job.progress.get("unseen"))
 
 
 SCRUB = JobType(

@@ -4,6 +4,7 @@ import pytest
 from django.db import IntegrityError, InterfaceError, InternalError, OperationalError
 from django.utils import timezone
 
+from portal.audit.models import Via
 from portal.audit.trail import Actor
 from portal.core.messages import Message, render_message
 from portal.crypto.models import Installation
@@ -40,6 +41,13 @@ def test_asking_twice_makes_one_job_and_a_repeated_message_runs_it_once(enqueue)
     runner.run_job(first.pk), runner.run_job(first.pk)
 
     assert (first, runs, reload(first).state) == (second, [first.pk], Job.State.SUCCEEDED)
+
+
+def test_a_job_that_carries_on_a_keys_job_names_that_key(enqueue):
+    queueing.cancel(enqueue(print))
+    queueing.cancel(first := queueing.enqueue(JOB_TYPES["trial"], None, Actor(Via.API, name="crm")))
+
+    assert queueing.enqueue(JOB_TYPES["trial"], None, first.actor).requester_name == "crm"
 
 
 def test_a_worker_that_lost_its_lease_writes_nothing_more(enqueue):
