@@ -8,9 +8,10 @@ from django import template
 from django.urls import reverse
 from django.utils.safestring import SafeString
 
-from filesrepo.models import File
+from filesrepo.models import File, TenantFileStats
 from filesrepo.templatetags.files import origin_label, public_badge, sender
 from onboarding.models import Tenant
+from portal.core.db import looked_up
 from portal.ui.tags import moment_writer
 
 register = template.Library()
@@ -23,7 +24,7 @@ def table_rows(files: Iterable[File]) -> list[dict[str, Any]]:
     shown = Tenant.objects.filter(pk__in={file.tenant_id for file in files})
     tenants = {
         pk: {"tenant": name, "tenant_url": f"{list_url}?tenant={pk}", "refreshed": moment(at) if at else ""}
-        for pk, name, at in shown.values_list("pk", "name", "file_stats__refreshed_at")
+        for pk, name, at in shown.values_list("pk", "name", looked_up(TenantFileStats, "pk", "refreshed_at"))
     }
     examples = {(file.origin, file.sent_through_portal): file for file in files}
     origins = {key: origin_label(file) for key, file in examples.items()}

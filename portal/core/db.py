@@ -3,12 +3,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from django.db import connection
+from django.db import connection, models
 
 # A writer that waits for SQLite looks only ten times a second, so it misses the gaps between quick transactions.
 MAX_WRITE_SECONDS, PAUSE_SECONDS = 0.5, 0.11
 
 _writing = threading.local()
+
+
+def looked_up(model: type[models.Model], key: str, column: str) -> models.Subquery:
+    """A column of the row whose id is in `key`. To join it to one page of rows, PostgreSQL reads its whole table."""
+    return models.Subquery(model._default_manager.filter(pk=models.OuterRef(key)).order_by().values(column))
 
 
 def release_connection() -> None:
@@ -20,12 +25,12 @@ def release_connection() -> None:
 @contextmanager
 def letting_others_write() -> Iterator[None]:
     """Wrap each of a long run of transactions. On SQLite, a thread that has mostly been writing pauses first."""
-    # How far its writing is ahead of its rest.
-    ahead = max(getattr(_writing, "rested_at", 0) - time.monotonic(), 0)
-    if ahead > MAX_WRITE_SECONDS and connection.vendor == "sqlite" and not connection.in_atomic_block:
+    # Each second of writing owes the others a second, which any time between transactions pays off.
+    owed = max(getattr(_writing, "paid_off_at", 0) - time.monotonic(), 0)
+    if owed > MAX_WRITE_SECONDS and connection.vendor == "sqlite" and not connection.in_atomic_block:
         time.sleep(PAUSE_SECONDS)
-        ahead = 0
+        owed = 0
     began = time.monotonic()
     yield
     ended = time.monotonic()
-    _writing.rested_at = ended + ahead + (ended - began)
+    _writing.paid_off_at = ended + owed + (ended - began)

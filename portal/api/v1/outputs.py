@@ -16,12 +16,13 @@ from onboarding.services.tenant_requests import TemplateChoice
 from portal.api.prepared import prepared
 from portal.api.v1.common import NextCursor, Remark, find_tenant
 from portal.api.v1.inputs import Contact
+from portal.core.db import looked_up
 
 SHOWN = {"id", "name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"}
 SHOWN |= {"platform_template", "platform_group", "closed_at", "load", "cnpj", "due", *stages.FIELDS}
 FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables", "updated_at"}
-RELATED = ["template__name", "owner__username", "shared_agent__name"]
-RELATED += ["agent__name", "agent__dedicated", "agent__installed_at"]
+RELATED: list[Any] = ["template__name", "owner__username", looked_up(models.Agent, "shared_agent", "name")]
+RELATED += [looked_up(models.Agent, "agent", column) for column in ("name", "dedicated", "installed_at")]
 # In the model's order, as `from_db` wants them.
 COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN]
 DETAIL_COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN | FOR_STEPS]
