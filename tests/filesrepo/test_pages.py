@@ -74,6 +74,8 @@ def test_the_list_searches_filters_and_sorts(admin_client, tenant, add):
     assert listed(admin_client, visibility="public", tenant=tenant.pk) == ["<b>logo</b>.png"]
     assert listed(admin_client, o="-1") == listed(admin_client)[::-1]
     assert "<b>logo" not in admin_client.get(FILES).text
+    add('"{marks}" {0.real}.txt', b"1")
+    assert listed(admin_client, q="marks") == ['"{marks}" {0.real}.txt']
     assert admin_client.get(FILES, {"tenant__token__isnull": "1"}).status_code == 400
     assert admin_client.get(FILES, {"tenant": "x"}).status_code == 302
 
