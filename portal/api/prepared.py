@@ -26,7 +26,8 @@ def prepared(build: Callable[..., QuerySet[Any, Any]]) -> Callable[..., list[Any
 
     def run(*arguments: int | str) -> list[Any]:
         sql, params, convert = compile_for(len(arguments))
-        with connection.cursor() as cursor:
+        # SQLite keeps a statement's plan unasked.
+        with getattr(connection, "preparing_cursor", connection.cursor)() as cursor:
             cursor.execute(sql, [arguments[each] if isinstance(each, _Argument) else each for each in params])
             return list(convert(cursor.fetchall()))
 

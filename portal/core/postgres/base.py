@@ -1,13 +1,17 @@
-"""Django's PostgreSQL backend, with a pool that threads opt into and a limit on idle transactions."""
+"""Django's PostgreSQL backend, with an opt-in pool, prepared statements and a limit on idle transactions."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
+import psycopg
 from django.db.backends.postgresql import base
-from psycopg import OperationalError
+from django.db.backends.utils import CursorWrapper
 from psycopg_pool import ConnectionPool
 
 # Set in each transaction, because PgBouncer neither passes on start-up options nor keeps a session's settings.
 BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
+TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -17,6 +21,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     # directly. So a lease is renewed however busy the pool is, a command reports why it could not connect, and a
     # process that forks has no pool to hand down.
     pooled = False
+    direct: ClassVar[bool | None] = None
 
     @property
     def pool(self) -> ConnectionPool | None:
@@ -29,11 +34,30 @@ class DatabaseWrapper(base.DatabaseWrapper):
             # The pool's own check would pause, ever longer, after each dead connection.
             try:
                 pool.check_connection(connection)
-            except OperationalError:
+            except psycopg.OperationalError:
                 pool.putconn(connection)
                 pool.check()
                 return super().get_new_connection(conn_params)
         return connection
+
+    @contextmanager
+    def preparing_cursor(self) -> Iterator[CursorWrapper]:
+        """A cursor whose statements the server plans only once, unless a pooler stands in between."""
+        self.ensure_connection()
+        if self.direct is None:
+            # A pooler greets with a process id of its own, and may pass each statement to another server process.
+            [(pid,)] = self.connection.execute("SELECT pg_backend_pid()")
+            DatabaseWrapper.direct = pid == self.connection.info.backend_pid
+        cursor: Any = psycopg.Cursor(self.connection)
+        # Django's loader gives the same UTC times, but is written in Python.
+        cursor.adapters.register_loader("timestamptz", TIME_LOADER)
+        self.connection.prepare_threshold = 0 if self.direct else None
+        try:
+            with (self.make_debug_cursor if self.queries_logged else self.make_cursor)(cursor) as wrapped:
+                yield wrapped
+        finally:
+            # Or the connection would keep the text of Django's own statements, values included.
+            self.connection.prepare_threshold = None
 
     def _start_transaction_under_autocommit(self) -> None:
         """Begin an `atomic` block.

@@ -27,6 +27,15 @@ with transaction.atomic(), connection.cursor() as cursor:
     result = [cursor.fetchone()[0]]
 result.append(len(list(Permission.objects.iterator(5))) == Permission.objects.count())
 """
+# Whether a tenant reads right three times, and how many statements the server then keeps.
+READ_AS_THE_API = """
+from django.db import connection
+from portal.api.v1 import outputs
+times = {outputs.named("loja-1")["dates"]["requested"].isoformat() for _ in range(3)}
+with connection.cursor() as cursor:
+    cursor.execute("SELECT count(*) FROM pg_prepared_statements")
+    result = [times == {Tenant.objects.get(external_id="loja-1").requested_at.isoformat()}, cursor.fetchone()[0]]
+"""
 
 
 def provision(stack, count):
@@ -71,6 +80,7 @@ def test_pgbouncer_works_and_transactions_keep_their_idle_limit(stack, postgres,
         provision(stack.up("--apply-seconds", 0), 2)
 
         assert stack.evaluate(IDLE_LIMIT) == ["20s", True]
+        assert stack.evaluate(READ_AS_THE_API) == [True, 0]
         assert "Traceback" not in stack.log.read_text()
 
 
@@ -88,6 +98,7 @@ def test_many_requests_and_jobs_stay_within_the_documented_connections(stack, po
 
     assert {page.status_code for page in pages} == {200}
     assert "too many connections" not in stack.log.read_text()
+    assert stack.evaluate(READ_AS_THE_API) == [True, 5]
 
 
 def test_healthz_names_a_database_that_is_down_and_all_carries_on_when_it_returns(stack):
