@@ -2,6 +2,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from .api import Api, Envelope
@@ -33,9 +34,10 @@ class Listing:
 
     @property
     def newest_first(self) -> bool:
-        """A guess from the two ends: by their creation times or, without those, by ids that count up."""
+        """A guess from the two ends: by their creation times or, if those do not tell, by ids that count up."""
         first, last = self.tenants[0], self.tenants[-1]
-        if first.created_at and last.created_at:
+        # Each page's times are set to our clock, which is good to a second or so.
+        if first.created_at and last.created_at and abs(first.created_at - last.created_at) > timedelta(minutes=1):
             return first.created_at > last.created_at
         return (len(first.id), first.id) > (len(last.id), last.id)
 

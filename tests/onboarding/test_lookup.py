@@ -66,6 +66,13 @@ def find(platform, number):
     return found and found.name, platform.calls - before
 
 
+@pytest.mark.parametrize(("first", "newest_first"), [("2026-05-04T12:00:01Z", False), ("2026-05-05T12:00:00Z", True)])
+def test_creation_times_give_the_order_only_if_they_are_well_apart(platform, first, newest_first):
+    platform.rows[0]["criado_em"], platform.rows[-1]["criado_em"] = first, "2026-05-04T12:00:00Z"
+
+    assert lookup.listing().newest_first == newest_first
+
+
 @pytest.mark.parametrize("paging", STEADY)
 def test_one_call_finds_a_tenant_though_some_have_come_and_gone(platform, paging):
     platform.page = STEADY[paging]

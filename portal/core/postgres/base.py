@@ -48,12 +48,17 @@ class DatabaseWrapper(base.DatabaseWrapper):
             # A pooler greets with a process id of its own, and may pass each statement to another server process.
             [(pid,)] = self.connection.execute("SELECT pg_backend_pid()")
             DatabaseWrapper.direct = pid == self.connection.info.backend_pid
+        # Django cannot log a prepared statement.
+        if not self.direct or self.queries_logged:
+            with self.cursor() as plain:
+                yield plain
+            return
         cursor: Any = psycopg.Cursor(self.connection)
         # Django's loader gives the same UTC times, but is written in Python.
         cursor.adapters.register_loader("timestamptz", TIME_LOADER)
-        self.connection.prepare_threshold = 0 if self.direct else None
+        self.connection.prepare_threshold = 0
         try:
-            with (self.make_debug_cursor if self.queries_logged else self.make_cursor)(cursor) as wrapped:
+            with self.make_cursor(cursor) as wrapped:
                 yield wrapped
         finally:
             # Or the connection would keep the text of Django's own statements, values included.
