@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from smtplib import SMTPNotSupportedError, SMTPRecipientsRefused, SMTPResponseException
 
 from django.conf import settings
 from django.core.mail import EmailMessage, get_connection
@@ -8,6 +9,11 @@ from portal.core.db import release_connection
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
 from portal.jobs.runner import JobRun, Retry
+
+IN_DOUBT = Message(
+    "mail_in_doubt",
+    _("Sending was cut off, so the mail may not have left. Ask whether it arrived, and send it again if not."),
+)
 
 
 def send_once(run: JobRun, *, to: str, subject: str, text: str, path: str) -> None:
@@ -22,7 +28,7 @@ def deliver_once(run: JobRun, compose: Callable[[], EmailMessage]) -> None:
     `compose` runs once the server has answered, in the transaction that records the sending.
     """
     if run.job.progress.get("sent"):
-        return
+        raise ServiceError.because(IN_DOUBT)
     server = get_connection()
     release_connection()
     try:
@@ -40,11 +46,13 @@ def deliver_once(run: JobRun, compose: Callable[[], EmailMessage]) -> None:
             job.progress["sent"] = True
         release_connection()
         server.send_messages([message])
-    except OSError as error:
+    except (SMTPResponseException, SMTPRecipientsRefused, SMTPNotSupportedError) as error:
         raise ServiceError(
             "mail_refused",
             _("The mail server did not take the message (%(detail)s). Check the address and EMAIL_FROM."),
             detail=type(error).__name__,
         ) from None
+    except OSError:
+        raise ServiceError.because(IN_DOUBT) from None
     finally:
         server.close()
