@@ -214,9 +214,9 @@ def _finish(run: JobRun, tenant: Tenant, outcome: horusbi.Outcome, filled: Fille
     lifecycle.erase_sent_secrets(tenant)
     if not tenant.lacks_agent:
         note_applied(tenant)
+    run.note("tenant_provisioned", _("The tenant is provisioned."))
     loads.start_first_load_if_due(tenant, rollout=run.job.rollout)
     notify_owner(tenant, run.job)
-    run.note("tenant_provisioned", _("The tenant is provisioned."))
     run.end()
 
 

@@ -8,6 +8,7 @@ from onboarding.models import Attention, Load, State
 from onboarding.services import applying, loads, tokens, variables
 from onboarding.services.needs import steps
 from onboarding.services.tenant_requests import TemplateChoice
+from onboarding.services.timeline import timeline
 from onboarding.services.validation import VariableInput
 from portal.core.errors import ServiceError
 from portal.core.messages import render_message
@@ -33,6 +34,12 @@ def test_with_a_shared_agent_the_first_load_follows_at_once(sandbox, shared_agen
     tenant = onboard(agent=shared_agent, first_load=True)
 
     assert (tenant.load, tenant.attention, sandbox.tenants()[0].loads) == (Load.REQUESTED, "", 1)
+
+
+def test_the_timeline_has_the_first_load_after_the_provisioning(sandbox, shared_agent):
+    oldest_first = [entry.text for entry in reversed(timeline(onboard(agent=shared_agent, first_load=True)))]
+
+    assert oldest_first.index("The tenant is provisioned.") < oldest_first.index("Request a load")
 
 
 def test_with_a_dedicated_agent_it_follows_the_mark_as_installed_once(sandbox, operator):
