@@ -48,6 +48,11 @@ class PortalAdmin(admin.ModelAdmin[M]):
         paginator.cap += page_number(request) // 10 * 10 * per_page
         return paginator
 
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        """Django puts a colon after each label, which the portal's own forms do not."""
+        context["adminform"].form.label_suffix = ""
+        return super().render_change_form(request, context, *args, **kwargs)
+
     def action_checkbox(self, obj: M) -> SafeString:
         """The stock tick box, without rendering a form widget for each row."""
         label = f"{gettext('Select')} {obj}"

@@ -95,6 +95,13 @@ def test_a_page_below_a_tab_names_the_entry_in_its_breadcrumbs(admin_client):
     assert texts(soup_of(admin_client, reverse("batches:upload")), ".crumbs a") == ["Batches"]
 
 
+def test_a_stock_form_has_no_colons_after_its_labels(admin_client):
+    labels = texts(soup_of(admin_client, reverse("admin:onboarding_template_add")), ".form-row label")
+
+    assert labels[0] == "Name"
+    assert [label for label in labels if label.endswith(":")] == []
+
+
 def test_an_entry_leads_to_the_first_page_that_the_person_may_open(person, signed_in):
     groups.grant(Group.objects.create(name="Installers"), {"onboarding.view_agent"})
 
