@@ -227,6 +227,19 @@ def test_a_tenant_is_chosen_by_typing_and_ticks_outlast_a_refresh(visit, file_li
     page.wait_for_url(f"**/?q=txt&tenant={tenant.pk}")
 
 
+def test_the_file_list_fits_a_laptop_in_portuguese(visit, page, live_server, sandbox, tenant, spooled):  # noqa: F811
+    sandbox.add_file(tenant.platform_id, "Exportação de clientes.csv", origin="dw", public=True)
+    spooled("Metas do ano.csv", b"x")
+    drain()
+    page.context.add_cookies([{"name": "django_language", "value": "pt-br", "url": live_server.url}])
+    page.set_viewport_size({"width": 1280, "height": 800})
+
+    table = visit("/admin/filesrepo/file/").locator(".results")
+
+    expect(table).to_contain_text("Exportação ou Cadastro")
+    assert table.evaluate("(box) => box.scrollWidth - box.clientWidth") == 0
+
+
 def test_busy_file_pages_fit_a_phone_and_pass_axe(visit, page, sandbox, tenant, spooled, operator):  # noqa: F811
     long = "x" * 200
     Tenant.objects.update(name=long)
