@@ -4,6 +4,7 @@ from django.contrib import admin
 from django.db.models import Count, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import floatformat
 from django.utils.translation import gettext_lazy as _
 
 from onboarding.batches.models import PREVIEWS, Batch, Row
@@ -30,7 +31,7 @@ class StateFilter(admin.SimpleListFilter):
 
 @admin.register(Batch)
 class BatchAdmin(ReadOnlyAdmin[Batch]):
-    list_display = ["heading", "status", "size", "failed_rows", "requester", "requested"]
+    list_display = ["heading", "status", "row_count", "failed_rows", "requester", "requested"]
     list_filter = [StateFilter]
     list_select_related = ["owner"]
     empty_title = _("No batches yet")
@@ -52,6 +53,10 @@ class BatchAdmin(ReadOnlyAdmin[Batch]):
     @admin.display(description=_("state"), ordering="state")
     def status(self, batch: Batch) -> str:
         return badge(batch.get_state_display(), batch.tone)
+
+    @admin.display(description=_("rows"), ordering="size")
+    def row_count(self, batch: Batch) -> str:
+        return floatformat(batch.size, "g")
 
     @admin.display(description=_("failed or unknown"), ordering="failed")
     def failed_rows(self, batch: Any) -> str:

@@ -156,6 +156,14 @@ def test_every_column_of_the_list_sorts_both_ways(admin_client, sandbox, operato
     assert [(order(f"{column}"), order(f"-{column}")) for column in range(6)] == [([1, 2], [2, 1])] * 6
 
 
+def test_the_list_groups_the_thousands_of_a_size(admin_client):
+    Batch.objects.filter(pk=start(customers(1)).pk).update(size=1500)
+
+    listing = admin_client.get(reverse("admin:batches_batch_changelist"), headers={"accept-language": "pt-BR"})
+
+    assert ">1.500<" in listing.text
+
+
 def test_a_viewer_has_no_buttons_and_cannot_press_them(client):
     batch, viewer = start(customers(1)), User.objects.create(username="vera", is_staff=True)
     viewer.user_permissions.add(Permission.objects.get(codename="view_batch"))
