@@ -37,5 +37,5 @@ class ConfirmForm(ResumeForm):
         label=_("Wait for me after the first tenant"),
         required=False,
         initial=True,
-        help_text=_("Without this, the rest follow if the first succeeds."),
+        help_text=_("It is one with no warning, if possible. Without this, the rest follow if the first succeeds."),
     )

@@ -71,10 +71,15 @@ def pending(batch: Batch) -> QuerySet[Row]:
 
 
 def release_next(batch: Batch) -> bool:
-    """Queue the next row's job. Busy tenants go last, since waiting for one takes a place."""
+    """Queue the next row's job. Busy tenants go last, since waiting for one takes a place.
+
+    A trial should show how the rest will fare, so it prefers a tenant that the preview had no warning about.
+    """
     busy = Job.objects.active().filter(kind__in=list(TenantJob), group__isnull=False).values("group")
     rows = pending(batch).only("name", "tenant").order_by("number")
-    if row := rows.exclude(tenant__in=busy).first() or rows.first():
+    idle = rows.exclude(tenant__in=busy)
+    typical = idle.filter(warnings=[]).first() if batch.trial else None
+    if row := typical or idle.first() or rows.first():
         job = enqueue(START, row, Actor.system(batch.owner, batch.pk))
         rows.filter(pk=row.pk).update(stage=Row.Stage.STARTED, first_job=job.pk, outcome=None)
     return row is not None

@@ -65,6 +65,19 @@ def test_the_first_runs_alone_and_the_rest_wait_for_a_person(sandbox, tenants, o
     assert (event.user, event.detail["rollout"]) == (operator.user, batch.pk)
 
 
+@pytest.mark.parametrize(("warned", "tried"), [(2, 2), (4, 0)])
+def test_the_trial_is_of_a_tenant_without_warnings_if_there_is_one(sandbox, tenants, operator, warned, tried):
+    Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants[:warned]]).update(variables_unconfirmed=True)
+    batch = preview("load", tenants, operator)
+
+    assert finish(batch, operator, trial=True).state == Batch.State.PAUSED
+    assert loads(sandbox) == [int(n == tried) for n in range(4)]
+
+    controls.resume(batch, operator)
+    drain()
+    assert loads(sandbox) == [1, 1, 1, 1]
+
+
 def test_it_widens_with_each_success_up_to_the_limit(sandbox, operator, settings):
     settings.CREATE_CONCURRENCY = 3
     batch = preview("load", adopt(sandbox, 7), operator)
