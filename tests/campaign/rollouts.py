@@ -260,6 +260,9 @@ class Rollouts(Part):
             if kind.counter != "loads" and "variables_unconfirmed" in old["_needs"] and changes.get("loads") == (0, 1):
                 # Confirming the variables releases the first load that they held.
                 del changes["loads"]
+            if kind.counter == "applies" and old["agent_id"] is None:
+                # A tenant whose template had failed gets its first agent.
+                changes.pop("agent_id", None)
             result, note = rows.get(number, (None, ""))
             check = partial(self.check_row, (name, f"fleet-{number}", result, note, changes))
             if number not in consented - self.unforeseen:
