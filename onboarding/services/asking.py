@@ -222,7 +222,7 @@ def _send(run: JobRun) -> None:
     if tenant.jobs().active().exclude(pk=run.job.pk).exists():
         raise Wait(BEHIND_ANOTHER_JOB, 3)
     if "sent_over" not in run.job.progress:
-        listed = remote_variables.fetch(tenant)
+        listed = remote_variables.fetch_to_copy(tenant)
         with lock_tenant_for_job(run) as tenant:
             if not tenant.asked_values:
                 return run.end()

@@ -69,6 +69,18 @@ def read(tenant: Tenant, remote: horusbi.Tenant | None, *, expected_name: str = 
     return RemoteVariables(remote, dict(entries))
 
 
+def fetch_to_copy(tenant: Tenant) -> RemoteVariables:
+    """`fetch`, with a second read if the first would take a value out of the portal's copy."""
+    listed = fetch(tenant)
+    return fetch(tenant) if hides_known_value(tenant, listed) else listed
+
+
+def hides_known_value(tenant: Tenant, listed: RemoteVariables) -> bool:
+    """It may be one odd answer. Once copied as a secret, a variable stays one, and is sent back as one."""
+    shown = ((row.value, listed.shows((row.key, row.agent))) for row in tenant.variables.all() if not row.secret)
+    return any(theirs is None or (ours and not theirs) for ours, theirs in shown)
+
+
 def fetch_to_send_back(tenant: Tenant) -> RemoteVariables:
     """`fetch`, with a second read to confirm any surprise: once sent back, an odd answer would be the truth."""
     listed = fetch(tenant)

@@ -136,7 +136,7 @@ def accept_as_they_are(tenant: Tenant, actor: trail.Actor) -> None:
 
 
 def _read(run: JobRun) -> None:
-    listed = remote_variables.fetch(Tenant.objects.get(pk=run.job.subject_id))
+    listed = remote_variables.fetch_to_copy(Tenant.objects.get(pk=run.job.subject_id))
     with lock_tenant_for_job(run) as tenant:
         remote_variables.update_copy(tenant, listed, {})
         run.note("variables_read", _("Read the variables from the platform."))

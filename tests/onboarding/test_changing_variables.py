@@ -12,6 +12,7 @@ from portal.core.messages import render_message
 from portal.jobs.models import Job
 from portal.upstream import findings
 from portal.upstream.models import Finding
+from tests.onboarding.batches.rollouts import preview
 from tests.support.editor import digest
 from tests.support.work import drain, onboard, reload, step
 
@@ -98,6 +99,30 @@ def test_one_odd_listing_is_not_believed(sandbox, tenant, change, edits, after):
 
     [remote] = sandbox.tenants()
     assert (remote.variables, remote.dominio) == ({"DB_HOST": "a", "DB_USER": "new", "DB_PASSWORD": ""}, "bi.example")
+
+
+@pytest.mark.parametrize("reader", ["the form", "a rollout's preview"])
+@pytest.mark.parametrize(
+    ("edits", "times", "kept"),
+    [
+        ({f"{FIRST}.is_secret": {}}, 1, (False, "a")),
+        ({f"{FIRST}.value": "a\0b"}, 1, (False, "a")),
+        ({f"{FIRST}.value": ""}, 1, (False, "a")),
+        ({f"{FIRST}.is_secret": True}, 2, (True, None)),
+    ],
+)
+def test_one_odd_listing_hides_no_value(sandbox, tenant, operator, reader, edits, times, kept):
+    variables.request_read(tenant, operator)
+    drain()
+    sandbox.fault(LIST, "edit", edits=edits, times=times)
+
+    if reader == "the form":
+        variables.request_read(tenant, operator)
+        drain()
+    else:
+        preview("variable", [tenant], operator, key="DB_HOST", value="new")
+
+    assert tenant.variables.values_list("secret", "value").get(key="DB_HOST") == kept
 
 
 @pytest.mark.parametrize("option", ["variables_as_object", "empty_as_null"])

@@ -1,6 +1,7 @@
-"""Brings the portal's copy of many tenants' variables up to date, from one listing."""
+"""Brings the portal's copy of many tenants' variables up to date, from one listing, or two if the first surprises."""
 
 from collections import defaultdict
+from functools import cache
 
 from django.utils import timezone
 
@@ -19,15 +20,15 @@ from portal.jobs.runner import JobRun
 
 def refresh(batch: Batch, run: JobRun) -> dict[int, Message]:
     """Return by id the rollout's tenants whose variables could not be read, and why."""
-    began, listed, unreadable = timezone.now(), defaultdict(list), {}
-    for remote in lookup.listing().tenants:
-        listed[remote.id].append(remote)
+    began, unreadable = timezone.now(), {}
+    listed, listed_again = _listed_by_id(), cache(_listed_by_id)
     tenants = Tenant.objects.filter(batch_rows__batch=batch, state__in=IN_USE).defer("token", "conflicting_tenant")
     for tenant in tenants.prefetch_related("variables").iterator(ROWS_AT_ONCE):
         run.check()
-        same_id = horusbi.Listing(listed[tenant.platform_id or ""], skipped=0)
         try:
-            variables = remote_variables.read(tenant, same_id.find(tenant.platform_id, tenant.external_id))
+            variables = _read(tenant, listed)
+            if remote_variables.hides_known_value(tenant, variables):
+                variables = _read(tenant, listed_again())
         except ServiceError as error:
             unreadable[tenant.pk] = error.message
             continue
@@ -37,6 +38,18 @@ def refresh(batch: Batch, run: JobRun) -> dict[int, Message]:
                 if not current.jobs().exclude(finished_at__lt=began).exists():
                     remote_variables.update_copy(current, variables, {})
     return unreadable
+
+
+def _listed_by_id() -> dict[str, list[horusbi.Tenant]]:
+    listed = defaultdict(list)
+    for remote in lookup.listing().tenants:
+        listed[remote.id].append(remote)
+    return listed
+
+
+def _read(tenant: Tenant, listed: dict[str, list[horusbi.Tenant]]) -> RemoteVariables:
+    same_id = horusbi.Listing(listed.get(tenant.platform_id or "", []), skipped=0)
+    return remote_variables.read(tenant, same_id.find(tenant.platform_id, tenant.external_id))
 
 
 def _is_stale(tenant: Tenant, listed: RemoteVariables) -> bool:
