@@ -219,7 +219,7 @@ class History:
         """What would have expired, or been cleared away, if it were older."""
         actor = _staff("suporte")
         demo.adopt_one(self.sandbox, Actor.system())
-        file_links.sign(File.objects.get(name="Metas do ano.csv"), 7 * 86400, "Para a contabilidade", actor)
+        file_links.sign(File.objects.get(name="Metas do ano.csv"), 7 * 86400, "Contabilidade", actor)
         _upload("Preços.csv", actor)
         for route in ("POST /tenant/files/upload", "POST /tenant/files/presign"):
             self.sandbox.fault(route, "error_before", status=400)
