@@ -23,6 +23,7 @@ from filesrepo.models import (
 from filesrepo.uploads import progress
 from onboarding.models import State, Tenant
 from portal.audit.trail import Actor
+from portal.core.prepared import prepared
 from portal.jobs.models import ACTIVE, Job
 from portal.ui.pagination import CappedPaginator
 
@@ -117,10 +118,8 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     `changes` maps a file's id to the job that is changing its visibility, or that failed to.
     A file that could not be made private stays there until it is private. Other failures are news for a few minutes.
     """
-    failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=timezone.now() - RECENT) | Q(arguments__public=False))
-    queues = {job_type.name: job_type.queue for job_type in (deletion.DELETE, visibility.CHANGE)}
-    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=queues.keys(), queue__in=queues.values())
-    jobs = list((found.filter(group=tenant.pk) if tenant else found).order_by("-pk")[:MAX_JOBS_SHOWN])
+    since = timezone.now() - RECENT
+    jobs = _file_jobs(since, tenant.pk) if tenant else _file_jobs(since)
     deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
     changes = [job for job in jobs if job.kind == visibility.CHANGE.name]
     kept = File.objects.none()
@@ -135,11 +134,24 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     }
 
 
-def recent_selections(actor: Actor) -> QuerySet[Selection]:
+@prepared
+def _file_jobs(since: Any, tenant_id: Any = None) -> QuerySet[Job]:
+    failed = Q(state=Job.State.FAILED) & (Q(finished_at__gte=since) | Q(arguments__public=False))
+    queues = {job_type.name: job_type.queue for job_type in (deletion.DELETE, visibility.CHANGE)}
+    found = Job.objects.filter(Q(state__in=ACTIVE) | failed, kind__in=queues.keys(), queue__in=queues.values())
+    return (found.filter(group=tenant_id) if tenant_id else found).order_by("-pk")[:MAX_JOBS_SHOWN]
+
+
+def recent_selections(actor: Actor) -> list[Selection]:
     """The changes to many files that are under way or have just ended, if this person may open them."""
-    lately = Q(state=Selection.State.ENDED, changed_at__gte=timezone.now() - SELECTION_SHOWN_FOR)
     allowed = [action for action, permission in bulk.PERMISSIONS.items() if actor.may(permission)]
-    return Selection.objects.filter(Q(state=Selection.State.RUNNING) | lately, action__in=allowed).order_by("-pk")[:5]
+    return _selections(timezone.now() - SELECTION_SHOWN_FOR, *allowed) if allowed else []
+
+
+@prepared
+def _selections(since: Any, *actions: Any) -> QuerySet[Selection]:
+    lately = Q(state=Selection.State.ENDED, changed_at__gte=since)
+    return Selection.objects.filter(Q(state=Selection.State.RUNNING) | lately, action__in=actions).order_by("-pk")[:5]
 
 
 def _unresolved(failed: list[Job]) -> list[Job]:

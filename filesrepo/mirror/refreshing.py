@@ -17,7 +17,8 @@ from portal import horusbi
 from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.jobs.models import Job
+from portal.core.prepared import prepared
+from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
 from portal.jobs.runner import JobRun, Wait
 from portal.jobs.types import Queue
@@ -62,11 +63,17 @@ def request_due() -> Job:
 
 def latest_round() -> Job:
     """The round to show on a page. If none has run for too long, as without beat, one is queued."""
-    rounds = Job.objects.about(None).filter(kind__in=[REFRESH_ALL.name, REFRESH_DUE.name]).order_by("-pk")
-    job = rounds.active().first() or rounds.first()
+    job: Job | None = next(iter(_last_active_round() or _last_round()), None)
     if job is None or (job.finished_at and timezone.now() - job.finished_at > pace.ROUND_EVERY):
         return request_due()
     return job
+
+
+def _rounds() -> JobQuerySet:
+    return Job.objects.about(None).filter(kind__in=[REFRESH_ALL.name, REFRESH_DUE.name]).order_by("-pk")
+
+
+_last_round, _last_active_round = prepared(lambda: _rounds()[:1]), prepared(lambda: _rounds().active()[:1])
 
 
 def refresh(tenant: Tenant, check: listing.Check = lambda: None) -> None:

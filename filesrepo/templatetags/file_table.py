@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from html import escape
+from typing import Any
 
 from django import template
 from django.template.defaultfilters import filesizeformat
@@ -14,19 +15,25 @@ from filesrepo.models import File, TenantFileStats
 from filesrepo.templatetags.files import origin_label, sender
 from onboarding.models import Tenant
 from portal.core.db import looked_up
+from portal.core.prepared import prepared
 from portal.ui.tags import moment_writer
 
 register = template.Library()
+
+
+@prepared
+def _names_and_ages(*pks: Any) -> Any:
+    return Tenant.objects.filter(pk__in=pks).values_list("pk", "name", looked_up(TenantFileStats, "pk", "refreshed_at"))
 
 
 @register.simple_block_tag(takes_context=True)
 def for_each_file(context: template.Context, content: str, files: Iterable[File]) -> SafeString:
     """Repeat the block, which is rendered once, with each file's text in place of `{name}` and the like."""
     list_url, moment, last_read = reverse("admin:filesrepo_file_changelist"), moment_writer(), _("Last read")
-    shown = Tenant.objects.filter(pk__in={file.tenant_id for file in files})
+    tenant_ids = {file.tenant_id for file in files}
     tenants = {
         pk: {"tenant": name, "tenant_url": f"{list_url}?tenant={pk}", "read": f"{last_read} {moment(at)}" if at else ""}
-        for pk, name, at in shown.values_list("pk", "name", looked_up(TenantFileStats, "pk", "refreshed_at"))
+        for pk, name, at in (_names_and_ages(*tenant_ids) if tenant_ids else [])
     }
     examples = {(file.origin, file.sent_through_portal): file for file in files}
     origins = {key: origin_label(file) for key, file in examples.items()}

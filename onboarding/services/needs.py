@@ -193,7 +193,7 @@ def _step(tenant: Tenant, need: Need) -> Step:
         # The customer gave nothing to ask for again, or it is a request, which is edited or discarded instead.
         alternative = None
     other = _button(tenant, alternative) if alternative else None
-    return Step(need, _text(tenant, need), _button(tenant, action), other)
+    return Step(need, step_text(tenant, need), _button(tenant, action), other)
 
 
 def progress_text(tenant: Tenant, *, held: bool = False) -> str:
@@ -212,7 +212,7 @@ def _button(tenant: Tenant, action: Action) -> Button:
     )
 
 
-def _text(tenant: Tenant, need: Need) -> str:
+def step_text(tenant: Tenant, need: Need) -> str:
     if need == Need.VARIABLES_REQUIRED:
         return _("The first load waits for these required variables: %(keys)s.") % {
             "keys": ", ".join(tenant.missing_required)

@@ -17,11 +17,11 @@ from onboarding.services.proposals import PROPOSE
 from onboarding.services.validation import name_error
 from portal.accounts import groups
 from portal.api.models import ApiKey, KeyStatus
-from portal.api.prepared import prepared
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.audit.models import Via
 from portal.core.errors import ServiceError, require
+from portal.core.prepared import prepared
 from portal.core.text import tidy
 from portal.crypto.keys import fingerprint
 from portal.customer import links
@@ -95,9 +95,12 @@ def reinstate(key: ApiKey, actor: trail.Actor) -> None:
     trail.record(actor, AuditAction.API_KEY_REINSTATED, target=key.name)
 
 
+COLUMNS = [field.attname for field in ApiKey._meta.fields]
+
+
 @prepared
 def _with_digest(digest: Any) -> Any:
-    return ApiKey.objects.filter(digest=digest).values_list()
+    return ApiKey.objects.filter(digest=digest).values_list(*COLUMNS, restore_guard.database_id_column())
 
 
 @prepared
@@ -108,8 +111,9 @@ def _granted_to(group: Any) -> Any:
 def find(secret: str) -> ApiKey | None:
     if not (rows := _with_digest(fingerprint(secret))):
         return None
-    key = ApiKey.from_db(connection.alias, (), rows[0])
-    key.restored = restore_guard.from_another_copy(key.stamp)
+    *values, database_id = rows[0]
+    key = ApiKey.from_db(connection.alias, COLUMNS, values)
+    key.restored = restore_guard.from_another_copy(key.stamp, database_id)
     return key
 
 

@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from portal.audit.models import Via
 from portal.audit.trail import Actor
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.crypto.fields import EncryptedField
 from portal.jobs.types import JOB_TYPES, Queue
 
@@ -140,13 +141,22 @@ class Job(models.Model):
 
 class WorkerQuerySet(models.QuerySet["Worker"]):
     def alive(self) -> Self:
-        now, lease = timezone.now(), timedelta(seconds=settings.JOB_LEASE_SECONDS)
-        # A heartbeat far ahead is left over from before the clock stepped back.
-        return self.filter(seen_at__range=(now - lease, now + timedelta(minutes=1)))
+        return self.filter(seen_at__range=_recent())
 
     def unserved_queues(self) -> list[Queue]:
-        served = set(self.alive().values_list("queue", flat=True))
+        served = {queue for (queue,) in _queues_seen(*_recent())}
         return [queue for queue in Queue if queue not in served]
+
+
+def _recent() -> tuple[datetime, datetime]:
+    now = timezone.now()
+    # A heartbeat far ahead is left over from before the clock stepped back.
+    return now - timedelta(seconds=settings.JOB_LEASE_SECONDS), now + timedelta(minutes=1)
+
+
+@prepared
+def _queues_seen(since: Any, until: Any) -> Any:
+    return Worker.objects.filter(seen_at__gte=since, seen_at__lte=until).values_list("queue")
 
 
 class Worker(models.Model):

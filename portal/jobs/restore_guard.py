@@ -5,7 +5,8 @@ known by its database id. A disk snapshot keeps that id, and shows only as a lon
 """
 
 from django.db import connection
-from django.db.models import Q
+from django.db.models import Q, TextField
+from django.db.models.expressions import RawSQL
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -28,7 +29,7 @@ UNATTENDED = Message(
 )
 DATABASE_ID = {
     # `backup` gives each copy a number of its own.
-    "sqlite": "PRAGMA user_version",
+    "sqlite": "SELECT user_version FROM pragma_user_version",
     # pg_restore makes every table anew.
     "postgresql": "SELECT system_identifier || '/' || 'jobs_job'::regclass::oid FROM pg_control_system()",
 }
@@ -48,8 +49,13 @@ def lapsed(stored_stamp: str) -> Message | None:
     return UNATTENDED if returned_at and int(given_at or 0) < (returned_at - LONG_ABSENCE).timestamp() else None
 
 
-def from_another_copy(stored_stamp: str) -> bool:
-    return stored_stamp.partition("@")[0] != _database_id()
+def from_another_copy(stored_stamp: str, database_id: str | int | None = None) -> bool:
+    return stored_stamp.partition("@")[0] != (_database_id() if database_id is None else str(database_id))
+
+
+def database_id_column() -> RawSQL:
+    """Select it with a stamp and pass it to `from_another_copy`, to save a query."""
+    return RawSQL(DATABASE_ID[connection.vendor], [], TextField())
 
 
 def stamped_here() -> Q:

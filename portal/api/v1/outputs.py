@@ -13,14 +13,14 @@ from pydantic import BaseModel, Field
 from onboarding import models
 from onboarding.services import needs, stages
 from onboarding.services.tenant_requests import TemplateChoice
-from portal.api.prepared import prepared
 from portal.api.v1.common import NextCursor, Remark, find_tenant
 from portal.api.v1.inputs import Contact
 from portal.core.db import looked_up
+from portal.core.prepared import prepared
 
 SHOWN = {"id", "name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"}
 SHOWN |= {"platform_template", "platform_group", "closed_at", "load", "cnpj", "due", *stages.FIELDS}
-FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables", "updated_at"}
+FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables"}
 RELATED: list[Any] = ["template__name", "owner__username", looked_up(models.Agent, "shared_agent", "name")]
 RELATED += [looked_up(models.Agent, "agent", column) for column in ("name", "dedicated", "installed_at")]
 # In the model's order, as `from_db` wants them.
@@ -161,7 +161,7 @@ def _detail(row: list[Any]) -> dict[str, Any]:
     pk = tenant.pk
     return summary | {
         "tags": [name for _pk, name in _tags(pk)],
-        "next_steps": [{"code": step.need.value, "detail": step.text, "field": None} for step in needs.steps(tenant)],
+        "next_steps": [{"code": n.value, "detail": needs.step_text(tenant, n), "field": None} for n in tenant.needs],
         "variables": [each | {"value": None} if each["secret"] else each for each in _variables(pk)],
         "contacts": _contacts(pk),
         "notes": _notes(pk),

@@ -1,5 +1,5 @@
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from django.conf import settings
 from django.db import models
@@ -35,8 +35,8 @@ class Service(models.TextChoices):
 
 
 class EndpointQuerySet(models.QuerySet["Endpoint"]):
-    def failing(self) -> Self:
-        return self.filter(enabled=True, failing_since__lte=timezone.now() - FAILING_AFTER)
+    def failing(self, since: Any = None) -> Self:
+        return self.filter(enabled=True, failing_since__lte=since or timezone.now() - FAILING_AFTER)
 
 
 class Endpoint(models.Model):
