@@ -12,12 +12,13 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
 from portal import horusbi
 from portal.core.db import release_connection
+from portal.core.prepared import prepared
 from portal.upstream.address import unwatched_api
 from portal.upstream.models import Outage
 
@@ -43,11 +44,12 @@ class ProbeFailure(NamedTuple):
     detail: str
 
 
+# Asked before every call to the platform, and on every page.
+_open_outages = prepared(lambda: Outage.objects.open())
+
+
 def current() -> Outage | None:
-    # Asked before every call to the platform, where building the ORM's query would cost more than running it.
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT 1 FROM upstream_outage WHERE ended_at IS NULL")
-        return next(iter(Outage.objects.open()), None) if cursor.fetchall() else None
+    return next(iter(_open_outages()), None)
 
 
 def confirm() -> Outage | None:
