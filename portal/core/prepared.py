@@ -24,7 +24,7 @@ def prepared(build: Callable[..., QuerySet[Any, Any]]) -> Callable[..., list[Any
         sql, params = compiler.as_sql()
         columns: list[Any] = [column for column, *_ in compiler.select]
         converters = compiler.get_converters(columns)
-        fields = [column.target.attname for column in columns] if queryset.query.default_cols else None
+        fields = {column.target.attname for column in columns} if queryset.query.default_cols else None
 
         def convert(rows: list[Any]) -> list[Any]:
             values = compiler.apply_converters(rows, converters)

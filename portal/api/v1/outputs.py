@@ -1,13 +1,11 @@
 """A tenant as the API shows it. Only the columns named here are read, and none of them holds a token."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from datetime import date, datetime
+from collections.abc import Collection
+from datetime import UTC, date, datetime
 from typing import Any
 
 from django.db import connection
-from django.db.models import BigIntegerField, ExpressionWrapper, F, QuerySet
-from django.db.models.lookups import In
+from django.db.models import OuterRef
 from pydantic import BaseModel, Field
 
 from onboarding import models
@@ -15,7 +13,7 @@ from onboarding.services import needs, stages
 from onboarding.services.tenant_requests import TemplateChoice
 from portal.api.v1.common import NextCursor, Remark, find_tenant
 from portal.api.v1.inputs import Contact
-from portal.core.db import looked_up
+from portal.core.db import JSONList, looked_up
 from portal.core.prepared import prepared
 
 SHOWN = {"id", "name", "external_id", "platform_id", "domain", "platform_domain", "state", "need_codes", "first_load"}
@@ -23,9 +21,10 @@ SHOWN |= {"platform_template", "platform_group", "closed_at", "load", "cnpj", "d
 FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables"}
 RELATED: list[Any] = ["template__name", "owner__username", looked_up(models.Agent, "shared_agent", "name")]
 RELATED += [looked_up(models.Agent, "agent", column) for column in ("name", "dedicated", "installed_at")]
-# In the model's order, as `from_db` wants them.
-COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN]
-DETAIL_COLUMNS = [field.name for field in models.Tenant._meta.fields if field.name in SHOWN | FOR_STEPS]
+# In the model's order, as `from_db` wants them, and in a dict because it looks for each of the model's fields there.
+COLUMNS = dict.fromkeys(field.name for field in models.Tenant._meta.fields if field.name in SHOWN)
+DETAIL_COLUMNS = dict.fromkeys(field.name for field in models.Tenant._meta.fields if field.name in SHOWN | FOR_STEPS)
+decrypted = models.Variable._meta.get_field("value").to_python
 
 
 class Dates(BaseModel):
@@ -87,51 +86,35 @@ class RequestedTenant(TenantDetail):
     warnings: list[Remark] = Field(description="Such as a name that resembles another tenant's.")
 
 
+TAGS = JSONList(models.Tag.objects.filter(tenants=OuterRef("pk")), "name")
+PARTS = [
+    JSONList(models.Variable.objects.filter(tenant=OuterRef("pk"), agent=""), *Variable.model_fields),
+    JSONList(models.Contact.objects.filter(tenant=OuterRef("pk")), *Contact.model_fields),
+    JSONList(models.Note.objects.filter(tenant=OuterRef("pk")), *Note.model_fields),
+]
+
+
 @prepared
 def _tenants(*pks: Any) -> Any:
-    return models.Tenant.objects.filter(pk__in=pks).order_by("pk").values_list(*COLUMNS, *RELATED)
+    return models.Tenant.objects.filter(pk__in=pks).order_by("pk").values_list(*COLUMNS, *RELATED, TAGS)
 
 
 @prepared
 def _tenant(pk: Any) -> Any:
-    return models.Tenant.objects.filter(pk=pk).values_list(*DETAIL_COLUMNS, *RELATED)
+    return models.Tenant.objects.filter(pk=pk).values_list(*DETAIL_COLUMNS, *RELATED, TAGS, *PARTS)
 
 
 @prepared
 def _with_external_id(external_id: Any) -> Any:
-    return models.Tenant.objects.filter(external_id=external_id).values_list(*DETAIL_COLUMNS, *RELATED)
-
-
-@prepared
-def _tags(*pks: Any) -> Any:
-    # As a plain number, since a foreign key's `in` takes no stand-ins.
-    key = ExpressionWrapper(F("tenant"), BigIntegerField())
-    links = models.Tenant.tags.through.objects.filter(In(key, pks))
-    return links.order_by("tag__search_text").values_list("tenant", "tag__name")
-
-
-def _part(rows: QuerySet[Any], shape: type[BaseModel]) -> Callable[[int], list[dict[str, Any]]]:
-    """Reads a tenant's rows of another table."""
-    names = list(shape.model_fields)
-    read = prepared(lambda pk: rows.filter(tenant=pk).values_list(*names))
-    return lambda pk: [dict(zip(names, row, strict=True)) for row in read(pk)]
-
-
-_variables = _part(models.Variable.objects.filter(agent=""), Variable)
-_contacts, _notes = _part(models.Contact.objects.all(), Contact), _part(models.Note.objects.all(), Note)
+    return models.Tenant.objects.filter(external_id=external_id).values_list(*DETAIL_COLUMNS, *RELATED, TAGS, *PARTS)
 
 
 def summaries(pks: list[int]) -> list[dict[str, Any]]:
-    if not pks:
-        return []
-    tags = defaultdict(list)
-    for pk, name in _tags(*pks):
-        tags[pk].append(name)
-    return [_summary(COLUMNS, row)[1] | {"tags": tags[row[0]]} for row in _tenants(*pks)]
+    return [_summary(COLUMNS, row)[1] for row in _tenants(*pks)] if pks else []
 
 
-def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[str, Any]]:
-    *own, template, owner, shared_agent, agent, dedicated, installed_at = row
+def _summary(columns: Collection[str], row: list[Any]) -> tuple[models.Tenant, dict[str, Any]]:
+    *own, template, owner, shared_agent, agent, dedicated, installed_at, tags = row
     tenant = models.Tenant.from_db(connection.alias, columns, own)
     tenant.agent = None if agent is None else models.Agent(dedicated=dedicated, installed_at=installed_at)
     template = template or TemplateChoice(tenant.template_ref).code
@@ -143,6 +126,7 @@ def _summary(columns: list[str], row: list[Any]) -> tuple[models.Tenant, dict[st
         "template": None if tenant.adopted and template == "default" else template,
         "agent": shared_agent if agent is None else agent,
         "owner": owner,
+        "tags": [tag["name"] for tag in tags],
         "dates": {stage.value: at for stage, at in stages.dates(tenant).items()} | {"closed": tenant.closed_at},
     }
 
@@ -157,12 +141,13 @@ def named(reference: str) -> dict[str, Any]:
 
 
 def _detail(row: list[Any]) -> dict[str, Any]:
-    tenant, summary = _summary(DETAIL_COLUMNS, row)
-    pk = tenant.pk
+    *own, variables, contacts, notes = row
+    tenant, summary = _summary(DETAIL_COLUMNS, own)
     return summary | {
-        "tags": [name for _pk, name in _tags(pk)],
         "next_steps": [{"code": n.value, "detail": needs.step_text(tenant, n), "field": None} for n in tenant.needs],
-        "variables": [each | {"value": None} if each["secret"] else each for each in _variables(pk)],
-        "contacts": _contacts(pk),
-        "notes": _notes(pk),
+        "variables": [each | {"value": None if each["secret"] else decrypted(each["value"])} for each in variables],
+        "contacts": contacts,
+        "notes": [
+            each | {"written_at": datetime.fromisoformat(each["written_at"]).replace(tzinfo=UTC)} for each in notes
+        ],
     }

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -40,6 +42,25 @@ def test_a_request_in_the_sheets_words_is_provisioned_in_the_keys_name(crm, reta
     assert Event.objects.get(action="tenant.requested", via="api").who == "CRM (API)"
     assert Event.objects.get(action="tenant.provisioned").who == "CRM (API)"
     assert [each.who for each in timeline.timeline(Tenant.objects.get()) if each.job][-1] == "CRM (API)"
+
+
+@pytest.mark.database
+def test_a_tenants_lists_come_in_their_order_and_as_written(crm):
+    odd = '{"a": [1, "\\"]} ção 😀'
+    contacts = [{"name": name, "email": "", "phone": ""} for name in ("Vendas", "123", "null")]
+    variables = [{"key": "A", "value": odd, "secret": False}, {"key": "B", "value": "null", "secret": False}]
+    answer = crm.request(tags=["sul", "Água", "123"], contacts=contacts, notes=odd, variables=variables)
+    assert answer.status_code == 201, answer.text
+    tenant = Tenant.objects.get()
+    tenant.notes.create(text="true", written_at=datetime(2027, 1, 2, 3, 4, 5, tzinfo=UTC))
+
+    shown = crm.tenant()
+
+    assert (shown["tags"], shown["contacts"]) == (["123", "Água", "sul"], contacts)
+    assert [each["value"] for each in shown["variables"]] == [odd, "null"]
+    assert [note["text"] for note in shown["notes"]] == ["true", odd]
+    times = [datetime.fromisoformat(note["written_at"]) for note in shown["notes"]]
+    assert times == [note.written_at for note in tenant.notes.all()]
 
 
 def test_a_repeat_succeeds_whatever_has_happened_since(crm, retail, operator, sandbox):
@@ -182,7 +203,7 @@ def test_lists_filter_and_page_in_a_flat_number_of_queries(crm, retail, shared_a
             assert len(ids(limit=limit)) == limit
         counts.append(sum("onboarding_" in query["sql"] for query in queries))
         assert not any('"token"' in query["sql"] for query in queries)
-    assert counts == [3, 3]
+    assert counts == [2, 2]
 
     first = crm.get("tenants", limit=3).json()
     assert ids(cursor=first["next_cursor"]) == ["3", "4"]
