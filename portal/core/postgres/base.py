@@ -1,5 +1,7 @@
 """Django's PostgreSQL backend, with an opt-in pool, prepared statements and a limit on idle transactions."""
 
+import select
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -12,6 +14,14 @@ from psycopg_pool import ConnectionPool
 # Set in each transaction, because PgBouncer neither passes on start-up options nor keeps a session's settings.
 BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
+TEST_HOLDS_SECONDS = 1
+
+
+def _surely_alive(connection: Any) -> bool:
+    """Whether it was tested a moment ago, and the server has said nothing since, as it does when it hangs up."""
+    unread = select.poll()
+    unread.register(connection, select.POLLIN)
+    return time.monotonic() - getattr(connection, "tested_at", 0) < TEST_HOLDS_SECONDS and not unread.poll(0)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -30,7 +40,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         """Take a connection. A pooled one that turns out dead, as after a restart, has the pool test all the others."""
         connection = super().get_new_connection(conn_params)
-        if pool := self.pool:
+        if (pool := self.pool) and not _surely_alive(connection):
             # The pool's own check would pause, ever longer, after each dead connection.
             try:
                 pool.check_connection(connection)
@@ -38,6 +48,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 pool.putconn(connection)
                 pool.check()
                 return super().get_new_connection(conn_params)
+            connection.tested_at = time.monotonic()
         return connection
 
     @contextmanager

@@ -36,6 +36,25 @@ with connection.cursor() as cursor:
     cursor.execute("SELECT count(*) FROM pg_prepared_statements")
     result = [times == {Tenant.objects.get(external_id="loja-1").requested_at.isoformat()}, cursor.fetchone()[0]]
 """
+# The pool's connection is ended a moment after it was tested. Whether the next query runs in another process.
+CUT_OFF = """
+import os, psycopg
+from django.db import connection
+from portal.core import pooling
+def backend():
+    with connection.cursor() as cursor:
+        [(pid,)] = cursor.execute("SELECT pg_backend_pid()")
+    connection.close()
+    return pid
+connection.close()
+pooling.pool_tasks()
+pooling.join_pool()
+with psycopg.connect(os.environ["DATABASE_URL"]) as other:
+    ended = {backend() for _ in range(5)}
+    for pid in ended:
+        other.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
+    result = backend() not in ended
+"""
 
 
 def provision(stack, count):
@@ -98,7 +117,14 @@ def test_many_requests_and_jobs_stay_within_the_documented_connections(stack, po
 
     assert {page.status_code for page in pages} == {200}
     assert "too many connections" not in stack.log.read_text()
-    assert stack.evaluate(READ_AS_THE_API) == [True, 5]
+    assert stack.evaluate(READ_AS_THE_API) == [True, 1]
+
+
+def test_a_connection_that_the_server_has_just_ended_is_not_used(stack, postgres):
+    stack.env["DATABASE_URL"] = postgres.new_database()
+    assert stack.manage("migrate").returncode == 0
+
+    assert stack.evaluate(CUT_OFF) is True
 
 
 def test_healthz_names_a_database_that_is_down_and_all_carries_on_when_it_returns(stack):
