@@ -1,3 +1,4 @@
+import atexit
 import gc
 import importlib
 import os
@@ -41,6 +42,8 @@ def main() -> None:
     # Names have accents, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Or Python would spend a quarter of a short command's time collecting garbage on its way out.
+    atexit.register(gc.freeze)
     try:
         with starting():
             execute_from_command_line()
