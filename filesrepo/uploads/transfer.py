@@ -35,6 +35,8 @@ from portal.jobs.runner import JobRun, Retry, Wait
 # Uploads that were queued together share a listing for this long.
 LISTING_MAX_AGE = timedelta(seconds=2)
 LISTING_BUSY_SECONDS = 3
+# How often progress is saved. No page asks more often.
+REPORT_SECONDS = 1
 LISTING_BUSY = Message(
     "file_listing_busy", _("Waiting for this tenant's list of files, which the platform is slow to give.")
 )
@@ -68,7 +70,7 @@ class UploadTransfer:
         self.files = files_api.Files(self.tenant.api())
         self.mirrored = mirrored or names.MirroredNames([upload])
         self.began_monotonic = time.monotonic()
-        self.next_report = self.began_monotonic + 0.5
+        self.next_report = self.began_monotonic + REPORT_SECONDS
         self.has_put = False
 
     @property
@@ -133,7 +135,7 @@ class UploadTransfer:
         self.run.check()
         if time.monotonic() > self.next_report:
             self.save(sent=sent)
-            self.next_report = time.monotonic() + 0.5
+            self.next_report = time.monotonic() + REPORT_SECONDS
 
     def create(self) -> files_api.File:
         """Store the upload as a new file: reserve, send, record the id, confirm."""
