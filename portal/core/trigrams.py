@@ -1,5 +1,6 @@
 """An index that finds rows by any part of their `search_text`: FTS5 on SQLite, pg_trgm on PostgreSQL."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from django.db.models import Q, QuerySet
 MAX_CANDIDATES = 1000
 # The index cannot find anything shorter.
 MIN_LENGTH = 3
+PUNCTUATED_NUMBER = re.compile(r"(\d+[./-])*\d{3,}[./-]\d{3,}([./-]\d+)*")
 # Each word that was typed, in all the forms in which it may be stored.
 Words = list[set[str]]
 
@@ -20,6 +22,12 @@ def too_short(words: list[str]) -> bool:
 def containing(words: Words) -> Q:
     """The rows that have every word, in any of its forms."""
     return Q(*(Q(*(("search_text__contains", form) for form in sorted(word)), _connector=Q.OR) for word in words))
+
+
+def _digit_groups(words: Words) -> Words:
+    """The parts of a number such as a CNPJ. For the whole, pg_trgm also looks up each part's first digit: many rows."""
+    numbers = [form for word in words if len(word) == 1 for form in word if PUNCTUATED_NUMBER.fullmatch(form)]
+    return [{group} for number in numbers for group in re.findall(r"\d{3,}", number)]
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,8 @@ class TrigramIndex:
             with connection.cursor() as cursor:
                 cursor.execute(f"SELECT rowid FROM {self.name}(%s) LIMIT %s", [query, limit])
                 ids = [pk for (pk,) in cursor.fetchall()]
+        elif (groups := _digit_groups(words)) and (found := self.candidates(rows, groups, limit)) is not None:
+            return found
         else:
             # PostgreSQL uses its index unasked.
             ids = list(rows.filter(containing(words)).values_list("pk", flat=True)[:limit])

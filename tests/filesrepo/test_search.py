@@ -66,6 +66,15 @@ def test_a_search_finds_what_a_scan_would_after_renames_and_deletions(admin_clie
         connection.cursor().execute("INSERT INTO file_trigrams (file_trigrams, rank) VALUES ('integrity-check', 1)")
 
 
+@pytest.mark.parametrize("few", [2, search.MAX_CANDIDATES])
+def test_a_number_is_found_only_as_it_was_punctuated(admin_client, tenant, monkeypatch, few):
+    monkeypatch.setattr(search, "MAX_CANDIDATES", few)
+    wanted, *_others = make(tenant, ["cpf 529.982.247-25.pdf", "247-982-529.pdf", "529.982.247-26.pdf", "52998224725"])
+
+    assert found(admin_client, "529.982.247-25") == {wanted.pk}
+    assert admin_client.get("/admin/search/", {"q": "529.982.247-25"}).context["files"]["rows"] == [wanted]
+
+
 def test_only_a_rare_word_has_few_candidates(tenant, monkeypatch):
     monkeypatch.setattr(search, "MAX_CANDIDATES", 3)
     files = make(tenant, ["Vendas março.csv", "Vendas abril.csv", "Vendas maio.csv"])
