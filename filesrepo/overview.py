@@ -122,9 +122,9 @@ def file_work(tenant: Tenant | None = None) -> dict[str, Any]:
     jobs = _file_jobs(since, tenant.pk) if tenant else _file_jobs(since)
     deletions = [job for job in jobs if job.kind == deletion.DELETE.name]
     changes = [job for job in jobs if job.kind == visibility.CHANGE.name]
-    kept = File.objects.none()
+    kept: list[File] = []
     if tenant_ids := {job.subject_id for job in deletions if not job.active}:
-        kept = File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
+        kept += File.objects.filter(tenant__in=tenant_ids, problem__isnull=False).order_by("-pk")[:50]
     shown = _unresolved([job for job in changes if not job.active]) + [job for job in changes if job.active]
     return {
         "changes": {job.subject_id: job for job in shown},

@@ -51,6 +51,9 @@ class TenantList(ChangeList):
         super().get_results(request)
         self.result_list = self.result_list.defer(None).only(*LISTED_FIELDS).annotate(late=tenant_filters.late())
 
+    def url_for_result(self, result: Any) -> Any:
+        return result.get_absolute_url()
+
 
 @admin.register(Tenant)
 class TenantAdmin(ReadOnlyAdmin[Tenant]):

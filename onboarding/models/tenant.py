@@ -2,7 +2,6 @@ from typing import Self
 
 from django.conf import settings
 from django.db import models
-from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -12,6 +11,7 @@ from onboarding.models.needs import BEFORE_A_LOAD, ON_CUSTOMER, ON_US, SECTIONS,
 from onboarding.models.record import Tag
 from portal import horusbi
 from portal.core.errors import ServiceError
+from portal.core.web import page_url
 from portal.crypto.fields import EncryptedField
 from portal.jobs.models import Job, JobQuerySet
 from portal.upstream import platform
@@ -210,7 +210,11 @@ class Tenant(models.Model):
         return self.name
 
     def get_absolute_url(self) -> str:
-        return reverse("admin:onboarding_tenant_change", args=[self.pk])
+        return page_url("admin:onboarding_tenant_change", self.pk)
+
+    def get_state_display(self) -> str:  # type: ignore[no-redef]
+        # Django's own translates the label of every state, each time.
+        return str(State(self.state).label)
 
     @property
     def reference(self) -> str:

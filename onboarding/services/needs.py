@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from django.urls import reverse
 from django.utils.functional import lazy
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
@@ -11,6 +10,7 @@ from onboarding.models import Attention, Load, Need, State, TemplateVariable, Te
 from onboarding.models.needs import FAILED_JOBS
 from onboarding.services.permissions import CHANGE_VARIABLES, ONBOARD, VIEW_TENANT
 from portal.core.messages import Message, render_message
+from portal.core.web import page_url
 
 BY_STATE: dict[str, Need] = {
     State.PROPOSED: Need.PROPOSED,
@@ -206,7 +206,7 @@ def progress_text(tenant: Tenant, *, held: bool = False) -> str:
 
 
 def _button(tenant: Tenant, action: Action) -> Button:
-    url = reverse(f"onboarding:{action.url_name}", args=[tenant.pk])
+    url = page_url(f"onboarding:{action.url_name}", tenant.pk)
     return Button(
         str(action.label), f"{url}?shown={tenant.version}" if action.posts else url, action.permission, action.posts
     )

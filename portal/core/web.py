@@ -1,9 +1,23 @@
 """What the staff's pages, the customers' site and the API all need to know of the web server."""
 
+import functools
+
 from django.conf import settings
 from django.http import HttpRequest
+from django.urls import get_script_prefix, reverse
 
 SILENCE_SECONDS = 60
+ANY_ID = "9876543210"
+
+
+def page_url(name: str, pk: int | None = None) -> str:
+    """`reverse` for a staff page, worked out only once: a list needs hundreds."""
+    return _reversed(name, pk is not None, get_script_prefix()).replace(ANY_ID, str(pk))
+
+
+@functools.lru_cache(maxsize=500)
+def _reversed(name: str, has_id: bool, script_prefix: str) -> str:
+    return reverse(name, args=[ANY_ID] if has_id else [])
 
 
 def local_origin() -> str:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from django.apps import apps
 from django.contrib import admin
 from django.http import HttpRequest
-from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
@@ -21,6 +20,7 @@ from portal.accounts.groups import (
     VIEW_EVENTS,
     VIEW_JOBS,
 )
+from portal.core.web import page_url
 
 
 class Page(NamedTuple):
@@ -81,10 +81,10 @@ def for_request(request: HttpRequest) -> dict[str, Any]:
 
     An entry's own pages show its `tabs`. A page below one of them has it as its `parent`, for the breadcrumbs.
     """
-    home, entries = reverse("admin:index"), []
+    home, entries = page_url("admin:index"), []
     above: dict[str, dict[str, Any]] = {}
     for icon, pages, label in [*DAILY, Entry("gear", SETTINGS + _other_models(), _("Settings"))]:
-        tabs = {reverse(page.url_name): page.label for page in pages if request.user.has_perm(page.permission)}
+        tabs = {page_url(page.url_name): page.label for page in pages if request.user.has_perm(page.permission)}
         if tabs:
             entry = {"icon": icon, "label": label or pages[0].label, "url": next(iter(tabs)), "tabs": tabs}
             entries.append(entry)

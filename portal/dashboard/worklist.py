@@ -140,10 +140,11 @@ def _section(
     size = ROWS_WHEN_FILTERED if chosen else ROWS_PER_SECTION
     # The index alone picks the oldest, so only their rows are read.
     first = Tenant.objects.filter(pk__in=tenants.order_by(order).values("pk")[:size]).order_by(order)
-    rows = first.select_related("owner").only(*SHOWN_FIELDS).annotate(late=tenant_filters.late()) if count else []
+    rows: Any = first.select_related("owner").only(*SHOWN_FIELDS).annotate(late=tenant_filters.late()) if count else []
+    due = {True: _("Was due %(day)s"), False: _("Due %(day)s")}
     return {
         "count": f"{COUNT_CAP}+" if count > COUNT_CAP else count,
         "more": count > size,
         "query": _query(chosen | own),
-        "rows": [(tenant, format_day(tenant.due)) for tenant in rows],
+        "rows": [(tenant, due[bool(tenant.late)] % {"day": format_day(tenant.due)}) for tenant in rows],
     }

@@ -87,7 +87,7 @@ def changelist_page(changelist: Any) -> Page:
         summary = ngettext("%(count)s result", "%(count)s results", count) % {"count": floatformat(count, "g")}
     current, url = min(changelist.page_num, paginator.num_pages), changelist.get_query_string
     links = [
-        PageLink(number, "" if number == paginator.ELLIPSIS else url({"p": number}), current=number == current)
+        PageLink(str(number), "" if number == paginator.ELLIPSIS else url({"p": number}), current=number == current)
         for number in (paginator.get_elided_page_range(current) if changelist.multi_page else ())
     ]
     return Page(changelist.result_list, links, summary)
