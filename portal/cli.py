@@ -42,7 +42,7 @@ def main() -> None:
     # Names have accents, whatever the locale says.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    # Or Python would spend a quarter of a short command's time collecting garbage on its way out.
+    # Skips Python's last garbage collection, a quarter of a short command's time. Code must close its own files.
     atexit.register(gc.freeze)
     try:
         with starting():

@@ -35,7 +35,7 @@ from portal.jobs.runner import JobRun, Retry, Wait
 # Uploads that were queued together share a listing for this long.
 LISTING_MAX_AGE = timedelta(seconds=2)
 LISTING_BUSY_SECONDS = 3
-# How often progress is saved. No page asks more often.
+# How often progress is saved. Pages ask no more often: see `overview.BUSY_SECONDS`.
 REPORT_SECONDS = 1
 LISTING_BUSY = Message(
     "file_listing_busy", _("Waiting for this tenant's list of files, which the platform is slow to give.")

@@ -52,6 +52,7 @@ class TenantList(ChangeList):
         self.result_list = self.result_list.defer(None).only(*LISTED_FIELDS).annotate(late=tenant_filters.late())
 
     def url_for_result(self, result: Any) -> Any:
+        # Django's own works the address out anew for each row.
         return result.get_absolute_url()
 
 

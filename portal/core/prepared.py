@@ -13,8 +13,8 @@ from django.db.models.expressions import RawSQL
 def prepared(build: Callable[..., QuerySet[Any, Any]]) -> Callable[..., list[Any]]:
     """Decorates a function that returns a `values_list`, or one model's instances, so that it returns the rows.
 
-    The function runs once, with stand-ins for its arguments. So it may only compare them with columns, they must be
-    numbers, text or times, and nothing else in it may vary.
+    The function runs once for each number of arguments, with stand-ins for them. So it may only compare them with
+    columns, they must be numbers, text or times (never None), and nothing else in it may vary.
     """
 
     @functools.cache

@@ -25,7 +25,10 @@ def containing(words: Words) -> Q:
 
 
 def _digit_groups(words: Words) -> Words:
-    """The parts of a number such as a CNPJ. For the whole, pg_trgm also looks up each part's first digit: many rows."""
+    """The long runs of digits in a number such as a CNPJ.
+
+    Given the punctuation too, pg_trgm would also read every row that has a word starting with the same digit.
+    """
     numbers = [form for word in words if len(word) == 1 for form in word if PUNCTUATED_NUMBER.fullmatch(form)]
     return [{group} for number in numbers for group in re.findall(r"\d{3,}", number)]
 
@@ -88,6 +91,7 @@ class TrigramIndex:
                 cursor.execute(f"SELECT rowid FROM {self.name}(%s) LIMIT %s", [query, limit])
                 ids = [pk for (pk,) in cursor.fetchall()]
         elif (groups := _digit_groups(words)) and (found := self.candidates(rows, groups, limit)) is not None:
+            # On PostgreSQL, a number's digits alone are the quicker search.
             return found
         else:
             # PostgreSQL uses its index unasked.

@@ -4,20 +4,22 @@ import functools
 
 from django.conf import settings
 from django.http import HttpRequest
-from django.urls import get_script_prefix, reverse
+from django.urls import get_script_prefix, get_urlconf, reverse
 
 SILENCE_SECONDS = 60
+# Holds the place of the id in a remembered address.
 ANY_ID = "9876543210"
 
 
 def page_url(name: str, pk: int | None = None) -> str:
     """`reverse` for a staff page, worked out only once: a list needs hundreds."""
-    return _reversed(name, pk is not None, get_script_prefix()).replace(ANY_ID, str(pk))
+    return _reversed(name, pk is not None, get_urlconf(), get_script_prefix()).replace(ANY_ID, str(pk))
 
 
 @functools.lru_cache(maxsize=500)
-def _reversed(name: str, has_id: bool, script_prefix: str) -> str:
-    return reverse(name, args=[ANY_ID] if has_id else [])
+def _reversed(name: str, has_id: bool, urlconf: str | None, script_prefix: str) -> str:
+    # `reverse` reads the prefix by itself. It is an argument only to be part of the cache's key.
+    return reverse(name, urlconf, args=[ANY_ID] if has_id else [])
 
 
 def local_origin() -> str:

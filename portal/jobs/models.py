@@ -139,8 +139,8 @@ class Job(models.Model):
         return [(datetime.fromisoformat(step["at"]), step["what"]) for step in self.timeline]
 
 
-class WorkerQuerySet(models.QuerySet["Worker"]):
-    def alive(self) -> Self:
+class WorkerManager(models.Manager["Worker"]):
+    def alive(self) -> models.QuerySet["Worker"]:
         return self.filter(seen_at__range=_recent())
 
     def unserved_queues(self) -> list[Queue]:
@@ -172,7 +172,7 @@ class Worker(models.Model):
     # The fingerprint of the key that it encrypts with.
     key = models.CharField(max_length=64, blank=True)
 
-    objects = WorkerQuerySet.as_manager()
+    objects = WorkerManager()
 
     class Meta:
         default_permissions = ()

@@ -86,6 +86,7 @@ def changelist_page(changelist: Any) -> Page:
     else:
         summary = ngettext("%(count)s result", "%(count)s results", count) % {"count": floatformat(count, "g")}
     current, url = min(changelist.page_num, paginator.num_pages), changelist.get_query_string
+    # As text, because a template is slow to localise a number.
     links = [
         PageLink(str(number), "" if number == paginator.ELLIPSIS else url({"p": number}), current=number == current)
         for number in (paginator.get_elided_page_range(current) if changelist.multi_page else ())

@@ -21,7 +21,7 @@ SHOWN |= {"platform_template", "platform_group", "closed_at", "load", "cnpj", "d
 FOR_STEPS = {"problem", "failures", "missing_required", "empty_variables"}
 RELATED: list[Any] = ["template__name", "owner__username", looked_up(models.Agent, "shared_agent", "name")]
 RELATED += [looked_up(models.Agent, "agent", column) for column in ("name", "dedicated", "installed_at")]
-# In the model's order, as `from_db` wants them, and in a dict because it looks for each of the model's fields there.
+# In the model's order, as `from_db` wants them. Dicts, because it tests each of the model's fields with `in`.
 COLUMNS = dict.fromkeys(field.name for field in models.Tenant._meta.fields if field.name in SHOWN)
 DETAIL_COLUMNS = dict.fromkeys(field.name for field in models.Tenant._meta.fields if field.name in SHOWN | FOR_STEPS)
 decrypted = models.Variable._meta.get_field("value").to_python
@@ -147,7 +147,11 @@ def _detail(row: list[Any]) -> dict[str, Any]:
         "next_steps": [{"code": n.value, "detail": needs.step_text(tenant, n), "field": None} for n in tenant.needs],
         "variables": [each | {"value": None if each["secret"] else decrypted(each["value"])} for each in variables],
         "contacts": contacts,
-        "notes": [
-            each | {"written_at": datetime.fromisoformat(each["written_at"]).replace(tzinfo=UTC)} for each in notes
-        ],
+        "notes": [each | {"written_at": _stored_time(each["written_at"])} for each in notes],
     }
+
+
+def _stored_time(text: str) -> datetime:
+    at = datetime.fromisoformat(text)
+    # SQLite stores UTC without saying so.
+    return at.replace(tzinfo=at.tzinfo or UTC)

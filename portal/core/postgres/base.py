@@ -14,14 +14,14 @@ from psycopg_pool import ConnectionPool
 # Set in each transaction, because PgBouncer neither passes on start-up options nor keeps a session's settings.
 BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'"
 TIME_LOADER: Any = psycopg.adapters.get_loader(psycopg.adapters.types["timestamptz"].oid, psycopg.pq.Format.TEXT)
-TEST_HOLDS_SECONDS = 1
+RETEST_AFTER_SECONDS = 1
 
 
-def _surely_alive(connection: Any) -> bool:
+def _recently_tested(connection: Any) -> bool:
     """Whether it was tested a moment ago, and the server has said nothing since, as it does when it hangs up."""
     unread = select.poll()
     unread.register(connection, select.POLLIN)
-    return time.monotonic() - getattr(connection, "tested_at", 0) < TEST_HOLDS_SECONDS and not unread.poll(0)
+    return time.monotonic() - getattr(connection, "tested_at", 0) < RETEST_AFTER_SECONDS and not unread.poll(0)
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -40,7 +40,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         """Take a connection. A pooled one that turns out dead, as after a restart, has the pool test all the others."""
         connection = super().get_new_connection(conn_params)
-        if (pool := self.pool) and not _surely_alive(connection):
+        if (pool := self.pool) and not _recently_tested(connection):
             # The pool's own check would pause, ever longer, after each dead connection.
             try:
                 pool.check_connection(connection)
