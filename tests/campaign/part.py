@@ -15,12 +15,19 @@ HOLDING = {"variables_unconfirmed", "no_token"}
 # A dead receiver's work never ends.
 BUSY = "import time\nwhile Job.objects.active().exclude(kind='deliver_events').{}.exists() {}: time.sleep(0.2)"
 SYNC = """
+import contextlib, time
 from onboarding.services import sync
 from portal.audit.trail import Actor
+from portal.core.errors import ServiceError
 from portal.jobs.runner import run_in_process
 lacking = Tenant.objects.filter(external_id__startswith={!r}, need_codes__regex="no_(agent_)?token")
 for _ in range(20):
-    run_in_process(sync.request_sync(Actor.system()))
+    job = sync.request_sync(Actor.system())
+    # The outage may hold the job. A worker carries it on afterwards.
+    with contextlib.suppress(ServiceError):
+        run_in_process(job)
+    while Job.objects.active().filter(pk=job.pk).exists():
+        time.sleep(0.2)
     if not lacking.exists():
         break
 """
@@ -69,7 +76,7 @@ class Part:
 
     def sync(self, prefix):
         """Fill in the tokens that odd answers left out, for the tenants whose ids begin so."""
-        self.stack.evaluate(SYNC.format(prefix))
+        self.stack.evaluate(SYNC.format(prefix), timeout=1200)
 
     def settle(self, narrow="all()", condition=""):
         self.stack.evaluate(BUSY.format(narrow, condition), timeout=1200)
