@@ -49,6 +49,9 @@ class TenantList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        if self.multi_page and self.page_num > 1:
+            # All the earlier pages' rows are sorted too, which is far quicker with ids alone.
+            self.result_list = self.queryset.filter(pk__in=list(self.result_list.values_list("pk", flat=True)))
         self.result_list = self.result_list.defer(None).only(*LISTED_FIELDS).annotate(late=tenant_filters.late())
 
     def url_for_result(self, result: Any) -> Any:

@@ -2,11 +2,12 @@
 
 from urllib.parse import urljoin
 
+import pytest
 from bs4 import BeautifulSoup
 from django.contrib import admin
 from django.urls import reverse
 
-from onboarding.models import Template
+from onboarding.models import Template, Tenant
 
 TEMPLATES = "/admin/onboarding/template/"
 
@@ -62,3 +63,14 @@ def test_a_list_numbers_its_pages_and_its_links_keep_the_search(admin_client):
     assert links.text.split() == ["51", "results", "1", "2"]
     assert links.select_one("[aria-current]").text == "2"
     assert [link["href"] for link in links.select("a")] == ["?p=1&q=loja"]
+
+
+@pytest.mark.database
+@pytest.mark.parametrize(("query", "numbers"), [("o=1&p=2", [50, 51]), ("o=-1&p=2", [1, 0]), ("p=9", [1, 0])])
+def test_a_later_page_of_tenants_keeps_the_order(admin_client, query, numbers):
+    for number in range(52):
+        Tenant.objects.create(name=f"Loja {number:02}", external_id=str(number))
+
+    rows = soup_of(admin_client, f"/admin/onboarding/tenant/?{query}").select("tbody th")
+
+    assert [row.text for row in rows] == [f"Loja {number:02}" for number in numbers]
