@@ -57,6 +57,10 @@ class Seconds(models.Func):
     template = "date_part('epoch', %(expressions)s)"
     output_field = models.FloatField()
 
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        # Both databases answer with floats, which Django would convert again one by one.
+        return []
+
     def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
         template = "ROUND((julianday(%(expressions)s) - 2440587.5) * 86400000) / 1000"
         return self.as_sql(compiler, connection, template=template)
