@@ -17,6 +17,7 @@ from onboarding.models import State, Tenant
 from portal.core.db import letting_others_write
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.core.text import fold
 from portal.horusbi import files as files_api
 
@@ -45,8 +46,11 @@ class FileChangedError(ServiceError):
     """The file is no longer what the person was shown."""
 
 
+_stored_stats = prepared(lambda pk: TenantFileStats.objects.filter(pk=pk))
+
+
 def stats_of(tenant: Tenant) -> TenantFileStats:
-    stats = TenantFileStats.objects.get_or_create(tenant_id=tenant.pk)[0]
+    stats: TenantFileStats = (_stored_stats(tenant.pk) or TenantFileStats.objects.get_or_create(tenant_id=tenant.pk))[0]
     stats.tenant = tenant
     return stats
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, cast
 
+from django.db.models import prefetch_related_objects
 from django.utils.translation import gettext_lazy as _
 
 from filesrepo.mirror import readers, records
@@ -14,6 +15,7 @@ from onboarding.batches.models import Batch, Row
 from onboarding.batches.rollouts.actions import Options, Planned, already, skip, will
 from onboarding.models import Tenant
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.jobs.runner import JobRun
 
 UNREAD = Message(
@@ -49,11 +51,15 @@ def sender_key(batch_id: int) -> str:
     return f"rollout:{batch_id}"
 
 
+@prepared
+def _uploads_of(sender: str, first_tenant: int, last_tenant: int) -> Any:
+    return Upload.objects.filter(sender_key=sender, tenant__gte=first_tenant, tenant__lte=last_tenant).order_by("pk")
+
+
 def latest_uploads(batch_id: int, tenant_ids: list[int]) -> defaultdict[int, dict[str, Upload]]:
-    """Each tenant's latest upload of each of the rollout's files, by the file's key."""
+    """Each tenant's latest upload of each of the rollout's files, by the file's key. Other tenants' may come too."""
     found = defaultdict[int, dict[str, Upload]](dict)
-    uploads = Upload.objects.filter(sender_key=sender_key(batch_id), tenant__in=tenant_ids)
-    for upload in uploads.select_related("file").order_by("pk"):
+    for upload in _uploads_of(sender_key(batch_id), min(tenant_ids), max(tenant_ids)):
         found[upload.tenant_id][str(upload.source)] = upload
     return found
 
@@ -63,6 +69,7 @@ def steps_for(options: Options, rows: list[Row]) -> list[list[Step]]:
     tenant_ids = [cast(int, row.tenant_id) for row in rows]
     conflicts = names.conflicts_by_tenant(tenant_ids, [file["name"] for file in options["files"]])
     uploads = latest_uploads(rows[0].batch_id, tenant_ids)
+    prefetch_related_objects([upload for pk in tenant_ids for upload in uploads[pk].values()], "file")
     return [
         [
             _step(

@@ -25,6 +25,7 @@ from onboarding.services import creation, lifecycle, locks
 from portal.audit import trail
 from portal.audit.actions import AuditAction
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.jobs import restore_guard
 from portal.jobs.models import Job
 from portal.jobs.queueing import enqueue
@@ -55,6 +56,12 @@ LONG_STOP = Message(
     ),
 )
 
+# Every row that ends reads these, while the others wait for the lock.
+_open_batches = prepared(lambda: Batch.objects.filter(state__in=OPEN).order_by("pk"))
+_active_jobs = prepared(
+    lambda: Job.objects.active().filter(queue=Queue.BATCHES).values_list("arguments", "group", "subject_id")
+)
+
 
 @contextmanager
 def lock_batch(batch_id: int) -> Iterator[Batch]:
@@ -83,11 +90,11 @@ def _lock_scheduler() -> None:
 
 
 def _advance() -> None:
-    jobs = Job.objects.active().filter(queue=Queue.BATCHES).values_list("arguments", "group", "subject_id")
+    jobs = _active_jobs()
     # A rollout's row may have several jobs. Those of the first release have no group.
     rows = {(arguments.get("rollout") or arguments["batch"], group or subject) for arguments, group, subject in jobs}
     in_flight, busy = Counter(batch_id for batch_id, _tenant_id in rows), {tenant_id for _batch_id, tenant_id in rows}
-    batches = list(Batch.objects.filter(state__in=OPEN).order_by("pk"))
+    batches = _open_batches()
     for batch in batches:
         if batch.action:
             _check_clock(batch)

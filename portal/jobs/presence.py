@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
+from portal.core.prepared import prepared
 from portal.jobs import leases
 from portal.jobs.models import Job, WorkerPresence
 
 LONG_ABSENCE = timedelta(hours=1)
 NOTE_EVERY = timedelta(seconds=30)
+_presences = prepared(WorkerPresence.objects.all)
 
 
 def note_worker() -> WorkerPresence:
@@ -28,7 +30,7 @@ def note_worker() -> WorkerPresence:
 
 def latest_return() -> datetime | None:
     """When the latest long time with no worker ended. While one lasts, that is now."""
-    presence, now = WorkerPresence.objects.first(), timezone.now()
+    presence, now = next(iter(_presences()), None), timezone.now()
     if presence is None:
         return None
     return now if now - presence.seen_at > LONG_ABSENCE else presence.returned_at

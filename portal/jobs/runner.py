@@ -24,6 +24,7 @@ from portal.audit.trail import Actor
 from portal.core.errors import ServiceError
 from portal.core.logs import current_job
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.jobs import broker, fairness, leases, presence, queueing, restore_guard
 from portal.jobs.models import Job
 from portal.jobs.types import JOB_TYPES, JobType
@@ -153,6 +154,9 @@ def run_in_process(job: Job) -> Job:
     return job
 
 
+_leased = prepared(lambda pk, lease: Job.objects.filter(pk=pk, lease=lease))
+
+
 def _claim(job_id: int) -> Job | None:
     lease, due = uuid.uuid4(), Job.objects.filter(pk=job_id, due_at__lte=timezone.now())
     taking = {"lease": lease, "due_at": leases.new_expiry(), "attempts": F("attempts") + 1}
@@ -161,7 +165,7 @@ def _claim(job_id: int) -> Job | None:
     orphaned = not queued and due.filter(state=Job.State.RUNNING).update(
         consecutive_failures=F("consecutive_failures") + 1, **taking
     )
-    job = next(iter(Job.objects.filter(pk=job_id, lease=lease)), None) if queued or orphaned else None
+    job = next(iter(_leased(job_id, lease.hex)), None) if queued or orphaned else None
     if job and orphaned:
         job.add_step(Message("job_taken_over", _("The worker stopped answering; another has taken over.")))
     return job

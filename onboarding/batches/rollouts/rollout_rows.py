@@ -12,6 +12,7 @@ from onboarding.batches.rollouts.actions import ACTIONS, Outcome, Planned, skip,
 from onboarding.models import State, Tenant, TenantJob
 from portal.audit.trail import Actor
 from portal.core.messages import Message
+from portal.core.prepared import prepared
 from portal.crypto.keys import fingerprint
 from portal.jobs.models import Job, JobQuerySet
 from portal.jobs.queueing import enqueue
@@ -128,14 +129,19 @@ def _name_the_rollout(batch: Batch, start: Job, actor: Actor) -> bool:
     return bool(jobs)
 
 
+_started = prepared(lambda batch, tenant: Row.objects.filter(batch=batch, tenant=tenant, stage=Row.Stage.STARTED))
+_tenant = prepared(lambda pk: Tenant.objects.filter(pk=pk))
+
+
 def settle(batch: Batch, tenant_id: int | None) -> tuple[Row, list[Job]] | None:
     """Store the outcome of a locked batch's row, if all of its jobs have ended. Return the row and those jobs."""
-    row = batch.rows.filter(stage=Row.Stage.STARTED, tenant=tenant_id).select_related("tenant").first()
+    row = next(iter(_started(batch.pk, tenant_id)), None) if tenant_id else None
     if row is None:
         return None
     jobs = list(jobs_of(batch).filter(group=tenant_id, pk__gte=row.first_job).defer("secret").order_by("pk"))
     if any(job.active for job in jobs):
         return None
+    row.batch, [row.tenant] = batch, _tenant(row.tenant_id)
     row.stage, row.outcome = _judge(batch, row, *jobs) if jobs else Outcome(Row.Stage.CANCELLED)
     if row.stage == Row.Stage.CANCELLED or (row.stage == Row.Stage.PENDING and batch.state == Batch.State.CANCELLED):
         row.stage, row.outcome = row.stage_if_cancelled, row.outcome_if_cancelled
