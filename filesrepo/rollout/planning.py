@@ -57,9 +57,13 @@ def _uploads_of(sender: str, first_tenant: int, last_tenant: int) -> Any:
 
 
 def latest_uploads(batch_id: int, tenant_ids: list[int]) -> defaultdict[int, dict[str, Upload]]:
-    """Each tenant's latest upload of each of the rollout's files, by the file's key. Other tenants' may come too."""
+    """Each tenant's latest upload of each of the rollout's files, by the file's key."""
     found = defaultdict[int, dict[str, Upload]](dict)
-    for upload in _uploads_of(sender_key(batch_id), min(tenant_ids), max(tenant_ids)):
+    # A range, since a prepared query takes no list.
+    uploads, wanted = _uploads_of(sender_key(batch_id), min(tenant_ids), max(tenant_ids)), set(tenant_ids)
+    uploads = [upload for upload in uploads if upload.tenant_id in wanted]
+    prefetch_related_objects(uploads, "file")
+    for upload in uploads:
         found[upload.tenant_id][str(upload.source)] = upload
     return found
 
@@ -69,7 +73,6 @@ def steps_for(options: Options, rows: list[Row]) -> list[list[Step]]:
     tenant_ids = [cast(int, row.tenant_id) for row in rows]
     conflicts = names.conflicts_by_tenant(tenant_ids, [file["name"] for file in options["files"]])
     uploads = latest_uploads(rows[0].batch_id, tenant_ids)
-    prefetch_related_objects([upload for pk in tenant_ids for upload in uploads[pk].values()], "file")
     return [
         [
             _step(

@@ -154,6 +154,7 @@ def run_in_process(job: Job) -> Job:
     return job
 
 
+# Give it the lease's `hex`, which is how SQLite stores a UUID.
 _leased = prepared(lambda pk, lease: Job.objects.filter(pk=pk, lease=lease))
 
 

@@ -141,7 +141,8 @@ def settle(batch: Batch, tenant_id: int | None) -> tuple[Row, list[Job]] | None:
     jobs = list(jobs_of(batch).filter(group=tenant_id, pk__gte=row.first_job).defer("secret").order_by("pk"))
     if any(job.active for job in jobs):
         return None
-    row.batch, [row.tenant] = batch, _tenant(row.tenant_id)
+    row.batch = batch
+    row.tenant = _tenant(row.tenant_id)[0]
     row.stage, row.outcome = _judge(batch, row, *jobs) if jobs else Outcome(Row.Stage.CANCELLED)
     if row.stage == Row.Stage.CANCELLED or (row.stage == Row.Stage.PENDING and batch.state == Batch.State.CANCELLED):
         row.stage, row.outcome = row.stage_if_cancelled, row.outcome_if_cancelled
