@@ -77,8 +77,11 @@ def _values(remote: files_api.File) -> dict[str, Any]:
     return values
 
 
-def _row(tenant: Tenant, file_id: str) -> File | None:
-    return File.objects.filter(tenant=tenant, platform_id=file_id).first()
+_stored_files = prepared(lambda tenant, file_id: File.objects.filter(tenant=tenant, platform_id=file_id))
+
+
+def row_of(tenant: Tenant, file_id: str) -> File | None:
+    return next(iter(_stored_files(tenant.pk, file_id)), None)
 
 
 def _count(stats: TenantFileStats, file: File, sign: int) -> None:
@@ -192,7 +195,7 @@ def note_link(link: Link) -> None:
 def forget(tenant: Tenant, file_id: str) -> None:
     """Remove a file that the platform itself says is gone, with its links."""
     stats = lock(tenant)
-    row = _row(tenant, file_id)
+    row = row_of(tenant, file_id)
     tombstones.create(tenant, file_id, row)
     if row:
         _count(stats, row, -1)
@@ -219,7 +222,7 @@ def update_one(tenant: Tenant, file_id: str, remote: files_api.File | None, as_o
 
 def reread_row(files: files_api.Files, tenant: Tenant, file_id: str) -> File | None:
     """`reread`, but returns the mirror's row."""
-    return _row(tenant, file_id) if reread(files, tenant, file_id) else None
+    return row_of(tenant, file_id) if reread(files, tenant, file_id) else None
 
 
 def has_changed(file: File, version: str) -> bool:

@@ -59,7 +59,7 @@ def _uploads_of(sender: str, first_tenant: int, last_tenant: int) -> Any:
 def latest_uploads(batch_id: int, tenant_ids: list[int]) -> defaultdict[int, dict[str, Upload]]:
     """Each tenant's latest upload of each of the rollout's files, by the file's key."""
     found = defaultdict[int, dict[str, Upload]](dict)
-    # A range, since a prepared query takes no list.
+    # A range, since a list of ids would be compiled and kept anew for each length.
     uploads, wanted = _uploads_of(sender_key(batch_id), min(tenant_ids), max(tenant_ids)), set(tenant_ids)
     uploads = [upload for upload in uploads if upload.tenant_id in wanted]
     prefetch_related_objects(uploads, "file")

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Case, F, QuerySet, Value, When
+from django.db.models import Case, F, Value, When
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -26,7 +26,6 @@ from portal.audit.actions import AuditAction
 from portal.core.db import release_connection
 from portal.core.errors import ServiceError
 from portal.core.messages import Message
-from portal.core.prepared import prepared
 from portal.core.text import fold
 from portal.horusbi import files as files_api
 from portal.horusbi import storage
@@ -153,7 +152,7 @@ class UploadTransfer:
         """Send the bytes to a new reservation, and return its id."""
         upload = self.upload
         reservation = self.files.presign(upload.name, upload.mime)
-        if _mirrored_rows(self.tenant.pk, reservation.id):
+        if records.row_of(self.tenant, reservation.id):
             # The platform offered an existing file to write over.
             raise self.conflict()
         release_connection()
@@ -283,11 +282,6 @@ class UploadTransfer:
             if other and other.file_name == target.name:
                 return other
         return self.files.get(target.platform_id)
-
-
-@prepared
-def _mirrored_rows(tenant_id: int, platform_id: str) -> QuerySet[File, Any]:
-    return File.objects.filter(tenant=tenant_id, platform_id=platform_id).values_list("pk")
 
 
 def _by_upload(values: dict[int, Any]) -> Case:
